@@ -1,0 +1,25 @@
+PYTHON ?= python3
+BIN := .venv/bin
+
+.PHONY: demo test
+
+demo: .venv/.installed
+	$(BIN)/odeformer demo
+
+test: .venv/.installed-all
+	$(BIN)/ruff check .
+	$(BIN)/ruff format --check .
+	$(BIN)/mypy
+	$(BIN)/pytest
+	ODEFORMER_QUICK=1 $(BIN)/pytest --nbmake notebooks
+
+$(BIN)/python:
+	$(PYTHON) -m venv .venv
+
+.venv/.installed: pyproject.toml | $(BIN)/python
+	$(BIN)/python -m pip install -e .
+	touch $@
+
+.venv/.installed-all: pyproject.toml | $(BIN)/python
+	$(BIN)/python -m pip install -e '.[torchdyn,dev]'
+	touch $@ .venv/.installed

@@ -1,0 +1,66 @@
+"""Transformers whose depth is an ODE solve."""
+
+from importlib import import_module
+from typing import TYPE_CHECKING, Any
+
+if TYPE_CHECKING:
+    from odeformer.data.image_folder import ImageFolder
+    from odeformer.data.image_sets import CIFAR10, CIFAR100, Digits, FashionMNIST
+    from odeformer.diagnostics.gradients import check_gradients
+    from odeformer.integrate.solution import Solution, SolveError, Stats
+    from odeformer.integrate.solve import solve
+    from odeformer.integrate.solver import Solver
+    from odeformer.models.saving import load
+    from odeformer.models.transformer import ODETransformer
+    from odeformer.training.classification import ImageClassification
+    from odeformer.training.task import Task
+
+__version__ = "0.1.0"
+
+# Each name is imported on first use, so that nobody waits for Lightning, or `--help` for torch.
+_HOMES = {
+    "CIFAR10": "data.image_sets",
+    "CIFAR100": "data.image_sets",
+    "Digits": "data.image_sets",
+    "FashionMNIST": "data.image_sets",
+    "ImageClassification": "training.classification",
+    "ImageFolder": "data.image_folder",
+    "ODETransformer": "models.transformer",
+    "Solution": "integrate.solution",
+    "SolveError": "integrate.solution",
+    "Solver": "integrate.solver",
+    "Stats": "integrate.solution",
+    "Task": "training.task",
+    "check_gradients": "diagnostics.gradients",
+    "load": "models.saving",
+    "solve": "integrate.solve",
+}
+
+__all__ = [
+    "CIFAR10",
+    "CIFAR100",
+    "Digits",
+    "FashionMNIST",
+    "ImageClassification",
+    "ImageFolder",
+    "ODETransformer",
+    "Solution",
+    "SolveError",
+    "Solver",
+    "Stats",
+    "Task",
+    "check_gradients",
+    "load",
+    "solve",
+]
+
+
+def __getattr__(name: str) -> Any:
+    if name not in _HOMES:
+        raise AttributeError(f"module 'odeformer' has no attribute {name!r}")
+    globals()[name] = value = getattr(import_module(f"odeformer.{_HOMES[name]}"), name)
+    return value
+
+
+def __dir__() -> list[str]:
+    return [*__all__, "__version__"]
