@@ -1,0 +1,1 @@
+"""Solving an ODE and differentiating the solve. Nothing here knows about transformers."""

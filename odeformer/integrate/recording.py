@@ -1,0 +1,44 @@
+"""Seeing the solves inside a model's forward pass without changing its signature."""
+
+from collections.abc import Iterator
+from contextlib import contextmanager
+from contextvars import ContextVar
+from dataclasses import dataclass, field
+
+import torch
+from torch import Tensor
+
+from odeformer.integrate.solution import Stats
+
+
+@dataclass
+class Recording:
+    kinetic: bool
+    stats: list[Stats] = field(default_factory=list)
+    energies: list[Tensor] = field(default_factory=list)
+
+    @property
+    def nfe(self) -> int:
+        return sum(stats.nfe for stats in self.stats)
+
+    @property
+    def nfe_backward(self) -> int:
+        return sum(stats.nfe_backward for stats in self.stats)
+
+
+_ACTIVE: ContextVar[Recording | None] = ContextVar("recording", default=None)
+
+
+@contextmanager
+def recording(*, kinetic: bool = False) -> Iterator[Recording]:
+    """Collect each solve's statistics; with `kinetic`, make it give its kinetic energy too."""
+    record = Recording(kinetic)
+    token = _ACTIVE.set(record)
+    try:
+        yield record
+    finally:
+        _ACTIVE.reset(token)
+
+
+def active_recording() -> Recording | None:
+    return None if torch.compiler.is_compiling() else _ACTIVE.get()

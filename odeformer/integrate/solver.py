@@ -1,0 +1,118 @@
+"""How a solve is integrated and differentiated, as plain values."""
+
+import math
+from collections.abc import Mapping
+from dataclasses import KW_ONLY, asdict, dataclass, fields
+from typing import Any, Self
+
+from odeformer import checks
+from odeformer.integrate.methods import METHODS
+
+GRADIENTS = ("backprop", "checkpoint", "adjoint", "reversible")
+BACKENDS = ("auto", "torchdiffeq", "torchdyn", "native")
+DEFAULT_TOLERANCE = 1e-3
+_PER_METHOD = ("steps", "rtol", "atol", "resolution")
+
+
+@dataclass(frozen=True)
+class Solver:
+    """A method, its step control and a gradient mode.
+
+    Args:
+        method: Fixed: `euler`, `midpoint`, `heun2`, `heun3`, `rk4`, `leapfrog`.
+            Adaptive: `adaptive_heun`, `bosh3`, `dopri5`, `dopri8`, `tsit5`.
+        steps: Steps of a fixed method over the whole interval. By default one per unit of
+            time, rounded up.
+        rtol: Relative tolerance of an adaptive method, by default 1e-3.
+        atol: Absolute tolerance of an adaptive method, by default 1e-3.
+        resolution: The grid that leapfrog rounds to, a power of two. By default 2**-12 in
+            float32 and 2**-40 in float64.
+        max_nfe: A pass, forward or backward, that needs more evaluations raises `SolveError`.
+        gradient: `backprop`, `checkpoint`, `adjoint`, or with leapfrog `reversible`.
+        backend: `torchdiffeq`, `torchdyn`, `native` or `auto`.
+    """
+
+    method: str = "euler"
+    _: KW_ONLY
+    steps: int | None = None
+    rtol: float | None = None
+    atol: float | None = None
+    resolution: float | None = None
+    max_nfe: int = 10_000
+    gradient: str = "backprop"
+    backend: str = "auto"
+
+    def __new__(cls, *args: Any, **settings: Any) -> Self:
+        for name in settings:
+            checks.one_of("solver setting", name, [field.name for field in fields(cls)])
+        return super().__new__(cls)
+
+    def __post_init__(self) -> None:
+        checks.one_of("method", self.method, METHODS)
+        checks.one_of("gradient", self.gradient, GRADIENTS)
+        checks.one_of("backend", self.backend, BACKENDS)
+        for name, value in asdict(self).items():
+            if not _usable(self.method, name, value):
+                raise ValueError(_refusal(self.method, name, value))
+        for name in ("steps", "max_nfe", "rtol", "atol", "resolution"):
+            value = getattr(self, name)
+            if value is None and name in _PER_METHOD:
+                continue
+            count = name in ("steps", "max_nfe")
+            (checks.whole if count else checks.positive)(name, value)
+            object.__setattr__(self, name, int(value) if count else float(value))  # not NumPy's
+        if self.resolution is not None and math.frexp(self.resolution)[0] != 0.5:
+            raise ValueError(
+                f"resolution must be a power of two, such as 2**-12 = {2**-12}, "
+                f"not {self.resolution}."
+            )
+
+    @property
+    def adaptive(self) -> bool:
+        """Whether the method chooses its own steps."""
+        return "rtol" in METHODS[self.method].settings
+
+    def replace(self, **changes: Any) -> "Solver":
+        """A copy with `changes`. A new method drops the inherited settings that it cannot use."""
+        method = changes.get("method", self.method)
+        checks.one_of("method", method, METHODS)
+        kept = {name: v for name, v in asdict(self).items() if _usable(method, name, v)}
+        return Solver(**(kept | changes))
+
+
+def as_solver(value: Solver | Mapping[str, Any] | None) -> Solver:
+    """A solver from its stored form."""
+    if isinstance(value, Solver):
+        return value
+    if value is None or isinstance(value, Mapping):
+        return Solver(**(value or {}))
+    raise ValueError(f"solver must be a Solver, such as Solver('rk4', steps=4), not {value!r}.")
+
+
+def step_count(solver: Solver, span: float) -> int:
+    """The steps that a fixed method takes over an interval of length `span`."""
+    # The margin keeps a span such as 4.4 - 1.4 from rounding up to one step too many.
+    return solver.steps or max(1, math.ceil(abs(span) - 1e-9))
+
+
+def tolerances(solver: Solver) -> dict[str, float]:
+    return {"rtol": solver.rtol or DEFAULT_TOLERANCE, "atol": solver.atol or DEFAULT_TOLERANCE}
+
+
+def _usable(method: str, name: str, value: object) -> bool:
+    row = METHODS[method]
+    if name == "gradient":
+        return value in row.gradients
+    if name == "backend":
+        return value == "auto" or value in row.backends
+    return value is None or name not in _PER_METHOD or name in row.settings
+
+
+def _refusal(method: str, name: str, value: object) -> str:
+    row = METHODS[method]
+    valid = {"gradient": row.gradients, "backend": ("auto", *row.backends)}.get(name, row.settings)
+    others = [other for other in METHODS if _usable(other, name, value)]
+    return (
+        f"{method} cannot use {name}={value!r}; it takes: {', '.join(valid)}. "
+        f"For {name}={value!r}, set the method to one of: {', '.join(others)}."
+    )
