@@ -1,0 +1,1 @@
+"""Measuring a model: gradient checks, solver sweeps and plots."""

@@ -1,0 +1,139 @@
+"""The blocks. Each returns the field L(X) − X of a discrete layer L."""
+
+import torch
+from torch import Tensor, nn
+
+from odeformer.fields.attention import CrossAttention, SelfAttention, ShapedAttention
+from odeformer.fields.config import BlockConfig
+from odeformer.fields.layers import MLP, TimedNorm, gated
+from odeformer.fields.scope import Scope
+
+
+class Block(nn.Module):
+    """Called as `block(t, x, scope)`, with x of shape (batch, tokens, dim).
+
+    Attributes:
+        has_skip: False if L has no skip connection, so that the field holds a −X.
+        dropout_sites: How many masks it takes from `scope.drop`.
+        cross: Its attention to a context, if any.
+    """
+
+    has_skip = True
+    dropout_sites = 1
+
+    def __init__(self, config: BlockConfig) -> None:
+        super().__init__()
+        self.cross = CrossAttention(config) if config.cross_attention else None
+
+
+class Parallel(Block):
+    """dX/dt = F(x) + G(x, X), behind one norm."""
+
+    def __init__(self, config: BlockConfig) -> None:
+        super().__init__(config)
+        self.norm = TimedNorm(config)
+        self.mlp = MLP(config)
+        self.attention = SelfAttention(config)
+
+    def forward(self, t: Tensor, x: Tensor, scope: Scope) -> Tensor:
+        h, gate = self.norm(t, x)
+        dx = self.mlp(h) + self.attention(h, scope)
+        if self.cross is not None:
+            dx = dx + self.cross(h, scope)
+        return scope.drop(gated(dx, gate), 0)
+
+
+class Sequential(Block):
+    """Pre-LN: attention, then the MLP, each with its norm and skip."""
+
+    def __init__(self, config: BlockConfig) -> None:
+        super().__init__(config)
+        self.attention_norm = TimedNorm(config)
+        self.attention = SelfAttention(config)
+        self.cross_norm = TimedNorm(config) if config.cross_attention else None
+        self.mlp_norm = TimedNorm(config)
+        self.mlp = MLP(config)
+        self.dropout_sites = 2 + config.cross_attention
+
+    def attend(self, t: Tensor, x: Tensor, scope: Scope) -> Tensor:
+        h, gate = self.attention_norm(t, x)
+        dx = scope.drop(gated(self.attention(h, scope), gate), 0)
+        if self.cross is not None and self.cross_norm is not None:
+            h, gate = self.cross_norm(t, x + dx)
+            dx = dx + scope.drop(gated(self.cross(h, scope), gate), -1)
+        return dx
+
+    def forward(self, t: Tensor, x: Tensor, scope: Scope) -> Tensor:
+        dx = self.attend(t, x, scope)
+        h, gate = self.mlp_norm(t, x + dx)
+        return dx + scope.drop(gated(self.mlp(h), gate), 1)
+
+
+class Macaron(Sequential):
+    """Half an MLP, attention, then half of a second MLP."""
+
+    def __init__(self, config: BlockConfig) -> None:
+        super().__init__(config)
+        self.first_norm = TimedNorm(config)
+        self.first_mlp = MLP(config)
+        self.dropout_sites += 1
+
+    def forward(self, t: Tensor, x: Tensor, scope: Scope) -> Tensor:
+        h, gate = self.first_norm(t, x)
+        dx = scope.drop(gated(self.first_mlp(h), gate), 2) / 2
+        dx = dx + self.attend(t, x + dx, scope)
+        h, gate = self.mlp_norm(t, x + dx)
+        return dx + scope.drop(gated(self.mlp(h), gate), 1) / 2
+
+
+class SimplifiedParallel(Block):
+    """SAS-P: L(X) = b_SA·SA(NX) + b_FF·MLP(NX).
+
+    Shaped attention stands in for the skip, so dropout leaves it alone.
+    """
+
+    has_skip = False
+
+    def __init__(self, config: BlockConfig) -> None:
+        super().__init__(config)
+        self.norm = TimedNorm(config)
+        self.attention = ShapedAttention(config)
+        self.mlp = MLP(config)
+        self.attention_gain = nn.Parameter(torch.ones(()))
+        self.mlp_gain = nn.Parameter(torch.tensor(0.2 if config.dim < 256 else 0.1))
+
+    def forward(self, t: Tensor, x: Tensor, scope: Scope) -> Tensor:
+        h, gate = self.norm(t, x)
+        branch = self.mlp(h)
+        if self.cross is not None:
+            branch = branch + self.cross(h, scope)
+        layer = self.attention_gain * self.attention(h, scope)
+        return gated(layer.addcmul(self.mlp_gain, scope.drop(branch, 0)), gate) - x
+
+
+class Simplified(SimplifiedParallel):
+    """SAS: X' = b_SA·SA(N₁X), then L(X) = X' + b_FF·MLP(N₂X')."""
+
+    def __init__(self, config: BlockConfig) -> None:
+        super().__init__(config)
+        self.cross_norm = TimedNorm(config) if config.cross_attention else None
+        self.mlp_norm = TimedNorm(config)
+        self.dropout_sites = 1 + config.cross_attention
+
+    def forward(self, t: Tensor, x: Tensor, scope: Scope) -> Tensor:
+        h, gate = self.norm(t, x)
+        layer = self.attention_gain * gated(self.attention(h, scope), gate)
+        if self.cross is not None and self.cross_norm is not None:
+            h, gate = self.cross_norm(t, layer)
+            layer = layer + scope.drop(gated(self.cross(h, scope), gate), 1)
+        h, gate = self.mlp_norm(t, layer)
+        return layer.addcmul(self.mlp_gain, scope.drop(gated(self.mlp(h), gate), 0)) - x
+
+
+BLOCKS: dict[str, type[Block]] = {
+    "parallel": Parallel,
+    "sequential": Sequential,
+    "macaron": Macaron,
+    "sas": Simplified,
+    "sas-p": SimplifiedParallel,
+}

@@ -1,0 +1,1 @@
+"""Reading images, text and tables. Nothing here knows a model."""

@@ -1,0 +1,1 @@
+"""The transformer and the task models around it, in plain torch."""
