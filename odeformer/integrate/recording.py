@@ -38,6 +38,8 @@ def recording(*, kinetic: bool = False) -> Iterator[Recording]:
         yield record
     finally:
         _ACTIVE.reset(token)
+        if (outer := _ACTIVE.get()) is not None:
+            outer.stats += record.stats
 
 
 def active_recording() -> Recording | None:

@@ -74,10 +74,23 @@ class Solver:
 
     def replace(self, **changes: Any) -> "Solver":
         """A copy with `changes`. A new method drops the inherited settings that it cannot use."""
-        method = changes.get("method", self.method)
-        checks.one_of("method", method, METHODS)
-        kept = {name: v for name, v in asdict(self).items() if _usable(method, name, v)}
-        return Solver(**(kept | changes))
+        return Solver(**merged(asdict(self), changes))
+
+
+def merged(settings: Mapping[str, Any], changes: Mapping[str, Any]) -> dict[str, Any]:
+    """`Solver.replace` on settings that may be incomplete."""
+    if "method" in changes:
+        checks.one_of("method", changes["method"], METHODS)
+        settings = {name: v for name, v in settings.items() if _usable(changes["method"], name, v)}
+    return {**settings, **changes}
+
+
+def label(solver: Solver, span: float) -> str:
+    """Such as `rk4, 4 steps` or `dopri5, 0.001`."""
+    if solver.adaptive:
+        return f"{solver.method}, {tolerances(solver)['rtol']:g}"
+    steps = step_count(solver, span)
+    return f"{solver.method}, {steps} step{'s' * (steps != 1)}"
 
 
 def as_solver(value: Solver | Mapping[str, Any] | None) -> Solver:

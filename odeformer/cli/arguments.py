@@ -1,0 +1,113 @@
+"""The subcommands and their own flags. Dotted flags are left for the subcommand to read."""
+
+import argparse
+from collections.abc import Sequence
+from pathlib import Path
+
+from odeformer import __version__
+
+_SOLVER = "--solver.method, .steps, .rtol, .atol, .gradient and so on override the stored solver."
+_DATA = (
+    "It uses the run's own data unless --data or --data.* say otherwise, and takes --trainer.* "
+    "such as --trainer.accelerator. A run of your own task class needs --model with its path."
+)
+
+
+def parse(argv: Sequence[str]) -> argparse.Namespace:
+    parser = argparse.ArgumentParser(
+        prog="odeformer", description="Train and use transformers whose depth is an ODE solve."
+    )
+    parser.add_argument("--version", action="version", version=__version__)
+    commands = parser.add_subparsers(dest="command", required=True, metavar="COMMAND")
+
+    def add(name: str, module: str, text: str, *, data: bool | None) -> argparse.ArgumentParser:
+        """`data` is None for a command that takes no run folder."""
+        command = commands.add_parser(
+            name,
+            help=text,
+            description=text[0].upper() + text[1:] + ".",
+            epilog=None if data is None else f"{_SOLVER} {_DATA if data else ''}",
+            allow_abbrev=False,
+            add_help=name != "fit",
+        )
+        command.set_defaults(module=module, takes_rest=bool(data) or name == "fit")
+        if data is not None:
+            command.add_argument("run", type=Path, metavar="RUN", help="a run folder")
+            command.add_argument("--json", action="store_true", help="print one JSON document")
+        return command
+
+    demo = add("demo", "demo", "train on handwritten digits, then compare solvers", data=None)
+    demo.add_argument("--out", type=Path, help="the run folder (default: a new one under runs/)")
+    add("fit", "fit", "train a model into a run folder", data=None)
+    add("validate", "evaluate", "score a run on its validation data", data=True)
+    add("test", "evaluate", "score a run on its test data", data=True)
+
+    predict = add("predict", "predict", "label images or texts", data=False)
+    predict.add_argument(
+        "inputs", nargs="*", metavar="INPUT", help="image files and folders, or texts"
+    )
+    predict.add_argument("--file", type=Path, help="a file with a text on each line")
+    predict.add_argument("--encoding", default="utf-8", help="of that file (default: utf-8)")
+
+    generate = add("generate", "generate", "continue a text", data=False)
+    generate.add_argument("--prompt", action="append", help="repeat it for a batch")
+    generate.add_argument("--max_new_tokens", type=int, default=200, help="default: 200")
+    generate.add_argument("--temperature", type=float, default=1.0, help="0 is greedy (default: 1)")
+    generate.add_argument("--top_k", type=int, help="draw from this many likeliest tokens")
+    generate.add_argument("--top_p", type=float, help="draw from this share of the probability")
+    generate.add_argument("--seed", type=int, help="for the same text each time")
+
+    translate = add("translate", "translate", "translate sentences", data=False)
+    translate.add_argument("inputs", nargs="*", metavar="TEXT", help="default: standard input")
+    translate.add_argument("--file", type=Path, help="a file with a sentence on each line")
+    translate.add_argument("--encoding", default="utf-8", help="of that file (default: utf-8)")
+    translate.add_argument("--beam", type=int, default=4, help="1 is greedy (default: 4)")
+
+    gradcheck = add("gradcheck", "gradcheck", "measure each gradient mode's error", data=True)
+    gradcheck.add_argument("--samples", type=int, default=8, help="in the batch (default: 8)")
+
+    sweep = add("sweep", "sweep", "trade quality against compute, on validation data", data=True)
+    sweep.add_argument("--methods", nargs="+", metavar="METHOD", help="default: a spread of them")
+    sweep.add_argument("--steps", nargs="+", type=int, help="for the fixed methods")
+    sweep.add_argument("--tolerances", nargs="+", type=float, help="for the adaptive methods")
+    sweep.add_argument("--max_nfe", type=float, help="a budget of evaluations")
+    sweep.add_argument("--max_drop", type=float, help="a budget of quality lost, in its own unit")
+    sweep.add_argument("--store", action="store_true", help="make the pick the run's solver")
+    sweep.add_argument("--plot", type=Path, help="a .png or .svg file (default: RUN/sweep.png)")
+
+    rest, solver = list(argv), {}
+    if rest[:1] not in (["fit"], ["demo"]):
+        rest, solver = take_dotted(rest, "--solver.", parser)
+    arguments, rest = parser.parse_known_args(rest)
+    if hasattr(arguments, "inputs") and not any(word.startswith("--") for word in rest):
+        arguments.inputs, rest = arguments.inputs + rest, []  # those that follow a flag
+    if rest and not arguments.takes_rest:
+        parser.error(f"{arguments.command} does not take: {' '.join(rest)}")
+    arguments.solver, arguments.rest = solver, rest
+    return arguments
+
+
+def take_dotted(
+    argv: Sequence[str], prefix: str, parser: argparse.ArgumentParser
+) -> tuple[list[str], dict[str, object]]:
+    """Split off the flags that start with `prefix`, as settings."""
+    rest, settings = [], {}
+    words = iter(argv)
+    for word in words:
+        if not word.startswith(prefix):
+            rest.append(word)
+            continue
+        name, given, value = word.removeprefix(prefix).partition("=")
+        if not given and (value := next(words, "--")).startswith("--"):
+            parser.error(f"{word} needs a value")
+        settings[name] = _value(value)
+    return rest, settings
+
+
+def _value(text: str) -> object:
+    for kind in (int, float):
+        try:
+            return kind(text)
+        except ValueError:
+            continue
+    return None if text in ("null", "None") else text

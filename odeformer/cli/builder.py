@@ -1,0 +1,115 @@
+"""LightningCLI, as the subcommands use it: to read flags and to build classes from a config."""
+
+import inspect
+import sys
+from collections.abc import Sequence
+from copy import deepcopy
+from pathlib import Path
+from pkgutil import resolve_name
+from typing import Any
+
+import lightning
+import yaml
+from lightning.pytorch.cli import LightningArgumentParser, LightningCLI
+
+import odeformer
+from odeformer.cli.arguments import take_dotted
+from odeformer.cli.config import Config, public_name
+from odeformer.integrate.solver import merged
+from odeformer.training.callbacks import check_strategy
+from odeformer.training.task import Task, solver_settings
+
+
+class Builder(LightningCLI):
+    """Parses and builds on request, where LightningCLI would do it all at once."""
+
+    def __init__(self, command: str, description: str = "") -> None:
+        for name in odeformer.__all__:  # a class is found by its bare name once it is imported
+            getattr(odeformer, name)
+        if str(Path.cwd()) not in sys.path:  # for the user's own classes, as `python -m` would
+            sys.path.append(str(Path.cwd()))
+        self.command = command
+        super().__init__(
+            Task,
+            subclass_mode_model=True,
+            save_config_callback=None,
+            seed_everything_default=0,
+            parser_kwargs={"prog": f"odeformer {command}", "description": description},
+            run=False,
+            auto_configure_optimizers=False,
+            load_from_checkpoint_support=False,
+        )
+
+    def init_parser(self, **kwargs: Any) -> LightningArgumentParser:
+        return super().init_parser(**kwargs, exit_on_error=False, print_config=None)
+
+    def add_arguments_to_parser(self, parser: LightningArgumentParser) -> None:
+        if self.command == "fit":
+            add = parser.add_argument
+            add("--out", type=str | None, help="The run folder. By default a new one under runs/.")
+            add("--resume", action="store_true", help="Go on with the run in --out.")
+            add("--init", type=str | None, help="A run to take the weights and tokenizer from.")
+            add("--print_config", action="store_true", help="Print the config and stop.")
+
+    def parse_arguments(self, parser: LightningArgumentParser, args: Any) -> None:
+        self.config = parser.parse_args([], _skip_validation=True)
+
+    def _set_seed(self) -> None:
+        """`fit` seeds, once it has the whole config."""
+
+    def instantiate_classes(self) -> None:
+        """See `build`."""
+
+    def given(self, argv: Sequence[str], stored: Config) -> Config:
+        """Only what the command line and its config files say.
+
+        `--model.*` and `--data.*` may go with a stored class, if that is one of ours.
+        """
+        argv = [word.replace("--model.init_args.solver.", "--model.solver.") for word in argv]
+        rest, solver = take_dotted(argv, "--model.solver.", self.parser)
+        ours = [key for key in ("model", "data") if key in stored]
+        ours = [key for key in ours if stored[key]["class_path"] in odeformer.__all__]
+        classes = [f"--{key}={stored[key]['class_path']}" for key in ours]
+        parsed = self.parser.parse_args([*classes, *rest], defaults=False, _skip_validation=True)
+        config = self._plain(parsed)
+        if solver and "model" in config:
+            settings = config["model"]["init_args"]
+            settings["solver"] = merged(solver_settings(settings.get("solver")), solver)
+        return config
+
+    def resolved(self, config: Config) -> Config:
+        """The config, checked, with every default filled in."""
+        whole = self._plain(self.parser.parse_object(deepcopy(config), _skip_required=True))
+        return {key: whole[key] for key in whole if key not in ("out", "resume", "print_config")}
+
+    def _plain(self, parsed: Any) -> Config:
+        config = yaml.safe_load(self.parser.dump(parsed, skip_unset=False, skip_validation=True)) or {}
+        config.pop("config", None)
+        for key in ("model", "data"):
+            if named := config.pop(key, None):
+                settings = named.get("init_args", {}) | named.get("dict_kwargs", {})
+                config[key] = {"class_path": public_name(named["class_path"]), "init_args": settings}
+        return config
+
+    def find(self, named: Config) -> Any:
+        """The class that a section of a config names."""
+        name = named["class_path"]
+        return getattr(odeformer, name) if name in odeformer.__all__ else resolve_name(name)
+
+    def build(self, key: str, config: Config) -> Any:
+        kind = self.find(config[key])
+        if config[key]["class_path"] in odeformer.__all__:
+            return kind(**self.resolved({key: config[key]})[key]["init_args"])
+        parser = LightningArgumentParser(exit_on_error=False)
+        parser.add_class_arguments(kind, key, fail_untyped=False)
+        return parser.instantiate(parser.parse_object({key: deepcopy(config[key]["init_args"])}))[key]
+
+    def trainer_settings(self, config: Config) -> dict[str, Any]:
+        """The trainer's arguments that the config gives, with their objects built."""
+        given = config.get("trainer", {})
+        check_strategy(given.get("strategy"))
+        parser = LightningArgumentParser(exit_on_error=False)
+        parser.add_lightning_class_args(lightning.Trainer, "trainer")
+        built = parser.instantiate(parser.parse_object({"trainer": deepcopy(given)}))["trainer"]
+        defaults = inspect.signature(lightning.Trainer).parameters
+        return {name: built[name] for name in given if given[name] != defaults[name].default}

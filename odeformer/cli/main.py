@@ -1,0 +1,50 @@
+"""The entry point. It imports nothing heavy until a subcommand runs."""
+
+import logging
+import os
+import sys
+import warnings
+from collections.abc import Sequence
+from contextlib import redirect_stdout
+from importlib import import_module
+from typing import Any
+
+from odeformer.cli.arguments import parse
+
+# What a user can put right. Any other exception is a fault, and keeps its traceback.
+_MISTAKES = {"ValueError", "OSError", "ImportError", "SolveError"}
+_MISTAKES |= {"ArgumentError", "MisconfigurationException"}
+
+
+def main(argv: Sequence[str] | None = None) -> int:
+    arguments = parse(sys.argv[1:] if argv is None else argv)
+    arguments.stdout = sys.stdout  # for results alone: all else that is printed goes to stderr
+    try:
+        with redirect_stdout(sys.stderr), warnings.catch_warnings():
+            command = import_module(f"odeformer.cli.{arguments.module}")
+            _quieten()
+            command.run(arguments)
+    except KeyboardInterrupt:
+        return 130
+    except BrokenPipeError:  # the reader, such as `head`, has seen enough
+        os.dup2(os.open(os.devnull, os.O_WRONLY), sys.stdout.fileno())
+    except Exception as error:
+        mistake = any(kind.__name__ in _MISTAKES for kind in type(error).__mro__)
+        if not mistake or os.environ.get("ODEFORMER_TRACEBACK"):
+            raise
+        print(f"error: {error}", file=sys.stderr)
+        return 1
+    return 0
+
+
+def _quieten() -> None:
+    """Show warnings as plain lines, and drop Lightning's advice that does not apply."""
+    warnings.showwarning = _show
+    warnings.filterwarnings("ignore", ".*(does not have many workers|LeafSpec|is smaller than the l)")
+    warnings.filterwarnings("ignore", ".*resuming from a checkpoint that ended before the epoch")
+    for name in ("lightning.pytorch", "lightning.fabric"):
+        logging.getLogger(name).setLevel(logging.WARNING)
+
+
+def _show(message: Warning | str, *_: Any, **__: Any) -> None:
+    print(f"\nwarning: {message}" if sys.stderr.isatty() else f"warning: {message}", file=sys.stderr)

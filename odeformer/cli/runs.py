@@ -1,0 +1,81 @@
+"""Opening a run folder with its data, for the subcommands that measure it."""
+
+from argparse import Namespace
+from dataclasses import dataclass
+from pathlib import Path
+from typing import Any
+
+import lightning
+
+import odeformer
+from odeformer.cli.builder import Builder
+from odeformer.cli.config import Config, layered, read_stored, require_named
+from odeformer.data.base import Data
+from odeformer.integrate.solver import Solver
+from odeformer.models import saving
+from odeformer.training.run_folder import stored_model
+
+
+@dataclass
+class Run:
+    task: Any
+    data: Any
+    settings: dict[str, Any]  # of the trainer
+
+    def trainer(self) -> lightning.Trainer:
+        quiet = {"logger": False, "enable_checkpointing": False, "enable_progress_bar": False}
+        # One device, because several would pad the data with repeats to equal shares.
+        return lightning.Trainer(**{"devices": 1, **quiet, **self.settings})
+
+    def score(self, part: str) -> dict[str, float]:
+        """The figures on `val` or `test`."""
+        trainer = self.trainer()
+        evaluate = trainer.test if part == "test" else trainer.validate
+        (logged,) = evaluate(self.task, datamodule=self.data, verbose=False)
+        return {name.removeprefix(f"{part}/"): value for name, value in logged.items()}
+
+
+def open_run(arguments: Namespace) -> Run:
+    folder: Path = arguments.run
+    described = saving.read_config(folder)
+    builder = Builder(arguments.command)
+    stored = {key: v for key, v in read_stored(folder).items() if key in ("model", "data")}
+    if any(word.startswith("--model.") for word in arguments.rest):
+        raise ValueError(
+            f"{arguments.command} takes the model from {folder}. To change its solver, give "
+            "--solver.method and so on."
+        )
+    given = builder.given(arguments.rest, {k: v for k, v in stored.items() if k == "data"})
+    require_named(stored, given, "data", folder)
+    config = layered(stored, given)
+
+    if "model" in given:
+        require_named(stored, given, "model", folder)
+        task = _own_task(builder, config, folder, described)
+    else:
+        model = odeformer.load(folder)
+        task = getattr(odeformer, model.task).around(model)
+    if arguments.solver:
+        task.solver = task.solver.replace(**arguments.solver)
+
+    data = builder.build("data", config) if "data" in config else None
+    model = stored_model(task)
+    if data is None and "model" not in given:
+        raise ValueError(f"{folder} does not say what it was trained on. Give --data.")
+    if isinstance(data, Data) and model is not None:
+        fitting = task.data_classes
+        if config["data"]["class_path"] in set(odeformer.__all__) - set(fitting):
+            raise ValueError(f"For {model.task}, --data must be one of: {', '.join(fitting)}.")
+        data.adopt(model)
+    return Run(task.eval(), data, builder.trainer_settings(given))
+
+
+def _own_task(builder: Builder, config: Config, folder: Path, described: Config) -> Any:
+    task = builder.build("model", config)
+    if described["task"] in saving.MODELS:
+        task.model = odeformer.load(folder)
+    else:
+        saving.load_weights(task, folder)
+    if described["solver"] is not None:
+        task.solver = Solver(**described["solver"])
+    return task

@@ -1,0 +1,56 @@
+"""Completing a new model's settings from its data and from an earlier run."""
+
+from collections.abc import Collection
+from pathlib import Path
+from typing import Any
+
+from odeformer.cli.config import Config
+from odeformer.inputs.images import as_size
+from odeformer.models.base import Model
+
+_FROM_DATA = ("num_classes", "image_size", "channels", "vocab_size", "context")
+_FREE_ON_RESUME = ("watch",)  # it changes no result
+
+
+def describe_to_model(settings: Config, described: Config, accepted: Collection[str]) -> None:
+    for name, value in described.items():
+        if name not in accepted:
+            continue
+        given = settings.get(name)
+        if given is not None and name == "image_size":
+            given, value = list(as_size(given)), list(as_size(value))
+        if given is not None and given != value:
+            raise ValueError(
+                f"The model has {name}={given}, but the data has {value}. Leave --model.{name} "
+                "out, since the data sets it; a resumed run needs its own data."
+            )
+        settings[name] = value
+
+
+def inherit_settings(settings: Config, source: Model, accepted: Collection[str]) -> None:
+    """`--init`: the earlier model's shape and solver, where the user gave none."""
+    from dataclasses import asdict
+
+    from odeformer.integrate.solver import merged
+
+    for name, value in source.settings.items():
+        if name in accepted and name not in (*_FROM_DATA, "dropout"):
+            settings.setdefault(name, value)
+    settings["solver"] = merged(asdict(source.solver), settings.get("solver") or {})
+
+
+def refuse_changes(stored: Config, now: Config, folder: Path) -> None:
+    old: dict[str, Any] = {"class": stored["class_path"], **stored["init_args"]}
+    new: dict[str, Any] = {"class": now["class_path"], **now["init_args"]}
+    for settings in (old, new):
+        settings |= {f"solver.{k}": v for k, v in (settings.pop("solver", None) or {}).items()}
+    changed = [
+        f"model.{name} was {value}, not {new.get(name)}"
+        for name, value in old.items()
+        if new.get(name) != value and name not in _FREE_ON_RESUME
+    ]
+    if changed:
+        raise ValueError(
+            f"--resume cannot change the model: {'; '.join(changed)}. Leave that out, or start "
+            f"from these weights with --init {folder} and another --out."
+        )

@@ -1,0 +1,148 @@
+"""What the data modules share."""
+
+from collections.abc import Callable, Iterator, Sequence
+from pathlib import Path
+from typing import Any
+
+import lightning
+import numpy as np
+import torch
+from torch.utils.data import BatchSampler, DataLoader, Dataset, RandomSampler, Sampler
+
+from odeformer import checks
+from odeformer.models.base import Model
+
+PARTS = {"train": "train", "training": "train", "test": "test", "testing": "test"}
+PARTS |= dict.fromkeys(("val", "valid", "validation", "dev"), "val")
+_POOL = 50  # batches that are sorted by length together
+
+
+class Examples(Dataset[Any]):
+    """A data set that makes a whole batch at once, which costs far less than one by one."""
+
+    def __init__(
+        self, count: int, batch: Callable[[list[int]], Any], lengths: Sequence[int] | None = None
+    ) -> None:
+        self.count, self.batch, self.lengths = count, batch, lengths
+
+    def __len__(self) -> int:
+        return self.count
+
+    def __getitems__(self, indices: list[int]) -> Any:
+        return self.batch(indices)
+
+
+class ByLength(BatchSampler):
+    """Batches of similar length, in random order, so that little time goes into padding."""
+
+    def __init__(
+        self, sampler: Sampler[int], batch_size: int, drop_last: bool, lengths: Sequence[int]
+    ) -> None:
+        super().__init__(sampler, batch_size, drop_last)
+        self.lengths = lengths
+
+    def __iter__(self) -> Iterator[list[int]]:
+        size = self.batch_size
+        for pool in BatchSampler(self.sampler, size * _POOL, drop_last=False):
+            pool.sort(key=self.lengths.__getitem__)
+            for n in torch.randperm(-(-len(pool) // size)).tolist():
+                yield pool[n * size : (n + 1) * size]
+
+
+class Data(lightning.LightningDataModule):
+    """Data in three parts, `train`, `val` and `test`, each read on first use.
+
+    Args:
+        batch_size: Examples in a batch, on each device.
+    """
+
+    def __init__(self, batch_size: int) -> None:
+        super().__init__()
+        checks.whole("batch_size", batch_size)
+        self.batch_size = batch_size
+        self._parts: dict[str, Examples] = {}
+
+    def read(self, part: str) -> Examples:
+        raise NotImplementedError
+
+    def describe(self) -> dict[str, Any]:
+        """The arguments that a task needs from this data, such as its number of classes."""
+        raise NotImplementedError
+
+    def equip(self, model: Model) -> None:
+        """Give a new model the names that it is stored with: its classes or its tokenizer."""
+        raise NotImplementedError
+
+    def adopt(self, model: Model, *, classes: bool = True) -> None:
+        """Read inputs as a trained model expects them; with `classes`, number classes its way."""
+        raise NotImplementedError
+
+    @property
+    def has_test(self) -> bool:
+        return True
+
+    def part(self, name: str) -> Examples:
+        if name not in self._parts:
+            self._parts[name] = self.read(name)
+        return self._parts[name]
+
+    def train_dataloader(self) -> DataLoader[Any]:
+        examples = self.part("train")
+        if examples.lengths is None:
+            return DataLoader(examples, self.batch_size, shuffle=True, collate_fn=_as_is)
+        batches = ByLength(RandomSampler(examples), self.batch_size, False, examples.lengths)
+        return DataLoader(examples, batch_sampler=batches, collate_fn=_as_is)
+
+    def val_dataloader(self) -> DataLoader[Any]:
+        return self.in_order(self.part("val"))
+
+    def test_dataloader(self) -> DataLoader[Any]:
+        return self.in_order(self.part("test" if self.has_test else "val"))
+
+    def in_order(self, examples: Examples) -> DataLoader[Any]:
+        # With its own generator, starting a pass takes no number from the training's.
+        return DataLoader(examples, self.batch_size, collate_fn=_as_is, generator=torch.Generator())
+
+
+def _as_is(batch: Any) -> Any:
+    return batch
+
+
+def existing(path: str | Path | None, what: str) -> Path:
+    if path is None:
+        raise ValueError(f"Give --data.path: {what}.")
+    found = Path(path).expanduser()
+    if not found.exists():
+        raise FileNotFoundError(f"{path} does not exist. --data.path must be {what}.")
+    return found
+
+
+def hold_out(labels: np.ndarray, share: float = 0.1) -> np.ndarray:
+    """Marks a fixed share of each class; at least one example, unless it is the only one."""
+    held = np.zeros(len(labels), dtype=bool)
+    order = np.random.RandomState(0).permutation(len(labels))  # frozen across NumPy releases
+    for label in np.unique(labels):
+        members = order[labels[order] == label]
+        held[members[: min(max(1, round(share * len(members))), len(members) - 1)]] = True
+    return held
+
+
+def class_numbers(names: Sequence[str], classes: Sequence[str], source: object) -> np.ndarray:
+    number = {name: n for n, name in enumerate(classes)}
+    if unknown := sorted(set(names) - set(number)):
+        raise ValueError(
+            f"{source} has classes that the training data lacks: {listed(unknown)}. The classes "
+            f"are: {listed(classes)}. Rename or remove the others."
+        )
+    return np.array([number[name] for name in names], dtype=np.int64)
+
+
+def listed(names: Sequence[str], most: int = 12) -> str:
+    return ", ".join(map(repr, names[:most])) + (", ..." if len(names) > most else "")
+
+
+def require_kind(data: Data, model: Model, setting: str) -> None:
+    if setting not in model.settings:
+        raise ValueError(
+            f"{type(data).__name__} cannot feed a model for {model.task}. Choose another --data."
+        )

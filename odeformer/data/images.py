@@ -1,0 +1,71 @@
+"""What the image data modules share: batches of bytes, and their augmentation."""
+
+from functools import partial
+from typing import Any
+
+import numpy as np
+import torch
+from torch import Tensor
+
+from odeformer import checks
+from odeformer.data.base import Data, Examples, require_kind
+from odeformer.models.base import Model
+
+Pictures = tuple[np.ndarray, np.ndarray]  # bytes of (count, channels, height, width), and labels
+
+
+class ImageData(Data):
+    def __init__(self, batch_size: int, shift: int | None, flip: bool) -> None:
+        super().__init__(batch_size)
+        if shift is not None:
+            checks.whole("shift", shift, 0)
+        self.shift, self.flip = shift, flip
+
+    def pictures(self, part: str) -> Pictures:
+        raise NotImplementedError
+
+    def class_names(self) -> list[str]:
+        raise NotImplementedError
+
+    def read(self, part: str) -> Examples:
+        pixels, labels = self.pictures(part)
+        shift = round(min(pixels.shape[2:]) / 20) if self.shift is None else self.shift
+        augmentation = (shift, self.flip) if part == "train" else (0, False)
+        return Examples(len(labels), partial(_batch, pixels, labels, *augmentation))
+
+    def describe(self) -> dict[str, Any]:
+        channels, *size = self.part("val").batch([0])[0].shape[1:]
+        return {"num_classes": len(self.class_names()), "image_size": size, "channels": channels}
+
+    def equip(self, model: Model) -> None:
+        model.classes = model.classes or self.class_names()
+
+    def adopt(self, model: Model, *, classes: bool = True) -> None:
+        require_kind(self, model, "image_size")
+        if classes and model.classes != self.class_names():
+            raise ValueError(
+                f"The model was trained on other classes than those of {type(self).__name__}. "
+                "Choose another --data."
+            )
+
+
+def _batch(
+    pixels: np.ndarray, labels: np.ndarray, shift: int, flip: bool, indices: list[int]
+) -> tuple[Tensor, Tensor]:
+    images = augment(torch.from_numpy(np.asarray(pixels[indices])), shift, flip)
+    return images / 255, torch.from_numpy(labels[indices]).long()
+
+
+def augment(images: Tensor, shift: int, flip: bool) -> Tensor:
+    """Move each image by up to `shift` pixels, repeating its edge, and mirror half of them.
+
+    torchvision's transforms would make one draw for the whole batch.
+    """
+    count = len(images)
+    if flip:
+        images = torch.where(torch.rand(count, 1, 1, 1) < 0.5, images.flip(3), images)
+    for axis, shape in ((2, (-1, 1)), (3, (1, -1))) if shift else ():
+        side = images.shape[axis]
+        source = torch.arange(side).view(shape) + torch.randint(-shift, shift + 1, (count, 1, 1, 1))
+        images = images.gather(axis, source.clamp(0, side - 1).expand_as(images))
+    return images

@@ -1,0 +1,57 @@
+"""Plots. They are drawn without pyplot, so they need no display and leave no global state."""
+
+from collections.abc import Mapping, Sequence
+from pathlib import Path
+from typing import Any
+
+from matplotlib.figure import Figure
+from matplotlib.ticker import NullFormatter
+
+from odeformer.files import replacing
+
+Rows = Sequence[Mapping[str, Any]]
+
+
+def save_figure(figure: Figure, path: Path) -> None:
+    with replacing(path) as scratch:
+        figure.savefig(scratch, dpi=110)
+
+
+def training_figure(rows: Rows) -> Figure:
+    """A panel for each logged figure, from the rows of `metrics.csv`."""
+    curves: dict[str, dict[str, dict[float, float]]] = {}
+    for row in rows:
+        for key, value in row.items():
+            part, _, name = key.partition("/")
+            if name and value != "":  # after a resume, the later row of a step wins
+                curves.setdefault(name, {}).setdefault(part, {})[float(row["step"])] = float(value)
+    names = sorted(curves, key=lambda name: (name != "loss", name))
+    figure = Figure(figsize=(3.6 * max(1, len(names)), 3), layout="constrained")
+    for n, name in enumerate(names):
+        axes = figure.add_subplot(1, len(names), n + 1, xlabel="update")
+        axes.set_title(name, parse_math=False)
+        for part, points in sorted(curves[name].items()):
+            style = "o-C1" if part == "val" else ".-C0"
+            axes.plot(*zip(*sorted(points.items()), strict=True), style, markersize=3, label=part)
+        axes.legend()
+    return figure
+
+
+def sweep_figure(rows: Rows, metric: str) -> Figure:
+    """Quality against NFE, a line for each method, with a ring around each best trade-off."""
+    rows = [row for row in rows if metric in row]
+    figure = Figure(figsize=(6.4, 4), layout="constrained")
+    axes = figure.add_subplot(xlabel="evaluations of the field (NFE)")
+    axes.set_ylabel(metric, parse_math=False)
+    for method in dict.fromkeys(row["method"] for row in rows):
+        points = sorted((row["nfe"], row[metric]) for row in rows if row["method"] == method)
+        axes.plot(*zip(*points, strict=True), "o-", markersize=4, label=method)
+    if best := [(row["nfe"], row[metric]) for row in rows if row.get("best")]:
+        nfe, quality = zip(*best, strict=True)
+        axes.scatter(nfe, quality, 160, facecolors="none", edgecolors="k", label="best trade-off")
+    axes.set_xscale("log", base=2)
+    axes.xaxis.set_major_formatter("{x:g}")
+    axes.xaxis.set_minor_formatter(NullFormatter())
+    axes.grid(alpha=0.3)
+    axes.legend()
+    return figure

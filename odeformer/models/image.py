@@ -1,0 +1,127 @@
+"""An image classifier: a tokenizer, the solve, and a head."""
+
+import math
+from collections.abc import Iterable, Sequence
+from pathlib import Path
+from typing import Any
+
+import numpy as np
+import torch
+import torch.nn.functional as F
+from torch import Tensor, nn
+
+from odeformer import checks
+from odeformer.inputs.images import Size, as_size, read_image
+from odeformer.models.base import Model
+from odeformer.models.transformer import ODETransformer
+
+_GRID = 8  # by default a picture becomes at most 8 × 8 tokens
+
+
+class Patches(nn.Module):
+    """Square patches and a class token, as in ViT (Dosovitskiy et al., 2021)."""
+
+    def __init__(self, size: Size, channels: int, dim: int, patch: int | None) -> None:
+        super().__init__()
+        patch = patch or max(2, math.ceil(max(size) / _GRID))
+        self.padding = (0, -size[1] % patch, 0, -size[0] % patch)
+        self.count = 1 + math.ceil(size[0] / patch) * math.ceil(size[1] / patch)
+        self.project = nn.Conv2d(channels, dim, patch, patch)
+        self.class_token = nn.Parameter(torch.randn(dim))
+
+    def forward(self, images: Tensor) -> Tensor:
+        tokens = self.project(F.pad(images, self.padding)).flatten(2).transpose(1, 2)
+        return torch.cat([self.class_token.expand(len(tokens), 1, -1), tokens], 1)
+
+    def pool(self, tokens: Tensor) -> Tensor:
+        return tokens[:, 0]
+
+
+class Convolutions(nn.Module):
+    """Convolutions and attention pooling, as in Compact Transformers (Hassani et al., 2021)."""
+
+    def __init__(self, size: Size, channels: int, dim: int, patch: int | None) -> None:
+        super().__init__()
+        stages = max(1, math.ceil(math.log2(patch or max(size) / _GRID)))
+        if patch not in (None, 2**stages):
+            raise ValueError(
+                f"With tokenizer='conv', patch_size must be 2, 4, 8 and so on, not {patch}. "
+                "For another size, use tokenizer='patch'."
+            )
+        self.count = math.ceil(size[0] / 2**stages) * math.ceil(size[1] / 2**stages)
+        widths = [channels, *[max(8, dim >> n) for n in range(stages - 1, 0, -1)], dim]
+        self.stages = nn.ModuleList(
+            nn.Conv2d(widths[n], widths[n + 1], 3, padding=1) for n in range(stages)
+        )
+        self.score = nn.Linear(dim, 1, bias=False)
+
+    def forward(self, images: Tensor) -> Tensor:
+        x = images.to(memory_format=torch.channels_last)  # which pools far faster
+        for stage in self.stages:
+            x = F.gelu(F.max_pool2d(stage(x), 2, ceil_mode=True))
+        return x.flatten(2).transpose(1, 2)
+
+    def pool(self, tokens: Tensor) -> Tensor:
+        return (self.score(tokens).softmax(1) * tokens).sum(1)
+
+
+TOKENIZERS: dict[str, type[Convolutions | Patches]] = {"conv": Convolutions, "patch": Patches}
+
+
+class ImageClassifier(Model):
+    """Maps images (batch, channels, height, width), with values from 0 to 1, to logits."""
+
+    task = "ImageClassification"
+
+    def __init__(
+        self,
+        *,
+        num_classes: int,
+        image_size: int | Sequence[int],
+        channels: int,
+        tokenizer: str,
+        patch_size: int | None,
+        **transformer: Any,
+    ) -> None:
+        checks.whole("num_classes", num_classes, 2)
+        checks.whole("channels", channels)
+        checks.one_of("tokenizer", tokenizer, TOKENIZERS)
+        if patch_size is not None:
+            checks.whole("patch_size", patch_size)
+        size = as_size(image_size)
+        super().__init__(
+            num_classes=num_classes,
+            image_size=list(size),
+            channels=channels,
+            tokenizer=tokenizer,
+            patch_size=patch_size,
+            **transformer,
+        )
+        self.image_size, self.channels = size, channels
+        self.encoder = ODETransformer(**transformer)
+        dim = self.encoder.dim
+        self.tokens = TOKENIZERS[tokenizer](size, channels, dim, patch_size)
+        self.positions = nn.Parameter(0.2 * torch.randn(self.tokens.count, dim))
+        self.entry_norm = nn.LayerNorm(dim)  # a state that enters tiny makes the field stiff
+        self.norm = nn.LayerNorm(dim)
+        self.head = nn.Linear(dim, num_classes)
+
+    def forward(self, images: Tensor) -> Tensor:
+        return self.head(self.tokens.pool(self.norm(self.encoder(self.embed(images)))))
+
+    def embed(self, images: Tensor) -> Tensor:
+        """The tokens (batch, tokens, dim) at t = 0."""
+        if images.shape[1:] != (self.channels, *self.image_size):
+            raise ValueError(
+                f"Images must have shape (batch, channels={self.channels}, {self.image_size[0]}, "
+                f"{self.image_size[1]}), not {tuple(images.shape)}. Resize them, or build the "
+                "model with their image_size and channels."
+            )
+        if not images.is_floating_point():
+            raise ValueError(f"Images must be floats, not {images.dtype}. Divide them by 255.")
+        return self.entry_norm(self.tokens(4 * images - 2)) + self.positions
+
+    def preprocess(self, paths: Iterable[str | Path]) -> Tensor:
+        """Picture files as a batch, read as they were in training."""
+        pixels = [read_image(Path(path), self.image_size, self.channels) for path in paths]
+        return torch.from_numpy(np.stack(pixels)).to(self.positions) / 255

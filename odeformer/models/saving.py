@@ -1,0 +1,122 @@
+"""A model on disk: `config.json`, `model.safetensors`, and for text `tokenizer.json`."""
+
+import json
+from dataclasses import asdict
+from os import PathLike
+from pathlib import Path
+from typing import Any
+
+import safetensors
+import safetensors.torch
+import torch
+from torch import nn
+
+from odeformer.files import replacing, write_text
+from odeformer.integrate.solver import Solver
+from odeformer.models.base import Model
+from odeformer.models.image import ImageClassifier
+
+FORMAT_VERSION = 1
+CONFIG, WEIGHTS, TOKENIZER = "config.json", "model.safetensors", "tokenizer.json"
+MODELS: dict[str, type[Model]] = {
+    model.task: model for model in (ImageClassifier,)
+}
+
+
+def load(folder: str | PathLike[str]) -> Model:
+    """The model of a run folder, as a plain `nn.Module` on the CPU, in evaluation mode.
+
+    It runs no code from the folder, and does not import Lightning.
+    """
+    folder = Path(folder)
+    config = read_config(folder)
+    if config["task"] not in MODELS:
+        raise ValueError(
+            f"{folder} holds a {config['task']}, a class from outside odeformer, which is never "
+            f"imported on a file's word. Name it on the command line with --model {config['task']}"
+            f", or build it and call safetensors.torch.load_model(task, '{folder / WEIGHTS}')."
+        )
+    try:
+        with torch.random.fork_rng([]):
+            model = MODELS[config["task"]](**config["settings"], solver=config["solver"])
+    except (TypeError, ValueError) as error:
+        raise ValueError(f"{folder / CONFIG} does not describe a model: {error}") from None
+    model.classes = config.get("classes")
+    if "vocab_size" in model.settings:
+        from odeformer.inputs.tokenizer import Tokenizer
+
+        model.tokenizer = Tokenizer.stored(folder / TOKENIZER)
+    load_weights(model, folder)
+    return model.eval()
+
+
+def save(model: Model, folder: Path, notes: dict[str, str] | None = None) -> None:
+    if model.tokenizer is not None:
+        write_text(folder / TOKENIZER, model.tokenizer.to_json())
+    described = {"task": model.task, "settings": model.settings, "classes": model.classes}
+    save_module(model, described, model.solver, folder, notes)
+
+
+def save_module(
+    module: nn.Module,
+    described: dict[str, Any],
+    solver: Solver | None,
+    folder: Path,
+    notes: dict[str, str] | None,
+) -> None:
+    """The weights go last, so that a folder that has them is whole."""
+    stored = None if solver is None else asdict(solver)
+    _write_config(folder, {"format_version": FORMAT_VERSION, **described, "solver": stored})
+    with replacing(folder / WEIGHTS) as scratch:
+        safetensors.torch.save_model(module, str(scratch), notes)
+        scratch.chmod((folder / CONFIG).stat().st_mode)  # safetensors hides it from other users
+
+
+def store_solver(folder: Path, solver: Solver) -> None:
+    _write_config(folder, read_config(folder) | {"solver": asdict(solver)})
+
+
+def _write_config(folder: Path, config: dict[str, Any]) -> None:
+    write_text(folder / CONFIG, json.dumps(config, indent=2, ensure_ascii=False) + "\n")
+
+
+def read_config(folder: Path) -> dict[str, Any]:
+    path = folder / CONFIG
+    if not folder.is_dir():
+        raise FileNotFoundError(f"{folder} is not a folder. Give the --out folder of a run.")
+    if not path.is_file():
+        raise FileNotFoundError(
+            f"{folder} holds no model: it has no {CONFIG}. Give the --out folder of a run. If "
+            "that run stopped before its first validation, finish it with fit --resume."
+        )
+    try:
+        config = json.loads(path.read_bytes())
+        if config["format_version"] <= FORMAT_VERSION:
+            return config | {name: config[name] for name in ("task", "settings", "solver")}
+    except (ValueError, KeyError, TypeError) as error:
+        raise ValueError(
+            f"{path} is damaged, or not an odeformer model's ({error!r}). Copy it again."
+        ) from None
+    raise ValueError(
+        f"{path} has format version {config['format_version']}, and this odeformer reads up to "
+        f"{FORMAT_VERSION}. Upgrade odeformer."
+    )
+
+
+def load_weights(module: nn.Module, folder: Path) -> None:
+    path = folder / WEIGHTS
+    try:
+        safetensors.torch.load_model(module, path, strict=True)
+    except (safetensors.SafetensorError, FileNotFoundError) as error:
+        raise ValueError(f"{path} is missing or cut off ({error}). Copy it again.") from None
+    except RuntimeError as error:
+        raise ValueError(f"{path} does not match {CONFIG}. {error}") from None
+
+
+def read_notes(folder: Path) -> dict[str, str]:
+    """What was saved beside the weights, in the same file so that the two never disagree."""
+    try:
+        with safetensors.safe_open(folder / WEIGHTS, "pt") as weights:
+            return weights.metadata() or {}
+    except (safetensors.SafetensorError, FileNotFoundError):
+        return {}

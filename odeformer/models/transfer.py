@@ -1,0 +1,50 @@
+"""Starting a model from another's weights."""
+
+import warnings
+
+from odeformer.models.base import Model
+
+
+def transfer(source: Model, target: Model) -> None:
+    """Copy all but the head, and that too if it gives the same classes or tokens."""
+    old, new = source.state_dict(), target.state_dict()
+    same_head = source.task == target.task and source.classes == target.classes
+    copied = {}
+    for name, weight in new.items():
+        if name.startswith("head.") and not same_head:
+            continue
+        if name not in old:
+            if name.startswith("decoder.") or name.startswith("target_"):
+                continue
+            raise _mismatch(source, target, name)
+        value = old[name]
+        if name.endswith("embedding.positions") and value.shape[1:] == weight.shape[1:]:
+            if len(value) < len(weight):
+                warnings.warn(
+                    f"The earlier model's context is {len(value)} tokens, so the positions from "
+                    f"there to {len(weight)} start untrained.",
+                    stacklevel=2,
+                )
+            shared = min(len(value), len(weight))
+            value = weight.clone()
+            value[:shared] = old[name][:shared]
+        if value.shape != weight.shape:
+            raise _mismatch(source, target, name)
+        copied[name] = value
+    if unused := [name for name in old if name.startswith("encoder.") and name not in new]:
+        raise _mismatch(source, target, unused[0])
+    if source.settings["heads"] != target.settings["heads"]:
+        raise _mismatch(source, target, "the attention")
+    target.load_state_dict(copied, strict=False)
+
+
+def _mismatch(source: Model, target: Model, name: str) -> ValueError:
+    changed = [
+        f"{key}={value}, not {target.settings[key]}"
+        for key, value in source.settings.items()
+        if target.settings.get(key, value) != value and key not in ("num_classes", "dropout")
+    ]
+    return ValueError(
+        f"--init cannot fill {name}: the earlier model has {'; '.join(changed) or source.task}. "
+        "Leave those settings out, and they are taken from it."
+    )

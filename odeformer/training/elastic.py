@@ -1,0 +1,61 @@
+"""Training at a step count that is drawn anew for each update."""
+
+import random
+from collections.abc import Sequence
+from contextlib import ExitStack
+from typing import Any
+
+import lightning
+import torch
+
+from odeformer import checks
+from odeformer.models.base import solving_with, transformers
+
+
+def step_range(steps: Sequence[int]) -> tuple[int, int]:
+    if not isinstance(steps, Sequence) or len(steps) != 2:
+        raise ValueError(f"elastic_steps must be [fewest, most], such as [2,10], not {steps!r}.")
+    for count in steps:
+        checks.whole("Each of elastic_steps", count)
+    if steps[0] > steps[1]:
+        raise ValueError(
+            f"elastic_steps={list(steps)} is reversed. Give the fewest first: {list(steps[::-1])}."
+        )
+    return steps[0], steps[1]
+
+
+def check_elastic(task: Any, fewest: int) -> None:
+    """Refuse now what some later draw would fail on."""
+    if task.solver.adaptive:
+        raise ValueError(
+            f"elastic_steps needs a fixed method, and {task.solver.method} chooses its own steps. "
+            "Train with a method such as euler or leapfrog, or drop elastic_steps."
+        )
+    try:
+        with solving_with(task, steps=fewest):
+            for transformer in transformers(task):
+                transformer._check_trainable(transformer.solver)
+    except ValueError as error:
+        raise ValueError(f"elastic_steps starts too low. {error}") from None
+
+
+class ElasticSteps(lightning.Callback):
+    """The draw depends only on the first device's seed and the update, so all devices agree."""
+
+    def __init__(self, fewest: int, most: int) -> None:
+        self.fewest, self.most = fewest, most
+        self._drawn = ExitStack()
+
+    def on_fit_start(self, trainer: lightning.Trainer, pl_module: Any) -> None:
+        check_elastic(pl_module, self.fewest)
+        self._seed = trainer.strategy.broadcast(torch.initial_seed())
+
+    def on_train_batch_start(self, trainer: lightning.Trainer, pl_module: Any, *_: Any) -> None:  # type: ignore[override]
+        steps = random.Random(f"{self._seed} {trainer.global_step}").randint(self.fewest, self.most)
+        self._drawn.enter_context(solving_with(pl_module, steps=steps))
+
+    def on_train_batch_end(self, *_: Any, **__: Any) -> None:
+        self._drawn.close()
+
+    def on_exception(self, *_: Any, **__: Any) -> None:
+        self._drawn.close()

@@ -1,0 +1,72 @@
+"""`metrics.csv`, which outlives a resume as Lightning's own CSV logger does not."""
+
+import csv
+import time
+from collections.abc import Mapping
+from pathlib import Path
+from typing import Any
+
+from lightning.pytorch.loggers import Logger
+from lightning.pytorch.utilities import rank_zero_only
+
+from odeformer.files import replacing
+
+METRICS = "metrics.csv"
+
+
+def read_metrics(folder: Path) -> list[dict[str, Any]]:
+    if not (folder / METRICS).exists():
+        return []
+    with (folder / METRICS).open(encoding="utf-8-sig", newline="") as file:
+        return list(csv.DictReader(file, restval=""))
+
+
+class MetricsFile(Logger):
+    """Each row has the `step`, and the `seconds` of training so far."""
+
+    def __init__(self, folder: Path) -> None:
+        super().__init__()
+        self.folder = folder
+        self.rows = read_metrics(folder)
+        self._start = time.time() - float(self.rows[-1].get("seconds") or 0 if self.rows else 0)
+        self._next_write = 0.0
+
+    @property
+    def name(self) -> str:
+        return ""
+
+    @property
+    def version(self) -> str:
+        return ""
+
+    @property
+    def save_dir(self) -> str:
+        return str(self.folder)
+
+    def log_hyperparams(self, params: Any, *args: Any, **kwargs: Any) -> None:
+        """The run's config has them."""
+
+    @rank_zero_only
+    def log_metrics(self, metrics: Mapping[str, float], step: int | None = None) -> None:
+        row = {"step": step, "seconds": round(time.time() - self._start, 1)}
+        self.rows.append(row | {name: f"{float(value):.7g}" for name, value in metrics.items()})
+        if time.time() >= self._next_write:
+            self.write()
+
+    @rank_zero_only
+    def finalize(self, status: str) -> None:
+        self.write()
+
+    def write(self) -> None:
+        if not self.rows:
+            return
+        start = time.time()
+        columns = list(dict.fromkeys(name for row in self.rows for name in row))
+        with (
+            replacing(self.folder / METRICS) as scratch,
+            scratch.open("w", encoding="utf-8", newline="") as file,
+        ):
+            writer = csv.DictWriter(file, columns, lineterminator="\n")
+            writer.writeheader()
+            writer.writerows(self.rows)
+        self._next_write = start + 100 * (time.time() - start)  # at most 1% of the time
