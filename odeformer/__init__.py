@@ -6,14 +6,19 @@ from typing import TYPE_CHECKING, Any
 if TYPE_CHECKING:
     from odeformer.data.image_folder import ImageFolder
     from odeformer.data.image_sets import CIFAR10, CIFAR100, Digits, FashionMNIST
+    from odeformer.data.labelled_text import LabelledText
+    from odeformer.data.parallel_text import ParallelText
+    from odeformer.data.text_corpus import TextCorpus
     from odeformer.diagnostics.gradients import check_gradients
     from odeformer.integrate.solution import Solution, SolveError, Stats
     from odeformer.integrate.solve import solve
     from odeformer.integrate.solver import Solver
     from odeformer.models.saving import load
     from odeformer.models.transformer import ODETransformer
-    from odeformer.training.classification import ImageClassification
+    from odeformer.training.classification import ImageClassification, TextClassification
+    from odeformer.training.language import LanguageModeling, MaskedLanguageModeling
     from odeformer.training.task import Task
+    from odeformer.training.translation import Translation
 
 __version__ = "0.1.0"
 
@@ -25,12 +30,19 @@ _HOMES = {
     "FashionMNIST": "data.image_sets",
     "ImageClassification": "training.classification",
     "ImageFolder": "data.image_folder",
+    "LabelledText": "data.labelled_text",
+    "LanguageModeling": "training.language",
+    "MaskedLanguageModeling": "training.language",
     "ODETransformer": "models.transformer",
+    "ParallelText": "data.parallel_text",
     "Solution": "integrate.solution",
     "SolveError": "integrate.solution",
     "Solver": "integrate.solver",
     "Stats": "integrate.solution",
     "Task": "training.task",
+    "TextClassification": "training.classification",
+    "TextCorpus": "data.text_corpus",
+    "Translation": "training.translation",
     "check_gradients": "diagnostics.gradients",
     "load": "models.saving",
     "solve": "integrate.solve",
@@ -43,12 +55,19 @@ __all__ = [
     "FashionMNIST",
     "ImageClassification",
     "ImageFolder",
+    "LabelledText",
+    "LanguageModeling",
+    "MaskedLanguageModeling",
     "ODETransformer",
+    "ParallelText",
     "Solution",
     "SolveError",
     "Solver",
     "Stats",
     "Task",
+    "TextClassification",
+    "TextCorpus",
+    "Translation",
     "check_gradients",
     "load",
     "solve",

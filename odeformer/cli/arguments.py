@@ -46,13 +46,13 @@ def parse(argv: Sequence[str]) -> argparse.Namespace:
     predict.add_argument(
         "inputs", nargs="*", metavar="INPUT", help="image files and folders, or texts"
     )
-    predict.add_argument("--file", type=Path, help="a file with a text on each line")
+    predict.add_argument("--file", type=Path, help="a file with an input on each line")
     predict.add_argument("--encoding", default="utf-8", help="of that file (default: utf-8)")
 
-    generate = add("generate", "generate", "continue a text", data=False)
+    generate = add("generate", "generate", "continue a text, or fill each [MASK] in it", data=False)
     generate.add_argument("--prompt", action="append", help="repeat it for a batch")
     generate.add_argument("--max_new_tokens", type=int, default=200, help="default: 200")
-    generate.add_argument("--temperature", type=float, default=1.0, help="0 is greedy (default: 1)")
+    generate.add_argument("--temperature", type=float, help="0 is greedy (default: 1; for gaps, 0)")
     generate.add_argument("--top_k", type=int, help="draw from this many likeliest tokens")
     generate.add_argument("--top_p", type=float, help="draw from this share of the probability")
     generate.add_argument("--seed", type=int, help="for the same text each time")

@@ -83,12 +83,17 @@ class Builder(LightningCLI):
         return {key: whole[key] for key in whole if key not in ("out", "resume", "print_config")}
 
     def _plain(self, parsed: Any) -> Config:
-        config = yaml.safe_load(self.parser.dump(parsed, skip_unset=False, skip_validation=True)) or {}
+        config = (
+            yaml.safe_load(self.parser.dump(parsed, skip_unset=False, skip_validation=True)) or {}
+        )
         config.pop("config", None)
         for key in ("model", "data"):
             if named := config.pop(key, None):
                 settings = named.get("init_args", {}) | named.get("dict_kwargs", {})
-                config[key] = {"class_path": public_name(named["class_path"]), "init_args": settings}
+                config[key] = {
+                    "class_path": public_name(named["class_path"]),
+                    "init_args": settings,
+                }
         return config
 
     def find(self, named: Config) -> Any:
@@ -102,7 +107,9 @@ class Builder(LightningCLI):
             return kind(**self.resolved({key: config[key]})[key]["init_args"])
         parser = LightningArgumentParser(exit_on_error=False)
         parser.add_class_arguments(kind, key, fail_untyped=False)
-        return parser.instantiate(parser.parse_object({key: deepcopy(config[key]["init_args"])}))[key]
+        return parser.instantiate(parser.parse_object({key: deepcopy(config[key]["init_args"])}))[
+            key
+        ]
 
     def trainer_settings(self, config: Config) -> dict[str, Any]:
         """The trainer's arguments that the config gives, with their objects built."""

@@ -49,7 +49,10 @@ def read_stored(folder: Path) -> Config:
         config["left_out"] = [name for name in trainer if name not in config["trainer"]]
         for key in filter(config.get, ("model", "data")):
             named = config[key]
-            config[key] = {"class_path": str(named["class_path"]), "init_args": {**named["init_args"]}}
+            config[key] = {
+                "class_path": str(named["class_path"]),
+                "init_args": {**named["init_args"]},
+            }
     except (yaml.YAMLError, TypeError, KeyError, AttributeError) as error:
         raise ValueError(f"{path} is damaged ({error!r}). Copy it again.") from None
     return {key: config[key] for key in config if key in _STORED}

@@ -17,6 +17,7 @@ import yaml
 from lightning.pytorch.callbacks import ProgressBar, TQDMProgressBar
 
 import odeformer
+from odeformer.cli.arguments import take_dotted
 from odeformer.cli.builder import Builder
 from odeformer.cli.config import LIMITS, Config, layered, read_stored, require_named
 from odeformer.cli.start import describe_to_model, inherit_settings, refuse_changes
@@ -85,8 +86,6 @@ def _configure(builder: Builder, argv: Sequence[str]) -> tuple[Config, Config, C
     """The config so far, the stored one if this is a resume, and `fit`'s own flags."""
     stored: Config = {}
     if "--resume" in argv:
-        from odeformer.cli.arguments import take_dotted
-
         out = take_dotted(argv, "--out", builder.parser)[1].get("")
         stored = {} if out is None else read_stored(Path(str(out)).expanduser())
     config = builder.given(argv, stored)
@@ -199,7 +198,9 @@ def _trainer(settings: dict[str, Any], folder: RunFolder, data: Any) -> lightnin
     if isinstance(data, Data):
         batches = len(data.part("train")) // data.batch_size
         defaults["log_every_n_steps"] = max(1, min(10, batches, settings.get("max_steps", 10)))
-        if batches > _LONG_EPOCH and not {"val_check_interval", "check_val_every_n_epoch"} & {*settings}:
+        if batches > _LONG_EPOCH and not {"val_check_interval", "check_val_every_n_epoch"} & {
+            *settings
+        }:
             defaults |= {"val_check_interval": _LONG_EPOCH, "check_val_every_n_epoch": None}
     return lightning.Trainer(**(defaults | settings), callbacks=callbacks, logger=loggers)
 

@@ -40,11 +40,15 @@ def main(argv: Sequence[str] | None = None) -> int:
 def _quieten() -> None:
     """Show warnings as plain lines, and drop Lightning's advice that does not apply."""
     warnings.showwarning = _show
-    warnings.filterwarnings("ignore", ".*(does not have many workers|LeafSpec|is smaller than the l)")
+    warnings.filterwarnings(
+        "ignore", ".*(does not have many workers|LeafSpec|is smaller than the l)"
+    )
     warnings.filterwarnings("ignore", ".*resuming from a checkpoint that ended before the epoch")
     for name in ("lightning.pytorch", "lightning.fabric"):
         logging.getLogger(name).setLevel(logging.WARNING)
 
 
 def _show(message: Warning | str, *_: Any, **__: Any) -> None:
-    print(f"\nwarning: {message}" if sys.stderr.isatty() else f"warning: {message}", file=sys.stderr)
+    print(
+        f"\nwarning: {message}" if sys.stderr.isatty() else f"warning: {message}", file=sys.stderr
+    )

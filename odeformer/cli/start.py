@@ -1,14 +1,16 @@
 """Completing a new model's settings from its data and from an earlier run."""
 
 from collections.abc import Collection
+from dataclasses import asdict
 from pathlib import Path
 from typing import Any
 
 from odeformer.cli.config import Config
 from odeformer.inputs.images import as_size
-from odeformer.models.base import Model
+from odeformer.integrate.solver import merged
+from odeformer.models.base import Model, transformers
 
-_FROM_DATA = ("num_classes", "image_size", "channels", "vocab_size", "context")
+_FROM_DATA = ("num_classes", "image_size", "channels", "vocab_size", "context", "mask_id", "end_id")
 _FREE_ON_RESUME = ("watch",)  # it changes no result
 
 
@@ -29,13 +31,11 @@ def describe_to_model(settings: Config, described: Config, accepted: Collection[
 
 def inherit_settings(settings: Config, source: Model, accepted: Collection[str]) -> None:
     """`--init`: the earlier model's shape and solver, where the user gave none."""
-    from dataclasses import asdict
-
-    from odeformer.integrate.solver import merged
-
     for name, value in source.settings.items():
         if name in accepted and name not in (*_FROM_DATA, "dropout"):
             settings.setdefault(name, value)
+    if "causal" in accepted:
+        settings.setdefault("causal", transformers(source)[0].causal)
     settings["solver"] = merged(asdict(source.solver), settings.get("solver") or {})
 
 

@@ -38,7 +38,9 @@ class CrossAttention(nn.Module):
     def forward(self, x: Tensor, scope: Scope) -> Tensor:
         (q,) = _split(self.q(x), 1, self.heads)
         k, v = scope.context_keys or self.keys(scope.context)
-        return self.out(_merge(_attend(q, k.to(q.dtype), v.to(q.dtype), scope.context_visible, False)))
+        return self.out(
+            _merge(_attend(q, k.to(q.dtype), v.to(q.dtype), scope.context_visible, False))
+        )
 
 
 class ShapedAttention(nn.Module):

@@ -52,9 +52,9 @@ def _advance(x: Tensor, h: float, weights: Sequence[float], slopes: list[Tensor]
 def _torchdiffeq(
     f: Function, x: Tensor, grid: Sequence[float], solver: Solver, norm: Norm
 ) -> Tensor:
-    return torchdiffeq.odeint(
-        StallGuard(f, solver), x, **odeint_arguments(x, grid, solver, norm)
-    )[-1]
+    return torchdiffeq.odeint(StallGuard(f, solver), x, **odeint_arguments(x, grid, solver, norm))[
+        -1
+    ]
 
 
 class StallGuard:

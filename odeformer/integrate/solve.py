@@ -65,7 +65,7 @@ def solve(
     x = x0.to(torch.promote_types(x0.dtype, torch.float32))
     precision = Precision(x.device)
     # Without autocast, a field whose weights are in half precision needs its input so too.
-    halved = not precision.enabled and not field and all([p.dtype != x.dtype for p in listed])
+    halved = not precision.enabled and not field and all(p.dtype != x.dtype for p in listed)
     dtype = x0.dtype if halved else x.dtype
     runner = Runner(solver, x, t0, field.real if field else None)
 
@@ -119,10 +119,10 @@ def _floats(name: str, values: Iterable[float | Tensor]) -> list[float]:
     if isinstance(values, int | float) or getattr(values, "ndim", 1) != 1:
         raise ValueError(f"{name} must be a flat list of numbers, such as [0.5, 1.0].")
     values = list(values)
-    if any([isinstance(value, Tensor) and value.requires_grad for value in values]):
+    if any(isinstance(value, Tensor) and value.requires_grad for value in values):
         raise ValueError(f"{name} cannot get a gradient. Detach them, or scale the field instead.")
     numbers = [float(value) for value in values]
-    if not all([math.isfinite(number) for number in numbers]):
+    if not all(math.isfinite(number) for number in numbers):
         raise ValueError(f"{name} must be finite, not {numbers}.")
     return numbers
 

@@ -12,14 +12,19 @@ import torch
 from torch import nn
 
 from odeformer.files import replacing, write_text
+from odeformer.inputs.tokenizer import Tokenizer
 from odeformer.integrate.solver import Solver
 from odeformer.models.base import Model
 from odeformer.models.image import ImageClassifier
+from odeformer.models.language import LanguageModel, MaskedLanguageModel
+from odeformer.models.text import TextClassifier
+from odeformer.models.translator import Translator
 
 FORMAT_VERSION = 1
 CONFIG, WEIGHTS, TOKENIZER = "config.json", "model.safetensors", "tokenizer.json"
 MODELS: dict[str, type[Model]] = {
-    model.task: model for model in (ImageClassifier,)
+    model.task: model
+    for model in (ImageClassifier, LanguageModel, MaskedLanguageModel, TextClassifier, Translator)
 }
 
 
@@ -42,9 +47,7 @@ def load(folder: str | PathLike[str]) -> Model:
     except (TypeError, ValueError) as error:
         raise ValueError(f"{folder / CONFIG} does not describe a model: {error}") from None
     model.classes = config.get("classes")
-    if "vocab_size" in model.settings:
-        from odeformer.inputs.tokenizer import Tokenizer
-
+    if config.get("tokenizer"):
         model.tokenizer = Tokenizer.stored(folder / TOKENIZER)
     load_weights(model, folder)
     return model.eval()
@@ -54,6 +57,7 @@ def save(model: Model, folder: Path, notes: dict[str, str] | None = None) -> Non
     if model.tokenizer is not None:
         write_text(folder / TOKENIZER, model.tokenizer.to_json())
     described = {"task": model.task, "settings": model.settings, "classes": model.classes}
+    described["tokenizer"] = model.tokenizer is not None
     save_module(model, described, model.solver, folder, notes)
 
 

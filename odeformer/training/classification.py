@@ -1,12 +1,15 @@
 """Classifying images and texts."""
 
-from typing import Any
+from collections.abc import Mapping
+from typing import Any, ClassVar
 
 import torch.nn.functional as F
 
 from odeformer.models.image import ImageClassifier
+from odeformer.models.text import TextClassifier, unpadded
 from odeformer.training.model_task import ModelTask
 from odeformer.training.task import Figures
+from odeformer.training.text_task import TextTask
 
 
 class _Classification(ModelTask):
@@ -15,7 +18,8 @@ class _Classification(ModelTask):
 
     def step(self, batch: Any) -> Figures:
         *inputs, labels = batch
-        logits = self.model(*inputs).float()
+        logits = self.model(*inputs)
+        logits = logits if logits.element_size() >= 4 else logits.float()
         count = logits.shape[1]
         if labels.shape != logits.shape[:1] or labels.is_floating_point():
             raise ValueError(
@@ -66,3 +70,45 @@ class ImageClassification(_Classification):
         own = {"num_classes": num_classes, "image_size": image_size, "channels": channels}
         own |= {"tokenizer": tokenizer, "patch_size": patch_size}  # type: ignore[dict-item]
         super().__init__(own, dim=dim, heads=heads, depth=depth, lr=lr, **kwargs)
+
+
+class TextClassification(_Classification, TextTask):
+    """Classifies texts. A batch is (ids, labels), with -1 as padding, or (ids, mask, labels).
+
+    Args:
+        num_classes: The number of classes. The command takes it from the data.
+        vocab_size: The number of token ids. The command takes it from the data.
+        context: The most tokens in a text. The command takes it from the data.
+        causal: Whether a token sees only earlier ones, as it does after --init from a
+            LanguageModeling run.
+        dim: The width of a token.
+        heads: Attention heads.
+        depth: The length of the interval. One unit is one ordinary layer.
+        dropout: The rate on the embeddings and on each branch's output.
+        lr: AdamW's peak learning rate.
+    """
+
+    model_class = TextClassifier
+    data_classes = ("LabelledText",)
+    budget: ClassVar[Mapping[str, int]] = {"max_epochs": 6}
+
+    def __init__(
+        self,
+        num_classes: int | None = None,
+        vocab_size: int | None = None,
+        context: int | None = None,
+        *,
+        causal: bool = False,
+        dim: int = 64,
+        heads: int = 2,
+        depth: int = 4,
+        dropout: float = 0.1,
+        lr: float = 1e-3,
+        **kwargs: Any,
+    ) -> None:
+        own = {"num_classes": num_classes, "vocab_size": vocab_size, "context": context}
+        own |= {"causal": causal}
+        super().__init__(own, dim=dim, heads=heads, depth=depth, dropout=dropout, lr=lr, **kwargs)
+
+    def step(self, batch: Any) -> Figures:
+        return super().step((*unpadded(batch[0]), batch[1]) if len(batch) == 2 else batch)

@@ -166,6 +166,12 @@ class Task(lightning.LightningModule):
     def test_step(self, batch: Any, batch_idx: int) -> None:
         self.validation_step(batch, batch_idx)
 
+    def on_validation_start(self) -> None:
+        self._totals.clear()  # of an evaluation that failed
+
+    def on_test_start(self) -> None:
+        self._totals.clear()
+
     def on_validation_epoch_end(self) -> None:
         self._report("val")
 
@@ -176,9 +182,12 @@ class Task(lightning.LightningModule):
         totals, self._totals = self._totals, Counter()
         if self.trainer.world_size > 1:
             totals = Counter({k: self.all_gather(v).sum().item() for k, v in totals.items()})
-        for name, value in self.summarise(means_of(totals)).items() if totals else ():
+        for name, value in self._summary(part, totals).items() if totals else ():
             shown = name in ("loss", self.metric)
             self.log(f"{part}/{name}", value, prog_bar=shown, sync_dist=True, reduce_fx="max")
+
+    def _summary(self, part: str, totals: Counter[str]) -> dict[str, float]:
+        return self.summarise(means_of(totals))
 
     def on_save_checkpoint(self, checkpoint: dict[str, Any]) -> None:
         """A dataclass would make the checkpoint unloadable under `weights_only`."""

@@ -1,0 +1,135 @@
+"""Turning text into token ids and back, on the tokenizers library."""
+
+import unicodedata
+from collections.abc import Callable, Iterable, Sequence
+from pathlib import Path
+from typing import Self
+
+import tokenizers
+from tokenizers import decoders, models, normalizers, pre_tokenizers, trainers
+
+UNKNOWN, MASK, END = "[UNK]", "[MASK]", "[END]"
+TRAINED = ("char", "bpe")
+_OTHER_NAMES = {MASK: ("<mask>",), END: ("<|endoftext|>", "</s>", "[SEP]", "<eos>")}
+_SMALLEST_BPE = 256 + 2  # every byte, and the two special tokens
+
+
+class Tokenizer:
+    """Text that spells a special token, such as `[END]`, is encoded as the text that it is.
+
+    Attributes:
+        vocab_size: One more than the highest id.
+        special_ids: The tokens that stand for no text.
+        mask_id: Hides a token from a masked language model.
+        end_id: Ends a sentence, and starts a translation.
+    """
+
+    def __init__(self, inner: tokenizers.Tokenizer) -> None:
+        inner.no_padding()
+        inner.no_truncation()
+        inner.encode_special_tokens = True
+        self._inner = inner
+        self.mask_id, self.end_id = self._special(MASK), self._special(END)
+        self.vocab_size = max(inner.get_vocab().values()) + 1
+        added = inner.get_added_tokens_decoder()
+        self.special_ids = sorted(n for n, token in added.items() if token.special)
+        self._unknown_id = inner.token_to_id(getattr(inner.model, "unk_token", None) or UNKNOWN)
+
+    def _special(self, name: str) -> int:
+        added = self._inner.get_added_tokens_decoder()
+        known = {token.content: n for n, token in added.items() if token.special}
+        for other in (name, *_OTHER_NAMES[name]):
+            if other in known:
+                return known[other]
+        self._inner.add_special_tokens([name])
+        return self._inner.token_to_id(name)
+
+    @classmethod
+    def characters(cls, texts: Iterable[str]) -> Self:
+        alphabet: set[str] = set()
+        for text in texts:
+            alphabet.update(unicodedata.normalize("NFC", text))
+        vocabulary = {token: n for n, token in enumerate([*sorted(alphabet), UNKNOWN, MASK, END])}
+        inner = tokenizers.Tokenizer(models.BPE(vocabulary, [], unk_token=UNKNOWN))
+        inner.normalizer, inner.decoder = normalizers.NFC(), decoders.Fuse()
+        inner.add_special_tokens([UNKNOWN, MASK, END])
+        return cls(inner)
+
+    @classmethod
+    def bpe(cls, texts: Iterable[str], vocab_size: int) -> Self:
+        """Byte-level pair encoding, to which no character is unknown."""
+        if vocab_size < _SMALLEST_BPE:
+            raise ValueError(
+                f"bpe needs a vocab_size of at least {_SMALLEST_BPE}, not {vocab_size}. For a "
+                "smaller vocabulary, use the tokenizer char."
+            )
+        inner = tokenizers.Tokenizer(models.BPE())
+        inner.normalizer, inner.decoder = normalizers.NFC(), decoders.ByteLevel()
+        inner.pre_tokenizer = pre_tokenizers.ByteLevel(add_prefix_space=False)
+        trainer = trainers.BpeTrainer(
+            vocab_size=vocab_size - 2,
+            min_frequency=2,
+            initial_alphabet=pre_tokenizers.ByteLevel.alphabet(),
+            show_progress=False,
+        )
+        inner.train_from_iterator(texts, trainer)
+        return cls(inner)
+
+    @classmethod
+    def stored(cls, path: Path) -> Self:
+        try:
+            return cls(tokenizers.Tokenizer.from_file(str(path)))
+        except Exception as error:  # the library raises nothing narrower
+            raise ValueError(
+                f"{path} is missing, damaged or not a tokenizer.json ({error})."
+            ) from None
+
+    @classmethod
+    def named(cls, name: str) -> Self:
+        """From a file, a folder that holds `tokenizer.json`, or the Hugging Face Hub."""
+        path = Path(name).expanduser()
+        if path.exists() or path.suffix == ".json":
+            return cls.stored(path / "tokenizer.json" if path.is_dir() else path)
+        try:
+            return cls(tokenizers.Tokenizer.from_pretrained(name))
+        except Exception as error:
+            raise ValueError(
+                f"The tokenizer {name!r} is not char, bpe or a file, and the Hugging Face Hub did "
+                f"not give it ({str(error).strip().splitlines()[0]}). Check the name, or download "
+                "its tokenizer.json and give that file."
+            ) from None
+
+    def to_json(self) -> str:
+        return self._inner.to_str()
+
+    def encode(self, text: str) -> list[int]:
+        return self.encode_batch([text])[0]
+
+    def encode_batch(self, texts: Sequence[str]) -> list[list[int]]:
+        try:
+            encoded = self._inner.encode_batch_fast(list(texts), add_special_tokens=False)
+        except TypeError:
+            raise ValueError("Each text must be a str of valid Unicode.") from None
+        return [encoding.ids for encoding in encoded]
+
+    def decode(self, ids: Iterable[int]) -> str:
+        """Special tokens are left out."""
+        return self._inner.decode([int(n) for n in ids])
+
+    def decoder(self, earlier: Sequence[int]) -> Callable[[int], str]:
+        """A function that gives the text which each further token completes."""
+        stream = decoders.DecodeStream(skip_special_tokens=True)
+        for n in earlier:
+            stream.step(self._inner, n)
+        return lambda n: stream.step(self._inner, n) or ""
+
+    def unknown(self, text: str) -> list[str]:
+        """The characters of `text` that have no token."""
+        characters = sorted(set(unicodedata.normalize("NFC", text)))
+        encoded = zip(characters, self.encode_batch(characters), strict=True)
+        return [character for character, ids in encoded if self._unknown_id in ids]
+
+    @property
+    def joins_spaces(self) -> bool:
+        """Whether the space before a word belongs to the word's token."""
+        return self._inner.pre_tokenizer is not None

@@ -1,0 +1,197 @@
+"""Language models: one that continues a text, and one that fills its gaps."""
+
+import math
+import unicodedata
+import warnings
+from collections.abc import Iterator, Sequence
+from typing import Any
+
+import torch
+from torch import Tensor
+
+from odeformer import checks
+from odeformer.inputs.tokenizer import MASK
+from odeformer.models.decoding import Decoder, Sampling, evaluating, seeded
+from odeformer.models.text import TextModel, TokenHead, padded, special_id, unpadded
+
+
+class _TokenModel(TextModel):
+    def __init__(self, own: dict[str, Any], is_causal: bool, **settings: Any) -> None:
+        super().__init__(own, is_causal, **settings)
+        self.head = TokenHead(settings["vocab_size"], self.encoder.dim)
+
+    def forward(self, ids: Tensor, attention_mask: Tensor | None = None) -> Tensor:
+        """Logits (batch, tokens, vocabulary) for token ids (batch, tokens)."""
+        return self.head(self.encode(ids, attention_mask), self.embedding)
+
+    def _text_logits(self, states: Tensor) -> Tensor:
+        """On the CPU, with no chance for a token that stands for no text."""
+        logits = self.head(states, self.embedding).cpu()
+        if self.tokenizer is not None:
+            logits[:, self.tokenizer.special_ids] = -math.inf
+        return logits
+
+    def _known_ids(self, text: str) -> list[int]:
+        tokenizer = self._tokenizer()
+        if unknown := tokenizer.unknown(text):
+            warnings.warn(
+                f"The model never saw the characters {''.join(unknown)!r}, so it reads the prompt "
+                "without them. A model with the tokenizer bpe reads any text.",
+                stacklevel=4,
+            )
+            text = "".join(c for c in unicodedata.normalize("NFC", text) if c not in unknown)
+        return tokenizer.encode(text)
+
+
+class LanguageModel(_TokenModel):
+    """Predicts each token's successor."""
+
+    task = "LanguageModeling"
+
+    def __init__(self, **settings: Any) -> None:
+        super().__init__({}, True, **settings)
+
+    def generate(
+        self,
+        prompt: str | Sequence[str] | Tensor = "",
+        max_new_tokens: int = 200,
+        *,
+        temperature: float = 1.0,
+        top_k: int | None = None,
+        top_p: float | None = None,
+        seed: int | None = None,
+        cache: bool = True,
+    ) -> Any:
+        """The prompt with its continuation, in the form that the prompt has.
+
+        Args:
+            prompt: A text, a list of texts, or ids (batch, tokens) in which -1 is padding. An
+                empty text starts a new line.
+            max_new_tokens: How many tokens to add.
+            temperature: Divides the logits. 0 takes the likeliest token.
+            top_k: Draw from this many of the likeliest tokens.
+            top_p: Draw from the likeliest tokens that hold this share of the probability.
+            seed: Gives the same text each time, and leaves torch's random state alone.
+            cache: Whether to keep keys and values, where the solver has a fixed grid.
+        """
+        sampling = Sampling(temperature, top_k, top_p)
+        if isinstance(prompt, Tensor):
+            self.embedding._check(prompt[..., :0], None)
+            rows = [row[row >= 0].tolist() for row in prompt]
+            new = self._tokens(rows, max_new_tokens, sampling, seed, cache)
+            return torch.cat([prompt, *[prompt.new_tensor(ids)[:, None] for ids in new]], 1)
+        texts = [prompt] if isinstance(prompt, str) else list(prompt)
+        steps = self._texts(texts, max_new_tokens, sampling, seed, cache)
+        texts = ["".join(parts) for parts in zip(texts, *steps, strict=True)]
+        return texts[0] if isinstance(prompt, str) else texts
+
+    def stream(
+        self,
+        prompt: str = "",
+        max_new_tokens: int = 200,
+        *,
+        temperature: float = 1.0,
+        top_k: int | None = None,
+        top_p: float | None = None,
+        seed: int | None = None,
+    ) -> Iterator[str]:
+        """As `generate` for one text, but yields the continuation piece by piece."""
+        sampling = Sampling(temperature, top_k, top_p)
+        return (step[0] for step in self._texts([prompt], max_new_tokens, sampling, seed, True))
+
+    def _texts(
+        self, prompts: list[str], count: int, sampling: Sampling, seed: int | None, cache: bool
+    ) -> Iterator[list[str]]:
+        tokenizer = self._tokenizer()
+        if not all(isinstance(prompt, str) for prompt in prompts):
+            raise ValueError("A prompt must be a text, a list of texts or a tensor of ids.")
+        start = [] if tokenizer.unknown("\n") else tokenizer.encode("\n")
+        rows = [self._known_ids(prompt.replace("\r\n", "\n")) or start for prompt in prompts]
+        decoders = [tokenizer.decoder(row[-self.context :]) for row in rows]
+        steps = self._tokens(rows, count, sampling, seed, cache)
+        return ([decode(n) for decode, n in zip(decoders, ids, strict=True)] for ids in steps)
+
+    def _tokens(
+        self, rows: list[list[int]], count: int, sampling: Sampling, seed: int | None, cache: bool
+    ) -> Iterator[list[int]]:
+        checks.whole("max_new_tokens", count, 0)
+        if not rows or not all(rows):
+            raise ValueError(
+                "A prompt is empty, and the model knows no line end to start from. Give it a text."
+            )
+        if cut := [len(row) for row in rows if len(row) > self.context]:
+            warnings.warn(
+                f"{len(cut)} prompt(s) of up to {max(cut)} tokens are longer than the context, so "
+                f"the model reads only the last {self.context} tokens.",
+                stacklevel=4,
+            )
+        windows = [row[-self.context :] for row in rows]
+        return self._continue(windows, count, sampling, seeded(seed), cache)
+
+    def _continue(
+        self,
+        windows: list[list[int]],
+        count: int,
+        sampling: Sampling,
+        generator: torch.Generator | None,
+        cache: bool,
+    ) -> Iterator[list[int]]:
+        decoder = Decoder(self.encoder, self.embedding, cache)
+        for _ in range(count):
+            # Positions are absolute, so moving the window spoils the cache. Hence it moves
+            # seldom, by a quarter of the context.
+            for window in windows:
+                if len(window) > self.context:
+                    del window[: max(1, self.context // 4)]
+                    decoder.forget()
+            ids, keep = unpadded(padded(windows, "left").to(self.norm.weight.device))
+            equal = len({len(window) for window in windows}) == 1
+            with evaluating(self):  # not around the yield, which hands control to the caller
+                logits = self._text_logits(self.norm(decoder.last(ids, None if equal else keep)))
+            chosen = sampling.draw(logits, generator).tolist()
+            for window, token in zip(windows, chosen, strict=True):
+                window.append(token)
+            yield chosen
+
+
+class MaskedLanguageModel(_TokenModel):
+    """Predicts hidden tokens from both sides."""
+
+    task = "MaskedLanguageModeling"
+
+    def __init__(self, *, mask_id: int | None, **settings: Any) -> None:
+        mask_id = special_id("mask_id", mask_id, settings["vocab_size"])
+        super().__init__({"mask_id": mask_id}, False, **settings)
+        self.mask_id = mask_id
+
+    def generate(
+        self,
+        prompt: str | Sequence[str],
+        *,
+        temperature: float = 0.0,
+        top_k: int | None = None,
+        top_p: float | None = None,
+        seed: int | None = None,
+    ) -> Any:
+        """The prompt, or each of a list, with a token for each `[MASK]`, from left to right."""
+        sampling, generator = Sampling(temperature, top_k, top_p), seeded(seed)
+        if isinstance(prompt, str):
+            return self._fill(prompt, sampling, generator)
+        return [self._fill(text, sampling, generator) for text in prompt]
+
+    def _fill(self, prompt: str, sampling: Sampling, generator: torch.Generator | None) -> str:
+        tokenizer = self._tokenizer()
+        if MASK not in prompt:
+            raise ValueError(
+                f"A masked language model fills gaps, and the prompt has none. Write {MASK} for "
+                "each missing token. To continue a text, train --model LanguageModeling."
+            )
+        prompt = prompt.replace(f" {MASK}", MASK) if tokenizer.joins_spaces else prompt
+        row = [n for part in prompt.split(MASK) for n in (*self._known_ids(part), self.mask_id)]
+        ids = torch.tensor([row[:-1]], device=self.norm.weight.device)
+        with evaluating(self):
+            for gap in (ids[0] == self.mask_id).nonzero()[:, 0].tolist():
+                first = max(0, min(gap - self.context // 2, ids.shape[1] - self.context))
+                state = self.encode(ids[:, first : first + self.context])[:, gap - first]
+                ids[0, gap] = int(sampling.draw(self._text_logits(state), generator))
+        return tokenizer.decode(ids[0].tolist())

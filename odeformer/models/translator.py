@@ -1,0 +1,100 @@
+"""An ODE encoder and an ODE decoder, with beam search."""
+
+import math
+from collections.abc import Sequence
+from typing import Any
+
+import torch
+from torch import Tensor, nn
+
+from odeformer import checks
+from odeformer.models.decoding import Decoder, evaluating
+from odeformer.models.text import TextModel, TokenHead, special_id
+from odeformer.models.transformer import ODETransformer
+
+_BATCH = 32  # sentences that are searched together
+
+
+class Translator(TextModel):
+    """Both languages share one vocabulary. A target starts, and ends, with `end_id`."""
+
+    task = "Translation"
+
+    def __init__(
+        self, *, vocab_size: int, context: int, end_id: int | None, **transformer: Any
+    ) -> None:
+        end_id = special_id("end_id", end_id, vocab_size)
+        super().__init__({"end_id": end_id}, False, vocab_size, context, **transformer)
+        self.end_id = end_id
+        self.decoder = ODETransformer(causal=True, cross_attention=True, **transformer)
+        self.target_norm = nn.LayerNorm(self.decoder.dim)
+        self.head = TokenHead(vocab_size, self.decoder.dim)
+
+    def forward(
+        self,
+        source: Tensor,
+        target: Tensor,
+        source_mask: Tensor | None = None,
+        target_mask: Tensor | None = None,
+    ) -> Tensor:
+        """Logits (batch, target tokens, vocabulary) for each target token's successor."""
+        return self.head(self.decode(source, target, source_mask, target_mask), self.embedding)
+
+    def decode(
+        self, source: Tensor, target: Tensor, source_mask: Tensor | None, target_mask: Tensor | None
+    ) -> Tensor:
+        """The target tokens' final states."""
+        context = self.encode(source, source_mask)
+        x = self.embedding(target, target_mask)
+        return self.target_norm(self.decoder(x, target_mask, context, source_mask))
+
+    def translate(self, texts: str | Sequence[str], *, beam: int = 4) -> Any:
+        """The translation of a sentence, or of each in a list. `beam=1` is greedy."""
+        if isinstance(texts, str):
+            return self.translate([texts], beam=beam)[0]
+        checks.whole("beam", beam)
+        results = [""] * len(texts)
+        if not texts:
+            return results
+        ids, keep = self.preprocess(texts)
+        lengths = keep.sum(1)
+        for rows in lengths.argsort()[int((lengths == 1).sum()) :].split(_BATCH):  # none empty
+            if len(rows):
+                longest = int(lengths[rows].max())
+                found = self.search(ids[rows, :longest], keep[rows, :longest], beam)
+                for row, tokens in zip(rows.tolist(), found, strict=True):
+                    results[row] = " ".join(self.tokenizer.decode(tokens).split())
+        return results
+
+    def search(
+        self, source: Tensor, source_mask: Tensor, beam: int, *, cache: bool = True
+    ) -> list[list[int]]:
+        """For each source, the target ids of the highest mean log-probability that were found.
+
+        A target has at most twice its source's tokens and ten more, within the context.
+        """
+        with evaluating(self):
+            context = self.encode(source, source_mask).repeat_interleave(beam, 0)
+            keep = source_mask.repeat_interleave(beam, 0)
+            decoder = Decoder(self.decoder, self.embedding, cache, context, keep)
+            limits = (2 * keep.sum(1) + 10).clamp(max=self.context)
+            ids = source.new_full((len(keep), 1), self.end_id)
+            firsts = beam * torch.arange(len(source), device=ids.device)[:, None]
+            scores = context.new_full((len(source), beam), -math.inf, dtype=torch.float32)
+            scores[:, 0] = 0  # the beams start alike, so only one may grow
+            done, lengths = torch.zeros_like(limits, dtype=torch.bool), torch.zeros_like(limits)
+            while not done.all():
+                logits = self.head(self.target_norm(decoder.last(ids)), self.embedding)
+                gains = logits.float().log_softmax(-1)
+                gains[done] = -math.inf
+                gains[done, self.end_id] = 0  # a finished beam keeps its place and its score
+                totals = (scores.view(-1, 1) + gains).view(len(source), -1)
+                scores, best = totals.topk(beam)
+                rows, tokens = (firsts + best // gains.shape[1]).flatten(), best % gains.shape[1]
+                ids = torch.cat([ids[rows], tokens.view(-1, 1)], 1)
+                lengths = lengths[rows] + ~done[rows]
+                done = (ids[:, -1] == self.end_id) | (lengths >= limits) | scores.view(-1).isinf()
+                if beam > 1:
+                    decoder.reorder(rows)
+            winners = firsts[:, 0] + (scores / lengths.view_as(scores)).argmax(1)
+        return [[n for n in row if n != self.end_id] for row in ids[winners].tolist()]

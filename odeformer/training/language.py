@@ -1,0 +1,139 @@
+"""Training language models."""
+
+import math
+import zlib
+from collections import Counter
+from collections.abc import Mapping
+from typing import Any, ClassVar
+
+import torch
+from torch import Tensor
+
+from odeformer.data.text_corpus import TextCorpus
+from odeformer.models.language import LanguageModel, MaskedLanguageModel
+from odeformer.models.text import unpadded
+from odeformer.training.task import Figures
+from odeformer.training.text_task import TextTask, tensors_of
+
+_HIDDEN = 0.15  # the share of tokens that a masked model predicts, as in BERT
+
+
+def _perplexity(loss: float) -> float:
+    return math.inf if loss > 700 else math.exp(loss)
+
+
+class LanguageModeling(TextTask):
+    """Predicts the next token. A batch is ids (batch, tokens + 1), or (inputs, targets).
+
+    A negative id is padding.
+
+    Args:
+        vocab_size: The number of token ids. The command takes it from the data.
+        context: The most tokens that the model sees. The command takes it from the data.
+        dim: The width of a token.
+        heads: Attention heads.
+        depth: The length of the interval. One unit is one ordinary layer.
+        lr: AdamW's peak learning rate.
+    """
+
+    model_class = LanguageModel
+    data_classes = ("TextCorpus",)
+    metric = "perplexity"
+    budget: ClassVar[Mapping[str, int]] = {"max_steps": 2000}
+
+    def __init__(
+        self,
+        vocab_size: int | None = None,
+        context: int | None = None,
+        *,
+        dim: int = 160,
+        heads: int = 5,
+        depth: int = 4,
+        lr: float = 2e-3,
+        **kwargs: Any,
+    ) -> None:
+        own = {"vocab_size": vocab_size, "context": context}
+        super().__init__(own, dim=dim, heads=heads, depth=depth, lr=lr, **kwargs)
+
+    def step(self, batch: Any) -> Figures:
+        inputs, *rest = tensors_of(batch, (1, 2), "ids, or (inputs, targets)")
+        inputs, targets = (inputs, rest[0]) if rest else (inputs[:, :-1], inputs[:, 1:])
+        ids, keep = unpadded(inputs)
+        scored = keep & (targets >= 0)
+        states = self.model.encode(ids, None if keep.all() else keep)
+        logits = self.model.head(states[scored], self.model.embedding)
+        return {"loss": self.token_loss(logits, targets[scored]), "count": len(logits)}
+
+    def summarise(self, means: dict[str, float]) -> dict[str, float]:
+        return means | {"perplexity": _perplexity(means["loss"])}
+
+    def _summary(self, part: str, totals: Counter[str]) -> dict[str, float]:
+        figures = super()._summary(part, totals)
+        data = self.trainer.datamodule  # type: ignore[attr-defined]
+        if isinstance(data, TextCorpus):
+            figures["word_perplexity"] = _perplexity(figures["loss"] * data.tokens_per_word(part))
+        return figures
+
+
+class MaskedLanguageModeling(TextTask):
+    """Predicts hidden tokens. A batch is ids (batch, tokens); a negative id is padding.
+
+    Args:
+        vocab_size: The number of token ids. The command takes it from the data.
+        context: The most tokens that the model sees. The command takes it from the data.
+        mask_id: The id that hides a token; by default the last. The data sets it too.
+        dim: The width of a token.
+        heads: Attention heads.
+        depth: The length of the interval. One unit is one ordinary layer.
+        lr: AdamW's peak learning rate.
+    """
+
+    model_class = MaskedLanguageModel
+    data_classes = ("TextCorpus",)
+    metric = "perplexity"
+    budget: ClassVar[Mapping[str, int]] = {"max_steps": 4000}
+
+    def __init__(
+        self,
+        vocab_size: int | None = None,
+        context: int | None = None,
+        mask_id: int | None = None,
+        *,
+        dim: int = 128,
+        heads: int = 4,
+        depth: int = 4,
+        lr: float = 2e-3,
+        **kwargs: Any,
+    ) -> None:
+        own = {"vocab_size": vocab_size, "context": context, "mask_id": mask_id}
+        super().__init__(own, dim=dim, heads=heads, depth=depth, lr=lr, **kwargs)
+
+    def step(self, batch: Any) -> Figures:
+        (ids,) = tensors_of(batch, (1,), "ids")
+        if ids.shape[1] == self.model.context + 1:  # windows that overlap by one token
+            ids = ids[:, 1:]
+        ids, keep = unpadded(ids)
+        choice, action, other = self._draws(ids).to(ids.device)
+        choice = choice.masked_fill(~keep, 1)
+        hidden = keep & ((choice < _HIDDEN) | (choice == choice.amin(1, keepdim=True)))
+        # Of the hidden tokens 80% are masked, 10% swapped and 10% left (Devlin et al., 2019).
+        other = (other * self.model.settings["vocab_size"]).to(ids.dtype)
+        shown = torch.where(action < 0.8, self.model.mask_id, torch.where(action < 0.9, other, ids))
+        states = self.model.encode(torch.where(hidden, shown, ids), None if keep.all() else keep)
+        logits = self.model.head(states[hidden], self.model.embedding)
+        return {
+            "loss": self.token_loss(logits, ids[hidden]),
+            "accuracy": (logits.argmax(1) == ids[hidden]).float().mean(),
+            "count": len(logits),
+        }
+
+    def summarise(self, means: dict[str, float]) -> dict[str, float]:
+        return means | {"perplexity": _perplexity(means["loss"])}
+
+    def _draws(self, ids: Tensor) -> Tensor:
+        """In evaluation a window seeds its own, so every evaluation hides the same tokens."""
+        if self.training:
+            return torch.rand(3, *ids.shape)
+        seeds = [zlib.crc32(row.tobytes()) for row in ids.cpu().numpy()]
+        generators = [torch.Generator().manual_seed(seed) for seed in seeds]
+        return torch.stack([torch.rand(3, ids.shape[1], generator=g) for g in generators], 1)

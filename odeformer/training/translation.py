@@ -1,0 +1,94 @@
+"""Training a translator."""
+
+from collections import Counter
+from collections.abc import Mapping
+from typing import Any, ClassVar
+
+import torch.nn.functional as F
+from sacrebleu.metrics import BLEU
+
+from odeformer.models.text import unpadded
+from odeformer.models.translator import Translator
+from odeformer.training.task import Figures, add_figures
+from odeformer.training.text_task import TextTask, tensors_of
+
+_SMOOTHING = 0.1  # of the labels, in training only
+_TEST_BEAM = 4  # validation, which runs often, is greedy
+
+
+class Translation(TextTask):
+    """Translates. A batch is (source, target): ids that end with `end_id`, then -1 as padding.
+
+    A third entry may hold the targets as text, for BLEU.
+
+    Args:
+        vocab_size: The number of token ids, for both sides. The command takes it from the data.
+        context: The most tokens in a sentence. The command takes it from the data.
+        end_id: The id that ends a sentence; by default the last. The data sets it too.
+        dim: The width of a token.
+        heads: Attention heads.
+        depth: The length of the encoder's interval, and of the decoder's.
+        dropout: The rate on the embeddings and on each branch's output.
+        lr: AdamW's peak learning rate.
+    """
+
+    model_class = Translator
+    data_classes = ("ParallelText",)
+    metric = "bleu"
+    higher_is_better = True
+    budget: ClassVar[Mapping[str, int]] = {"max_epochs": 10}
+
+    def __init__(
+        self,
+        vocab_size: int | None = None,
+        context: int | None = None,
+        end_id: int | None = None,
+        *,
+        dim: int = 128,
+        heads: int = 4,
+        depth: int = 3,
+        dropout: float = 0.05,
+        lr: float = 3e-3,
+        **kwargs: Any,
+    ) -> None:
+        own = {"vocab_size": vocab_size, "context": context, "end_id": end_id}
+        super().__init__(own, dim=dim, heads=heads, depth=depth, dropout=dropout, lr=lr, **kwargs)
+
+    def step(self, batch: Any) -> Figures:
+        source, target = tensors_of(batch[:2], (2,), "(source, target)")
+        source, source_mask = unpadded(source)
+        target, scored = unpadded(target)
+        earlier = F.pad(target[:, :-1], (1, 0), value=self.model.end_id)
+        states = self.model.decode(source, earlier, source_mask, scored)
+        logits = self.model.head(states[scored], self.model.embedding)
+        loss = self.token_loss(logits, target[scored], _SMOOTHING * self.training)
+        return {"loss": loss, "count": len(logits)}
+
+    def validation_step(self, batch: Any, batch_idx: int) -> None:
+        self._evaluate(batch, 1)
+
+    def test_step(self, batch: Any, batch_idx: int) -> None:
+        self._evaluate(batch, _TEST_BEAM)
+
+    def _evaluate(self, batch: Any, beam: int) -> None:
+        """BLEU is no mean, so its counts are summed: over batches, and then over devices."""
+        add_figures(self._totals, self.figures(batch))
+        found = [self._text(ids) for ids in self.model.search(*unpadded(batch[0]), beam)]
+        if len(batch) > 2 and self.model.tokenizer is not None:
+            wanted = list(batch[2])
+        else:
+            wanted = [self._text(row[row >= 0].tolist()) for row in batch[1]]
+        score = BLEU(force=True).corpus_score(found, [wanted])
+        counts = [*score.counts, *score.totals, score.sys_len, score.ref_len]
+        self._totals.update({f"bleu {n}": count for n, count in enumerate(counts)})
+
+    def _text(self, ids: list[int]) -> str:
+        """Without a tokenizer, each id counts as a word."""
+        if self.model.tokenizer is None:
+            return " ".join(str(n) for n in ids if n != self.model.end_id)
+        return self.model.tokenizer.decode(ids)
+
+    def _summary(self, part: str, totals: Counter[str]) -> dict[str, float]:
+        counts = [round(totals.pop(f"bleu {n}")) for n in range(10)]
+        score = BLEU.compute_bleu(counts[:4], counts[4:8], counts[8], counts[9], "exp")
+        return super()._summary(part, totals) | {"bleu": score.score}
