@@ -1,11 +1,15 @@
 """Opening a run folder with its data, for the subcommands that measure it."""
 
 from argparse import Namespace
+from collections.abc import Callable, Iterator
+from contextlib import contextmanager
 from dataclasses import dataclass
 from pathlib import Path
 from typing import Any
 
 import lightning
+from lightning.pytorch.utilities import move_data_to_device
+from torch import Tensor
 
 import odeformer
 from odeformer.cli.builder import Builder
@@ -13,6 +17,7 @@ from odeformer.cli.config import Config, layered, read_stored, require_named
 from odeformer.data.base import Data
 from odeformer.integrate.solver import Solver
 from odeformer.models import saving
+from odeformer.models.base import transformers
 from odeformer.training.run_folder import stored_model
 
 
@@ -33,6 +38,34 @@ class Run:
         evaluate = trainer.test if part == "test" else trainer.validate
         (logged,) = evaluate(self.task, datamodule=self.data, verbose=False)
         return {name.removeprefix(f"{part}/"): value for name, value in logged.items()}
+
+    @property
+    def depth(self) -> int:
+        return next((part.depth for part in transformers(self.task)), 1)
+
+    def batch(self, part: str) -> Any:
+        """The first batch of `train` or `val`."""
+        source = self.task if self.data is None else self.data
+        source.prepare_data()
+        source.setup("fit" if part == "train" else "validate")
+        return next(iter(getattr(source, f"{part}_dataloader")()))
+
+    @contextmanager
+    def placed(self, batch: Any) -> Iterator[Callable[[], Tensor]]:
+        """The task's objective on the batch, on the trainer's device and at its precision."""
+        trainer = self.trainer()
+        plugin, device = trainer.precision_plugin, trainer.strategy.root_device
+        batch = plugin.convert_input(move_data_to_device(batch, device))
+
+        def objective() -> Tensor:
+            with plugin.forward_context():
+                return self.task.objective(self.task.figures(batch))
+
+        try:
+            plugin.convert_module(self.task).to(device)
+            yield objective
+        finally:
+            self.task.cpu()
 
 
 def open_run(arguments: Namespace) -> Run:

@@ -1,0 +1,26 @@
+"""`odeformer generate`."""
+
+from argparse import Namespace
+
+from odeformer.cli.output import report
+from odeformer.cli.using import open_model
+from odeformer.models.language import LanguageModel
+
+
+def run(arguments: Namespace) -> None:
+    model, prompts = open_model(arguments), arguments.prompt or [""]
+    continues = isinstance(model, LanguageModel)
+    names = ("temperature", "top_k", "top_p", "seed", *["max_new_tokens"] * continues)
+    given = {name: value for name in names if (value := getattr(arguments, name)) is not None}
+    if continues and len(prompts) == 1 and not arguments.json:
+        pieces = model.stream(prompts[0], **given)
+        print(prompts[0], end="", file=arguments.stdout, flush=True)
+        for piece in pieces:
+            print(piece, end="", file=arguments.stdout, flush=True)
+        print(file=arguments.stdout)
+        return
+    texts = model.generate(prompts, **given)
+    if arguments.json:
+        report(arguments, [{"prompt": p, "text": t} for p, t in zip(prompts, texts, strict=True)])
+    else:
+        print(*texts, sep="\n\n---\n\n" if continues else "\n", file=arguments.stdout)

@@ -1,0 +1,52 @@
+"""`odeformer gradcheck`."""
+
+from argparse import Namespace
+from typing import Any
+
+import torch
+
+from odeformer import checks
+from odeformer.cli.output import report
+from odeformer.cli.runs import open_run
+from odeformer.diagnostics.gradients import check_gradients
+from odeformer.diagnostics.sweep import explicit
+from odeformer.integrate.methods import METHODS
+from odeformer.integrate.solution import SolveError
+from odeformer.integrate.solver import Solver
+from odeformer.models.base import solving_with
+from odeformer.training.watch import first
+
+_OTHERS = ("euler", "rk4", "dopri5", "leapfrog")
+
+
+def run(arguments: Namespace) -> None:
+    checks.whole("--samples", arguments.samples)
+    opened = open_run(arguments)
+    task, own = opened.task.train(), opened.task.solver
+    torch.manual_seed(0)
+    batch = first(opened.batch("train"), arguments.samples)
+    bases = [own, *[Solver(name, max_nfe=own.max_nfe) for name in _OTHERS]]
+    solvers = dict.fromkeys(
+        explicit(base, opened.depth).replace(gradient=mode)
+        for base in bases
+        for mode in METHODS[base.method].gradients
+    )
+    rows: list[dict[str, Any]] = []
+    refusals = {}
+    with opened.placed(batch) as loss:
+        for solver in solvers:
+            try:
+                with solving_with(task, solver):  # where a block refuses a solver
+                    pass
+            except ValueError as error:
+                refusals[str(error)] = None
+                continue
+            try:
+                rows += check_gradients(task, loss, [solver], memory=True)
+            except (SolveError, ValueError) as error:
+                named = ("method", "gradient", "steps", "rtol")
+                rows.append({name: getattr(solver, name) for name in named} | {"error": str(error)})
+    for refusal in refusals:
+        print(f"Some rows are left out. {refusal}")
+    report(arguments, rows)
+    print("Errors are against backprop through the same steps. peak_memory is in bytes.")
