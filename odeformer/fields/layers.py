@@ -7,11 +7,15 @@ import torch.nn.functional as F
 from torch import Tensor, nn
 
 from odeformer.fields.config import ACTIVATIONS, BlockConfig
+from odeformer.fields.products import linear
 
 _WAVES = 4  # few and slow, so that the field stays smooth in t between the times it trains at
 
 
 class Linear(nn.Linear):
+    def forward(self, x: Tensor) -> Tensor:
+        return linear(x, self.weight, self.bias)
+
     def reset_parameters(self) -> None:
         super().reset_parameters()
         if self.bias is not None:

@@ -74,6 +74,10 @@ def _require_progress(t: Tensor, x: object, dt: Tensor) -> None:
         raise Stalled
 
 
+def _per_step(solver: Solver) -> dict[str, float]:
+    return {name: v / METHODS[solver.method].margin for name, v in tolerances(solver).items()}
+
+
 def odeint_arguments(
     x: Tensor, grid: Sequence[float], solver: Solver, norm: Norm
 ) -> dict[str, Any]:
@@ -85,7 +89,7 @@ def odeint_arguments(
     if solver.adaptive:
         # Without step_t it would step past the end and interpolate back, far less accurately.
         options = {"norm": norm, "step_t": ends, "dtype": dtype}
-        return arguments | tolerances(solver) | {"options": options}
+        return arguments | _per_step(solver) | {"options": options}
     if len(grid) == 2:
         return arguments | {"options": {}}
 
@@ -106,7 +110,7 @@ def _torchdyn(f: Function, x: Tensor, grid: Sequence[float], solver: Solver, nor
         ) from error
 
     start, span = grid[0], grid[-1] - grid[0]
-    tolerance = tolerances(solver)
+    tolerance = _per_step(solver)
     method = str_to_solver(solver.method, x.dtype)
     plain_step = method.step
 

@@ -19,6 +19,9 @@ class Method:
     gradients: tuple[str, ...] = ("backprop", "checkpoint", "adjoint")
     tableau: Tableau | None = None
     stable_step: float = 0.0  # the longest fixed step on which dx/dt = -x does not grow
+    # Errors add up over the steps, so each adaptive step is held to the tolerance divided by
+    # this. On the test problems, that keeps the result within ten times the tolerance.
+    margin: float = 1.0
 
     @property
     def stages(self) -> int:
@@ -35,8 +38,8 @@ def _fixed(tableau: Tableau, stable_step: float) -> Method:
     )
 
 
-def _adaptive(*backends: str) -> Method:
-    return Method(backends=backends, settings=("rtol", "atol"))
+def _adaptive(*backends: str, margin: float) -> Method:
+    return Method(backends=backends, settings=("rtol", "atol"), margin=margin)
 
 
 METHODS: dict[str, Method] = {
@@ -60,9 +63,9 @@ METHODS: dict[str, Method] = {
         settings=("steps", "resolution"),
         gradients=("backprop", "checkpoint", "reversible"),
     ),
-    "adaptive_heun": _adaptive("torchdiffeq"),
-    "bosh3": _adaptive("torchdiffeq"),
-    "dopri5": _adaptive("torchdiffeq", "torchdyn"),
-    "dopri8": _adaptive("torchdiffeq"),
-    "tsit5": _adaptive("torchdyn"),
+    "adaptive_heun": _adaptive("torchdiffeq", margin=2),
+    "bosh3": _adaptive("torchdiffeq", margin=4),
+    "dopri5": _adaptive("torchdiffeq", "torchdyn", margin=4),
+    "dopri8": _adaptive("torchdiffeq", margin=1),
+    "tsit5": _adaptive("torchdyn", margin=8),
 }

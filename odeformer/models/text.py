@@ -11,6 +11,7 @@ from torch import Tensor, nn
 from torch.nn.utils.rnn import pad_sequence
 
 from odeformer import checks
+from odeformer.fields.products import linear
 from odeformer.fields.scope import as_mask
 from odeformer.inputs.tokenizer import Tokenizer
 from odeformer.models.base import Model
@@ -78,7 +79,7 @@ class TokenHead(nn.Module):
         self.bias = nn.Parameter(torch.zeros(vocab_size))
 
     def forward(self, x: Tensor, embedding: Embedding) -> Tensor:
-        return F.linear(self.project(x), embedding.tokens, self.bias)
+        return linear(self.project(x), embedding.tokens, self.bias)
 
 
 class TextModel(Model):

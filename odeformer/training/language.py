@@ -91,7 +91,7 @@ class MaskedLanguageModeling(TextTask):
     model_class = MaskedLanguageModel
     data_classes = ("TextCorpus",)
     metric = "perplexity"
-    budget: ClassVar[Mapping[str, int]] = {"max_steps": 4000}
+    budget: ClassVar[Mapping[str, int]] = {"max_steps": 2000}
 
     def __init__(
         self,

@@ -1,0 +1,68 @@
+"""x·Wᵀ + b, through the faster of torch's two CPU libraries.
+
+torch multiplies float32 matrices with MKL, which leaves AVX-512 unused on AMD processors. oneDNN,
+which torch also ships, uses it. `torch.backends.mkldnn.enabled = False` turns this off.
+"""
+
+from typing import Any
+
+import torch
+import torch.nn.functional as F
+from torch import Tensor
+
+_FEWEST_PRODUCTS = 2**22  # below this, the call costs more than it saves
+
+
+def _mkl_is_slow() -> bool:
+    cpu = getattr(torch.cpu, "get_capabilities", dict)()
+    amd = "AMD" in cpu.get("cpu_name", "") and cpu.get("avx512_f", False)
+    return amd and torch.backends.mkl.is_available() and torch.backends.mkldnn.is_available()
+
+
+_PREFER_ONEDNN = _mkl_is_slow()
+
+
+def linear(x: Tensor, weight: Tensor, bias: Tensor | None = None) -> Tensor:
+    if _PREFER_ONEDNN and not torch.compiler.is_compiling() and _suits_onednn(x, weight):
+        return _OneDNN.apply(x, weight, bias)
+    return F.linear(x, weight, bias)
+
+
+def _suits_onednn(x: Tensor, weight: Tensor) -> bool:
+    return (
+        x.numel() * len(weight) >= _FEWEST_PRODUCTS
+        and x.is_cpu
+        and x.dtype == weight.dtype == torch.float32
+        and torch.backends.mkldnn.enabled
+        and not torch.is_autocast_enabled("cpu")
+        # Tracers, counters and transforms know only the ordinary operator.
+        and not torch.jit.is_tracing()
+        and not torch._C._len_torch_dispatch_stack()
+        and not torch._C._are_functorch_transforms_active()
+        and torch.autograd.forward_ad._current_level < 0
+    )
+
+
+def _product(x: Tensor, weight: Tensor, bias: Tensor | None = None) -> Tensor:
+    if torch.is_grad_enabled():  # for a second derivative
+        return F.linear(x, weight, bias)
+    return torch.ops.mkldnn._linear_pointwise(x, weight, bias, "none", [], "")
+
+
+class _OneDNN(torch.autograd.Function):
+    @staticmethod
+    def forward(ctx: Any, x: Tensor, weight: Tensor, bias: Tensor | None) -> Tensor:
+        ctx.save_for_backward(x, weight)
+        return _product(x, weight.contiguous(), bias)
+
+    @staticmethod
+    def backward(ctx: Any, grad: Tensor) -> tuple[Tensor | None, ...]:
+        x, weight = ctx.saved_tensors
+        rows, inputs = grad.flatten(0, -2).contiguous(), x.flatten(0, -2).contiguous()
+        in_x = in_weight = None
+        if ctx.needs_input_grad[0]:
+            in_x = _product(rows, weight.contiguous().T).view(x.shape)
+        if ctx.needs_input_grad[1]:  # the first factor is copied, so it should be the narrower
+            narrow = rows.shape[1] <= inputs.shape[1]
+            in_weight = _product(rows.T, inputs.T) if narrow else _product(inputs.T, rows.T).T
+        return in_x, in_weight, rows.sum(0) if ctx.needs_input_grad[2] else None
