@@ -2,7 +2,7 @@
 
 import csv
 import time
-from collections.abc import Mapping
+from collections.abc import Callable, Mapping
 from pathlib import Path
 from typing import Any
 
@@ -22,7 +22,7 @@ def read_metrics(folder: Path) -> list[dict[str, Any]]:
 
 
 class MetricsFile(Logger):
-    """Each row has the `step`, and the `seconds` of training so far."""
+    """Each row has the `step`, which counts the updates made, and the `seconds` so far."""
 
     def __init__(self, folder: Path) -> None:
         super().__init__()
@@ -30,6 +30,7 @@ class MetricsFile(Logger):
         self.rows = read_metrics(folder)
         self._start = time.time() - float(self.rows[-1].get("seconds") or 0 if self.rows else 0)
         self._next_write = 0.0
+        self.updates: Callable[[], int] | None = None  # Lightning's own step slips on a resume
 
     @property
     def name(self) -> str:
@@ -48,6 +49,7 @@ class MetricsFile(Logger):
 
     @rank_zero_only
     def log_metrics(self, metrics: Mapping[str, float], step: int | None = None) -> None:
+        step = step if self.updates is None else self.updates()
         row = {"step": step, "seconds": round(time.time() - self._start, 1)}
         self.rows.append(row | {name: f"{float(value):.7g}" for name, value in metrics.items()})
         if time.time() >= self._next_write:

@@ -44,6 +44,7 @@ class RunFolder(Checkpoint):
         self._saved = self._plotted = time.monotonic()
 
     def on_train_start(self, trainer: lightning.Trainer, pl_module: Any) -> None:
+        self.metrics.updates = lambda: trainer.global_step
         if offset := trainer.global_step * trainer.world_size + trainer.global_rank:
             # Or a resumed run would draw its first batches again, and all devices the same masks.
             torch.manual_seed(torch.initial_seed() + offset * 1_000_003 & (2**63 - 1))

@@ -1,0 +1,38 @@
+import pytest
+import torch
+import torch.nn.functional as F
+from helpers import gap
+
+from odeformer.fields import products
+
+pytestmark = pytest.mark.skipif(not torch.backends.mkldnn.is_available(), reason="needs oneDNN")
+
+
+@pytest.fixture(autouse=True)
+def on_any_processor(monkeypatch):
+    monkeypatch.setattr(products, "_PREFER_ONEDNN", True)
+    monkeypatch.setattr(products, "_FEWEST_PRODUCTS", 1)
+
+
+@pytest.mark.parametrize(("inner", "outer"), [(8, 24), (24, 8)])
+@pytest.mark.parametrize("biased", [False, True])
+def test_the_product_and_two_derivatives_equal_torchs_own(inner, outer, biased):
+    x = torch.randn(5, 3, inner, requires_grad=True)
+    weight, bias = (torch.randn(s, requires_grad=True) for s in ((outer, inner), (outer,)))
+    inputs = [x, weight, bias][: 2 + biased]
+    results = []
+    for linear in (products.linear, F.linear):
+        y = linear(x.transpose(0, 1), *inputs[1:])
+        plain = torch.autograd.grad(y.sin().sum() + y.sum(), inputs, retain_graph=True)
+        first = torch.autograd.grad(y.sin().sum(), inputs, create_graph=True)
+        results.append([y, *plain, *torch.autograd.grad(sum(g.square().sum() for g in first), inputs)])
+    assert "OneDNN" in type(results[0][0].grad_fn).__name__
+    assert max(gap(a, b) for a, b in zip(*results, strict=True)) < 1e-5
+
+
+def test_function_transforms_and_autocast_still_work():
+    x, weight = torch.randn(4, 8), torch.randn(3, 8)
+    jacobian = torch.func.vmap(torch.func.jacfwd(lambda x: products.linear(x, weight)))(x)
+    assert gap(jacobian[0], weight) < 1e-6
+    with torch.autocast("cpu", torch.bfloat16):
+        assert products.linear(x, weight).dtype == torch.bfloat16

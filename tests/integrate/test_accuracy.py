@@ -1,0 +1,125 @@
+import math
+
+import numpy as np
+import pytest
+import torch
+from helpers import ADAPTIVE, FIXED, gap
+from scipy.integrate import solve_ivp
+
+import odeformer as of
+
+X0 = torch.tensor([[1.2, 0.0]], dtype=torch.float64)
+ADAPTIVE_BACKENDS = [(method, "auto") for method in ADAPTIVE] + [("dopri5", "torchdyn")]
+
+
+def pendulum(t, x):
+    return torch.stack([x[..., 1], torch.cos(2 * t) - torch.sin(x[..., 0])], -1)
+
+
+def by_scipy(end, start=0.0):
+    def f(t, x):
+        return [x[1], np.cos(2 * t) - np.sin(x[0])]
+
+    solved = solve_ivp(f, (start, end), X0[0].numpy(), "DOP853", rtol=1e-13, atol=1e-13)
+    return torch.from_numpy(solved.y[:, -1])[None]
+
+
+@pytest.mark.parametrize(("method", "order"), list(zip(FIXED, [1, 2, 2, 3, 4, 2], strict=True)))
+@pytest.mark.parametrize("backend", ["auto", "native"])
+def test_a_fixed_method_converges_at_its_order(method, order, backend):
+    errors = [
+        gap(of.solve(pendulum, X0, 0, 2, of.Solver(method, steps=n, backend=backend)).state, by_scipy(2))
+        for n in (64, 128)
+    ]
+    assert math.log2(errors[0] / errors[1]) == pytest.approx(order, abs=0.1)
+
+
+@pytest.mark.parametrize(("method", "backend"), ADAPTIVE_BACKENDS)
+@pytest.mark.parametrize("tolerance", [1e-3, 1e-5])
+def test_an_adaptive_method_is_within_ten_times_its_tolerance(method, backend, tolerance):
+    solver = of.Solver(method, rtol=tolerance, atol=tolerance, backend=backend)
+    solution = of.solve(pendulum, X0, 0, 3, solver, times=[0.7, 1.9, 3])
+    for time, state in zip([0.7, 1.9, 3], solution.path, strict=True):
+        assert (state - by_scipy(time)).abs().max() < 10 * tolerance
+
+
+@pytest.mark.parametrize(("method", "backend"), ADAPTIVE_BACKENDS)
+@pytest.mark.parametrize("end", [1, 2, 5])
+@pytest.mark.parametrize("tolerance", [1e-3, 1e-4])
+def test_errors_that_add_up_over_the_steps_stay_within_that(method, backend, end, tolerance):
+    solver = of.Solver(method, rtol=tolerance, atol=tolerance, backend=backend)
+    wanted = by_scipy(end)
+    error = (of.solve(pendulum, X0, 0, end, solver).state - wanted).abs()
+    assert (error < 10 * tolerance * wanted.abs().clamp(min=1)).all()
+
+
+@pytest.mark.parametrize("method", FIXED[:-1])
+def test_the_back_ends_of_a_fixed_method_agree_to_rounding(method):
+    ours, theirs = (
+        of.solve(pendulum, X0, 0.3, 2, of.Solver(method, steps=7, backend=backend))
+        for backend in ("native", "torchdiffeq")
+    )
+    assert gap(ours.state, theirs.state) < 1e-14
+    assert ours.stats == theirs.stats
+
+
+@pytest.mark.parametrize("method", FIXED + ADAPTIVE)
+def test_time_can_run_backwards(method):
+    solver = of.Solver(method, **({"steps": 2000} if method in FIXED else {}))
+    assert gap(of.solve(pendulum, X0, 2, 0.5, solver).state, by_scipy(0.5, 2)) < 5e-3
+
+
+@pytest.mark.parametrize(("method", "backend"), [(m, "auto") for m in FIXED] + ADAPTIVE_BACKENDS)
+def test_every_evaluation_is_counted_and_lies_in_the_interval(method, backend):
+    seen = []
+
+    def f(t, x):
+        assert t.ndim == 0
+        seen.append(float(t))
+        return pendulum(t, x)
+
+    assert of.solve(f, X0, 0.5, 3.25, of.Solver(method, backend=backend)).stats.nfe == len(seen)
+    assert 0.5 <= min(seen) <= max(seen) <= 3.25
+
+
+@pytest.mark.parametrize("steps", [3, 7, 10, 49, 93])
+def test_the_grid_has_exactly_the_steps_asked_for(steps):
+    assert of.solve(pendulum, X0.float(), 0, 0.7, of.Solver(steps=steps)).stats.nfe == steps
+
+
+@pytest.mark.parametrize(("start", "end", "steps"), [(0, 2.5, 3), (1.4, 4.4, 3), (0, 0.1, 1)])
+def test_the_default_is_a_step_per_unit_of_time_rounded_up(start, end, steps):
+    assert of.solve(pendulum, X0, start, end, of.Solver()).stats.nfe == steps
+
+
+def test_times_between_nodes_keep_the_order_and_leave_the_end_alone():
+    solver = of.Solver("rk4", steps=20)
+    solution = of.solve(pendulum, X0, 0, 2, solver, times=[1.234, 0, 2])
+    assert gap(solution.path[0], by_scipy(1.234)) < 1e-5
+    assert torch.equal(solution.path[1], X0)
+    assert torch.equal(solution.path[2], of.solve(pendulum, X0, 0, 2, solver).state)
+
+
+@pytest.mark.parametrize("method", ADAPTIVE)
+def test_an_adaptive_method_starts_afresh_at_a_break(method):
+    def jumping(t, x):
+        return torch.ones_like(x) * (1.0 if t < 0.3 else -2.0)
+
+    solution = of.solve(jumping, X0, 0, 1, of.Solver(method), breaks=[0.3])
+    assert gap(solution.state, X0 + 0.3 - 1.4) < 1e-9
+
+
+def test_easy_batch_mates_do_not_loosen_a_hard_sample():
+    rates = torch.zeros(400, 1, dtype=torch.float64)
+    rates[0] = 3
+    solver = of.Solver("bosh3")
+    together = of.solve(lambda t, x: rates * x, torch.ones_like(rates), 0, 1, solver)
+    alone = of.solve(lambda t, x: 3 * x, torch.ones_like(rates[:1]), 0, 1, solver)
+    assert gap(together.state[:1], alone.state) < 1e-9
+
+
+def test_state_and_time_stay_wide_for_a_bfloat16_start():
+    solution = of.solve(
+        lambda t, x: torch.ones_like(x), torch.zeros(2).bfloat16(), 0, 600, of.Solver()
+    )
+    assert solution.state.tolist() == [600, 600]  # bfloat16 stops counting at 256

@@ -1,0 +1,86 @@
+import sys
+
+import pytest
+import torch
+from helpers import ADAPTIVE, FIXED
+
+import odeformer as of
+
+ONE = torch.ones(1)
+
+
+@pytest.mark.parametrize("method", FIXED + ADAPTIVE)
+def test_a_field_that_turns_nan_is_named_with_the_time(method):
+    solver = of.Solver(method, **({"steps": 40} if method in FIXED else {}))
+    with pytest.raises(of.SolveError, match=r"non-finite.*t=\d"):
+        of.solve(lambda t, x: x * (2 - t).sqrt(), ONE, 0, 4, solver)
+
+
+@pytest.mark.parametrize("method", FIXED + ADAPTIVE)
+def test_a_blow_up_is_a_solve_error(method):
+    solver = of.Solver(method, max_nfe=2000, **({"steps": 40} if method in FIXED else {}))
+    with pytest.raises(of.SolveError, match=r"t=\d"):
+        of.solve(lambda t, x: x * x, ONE, 0, 4, solver)
+
+
+@pytest.mark.parametrize("method", ADAPTIVE)
+def test_a_solve_that_will_not_end_stops_at_the_limit(method):
+    calls = []
+
+    def stiff(t, x):
+        calls.append(t)
+        return -1e4 * (x - torch.cos(t))
+
+    with pytest.raises(of.SolveError, match=r"max_nfe=100 .*t=.*Loosen rtol"):
+        of.solve(stiff, ONE, 0, 10, of.Solver(method, max_nfe=100))
+    assert len(calls) == 100
+
+
+def test_too_many_fixed_steps_are_refused_before_any_is_taken():
+    with pytest.raises(of.SolveError, match="max_nfe=10000"):
+        of.solve(lambda t, x: pytest.fail("evaluated"), ONE, 0, 1, of.Solver(steps=10**9))
+
+
+@pytest.mark.parametrize("method", ["dopri5", "tsit5"])
+def test_the_limit_holds_in_the_backward_pass(method):
+    x = torch.zeros(1, requires_grad=True)  # at rest forwards, but the adjoint oscillates
+    solver = of.Solver(method, max_nfe=100, gradient="adjoint")
+    solution = of.solve(lambda t, x: 40 * torch.cos(200 * t) * x, x, 0, 10, solver)
+    with pytest.raises(of.SolveError, match="backward pass.*max_nfe=100"):
+        solution.state.backward()
+
+
+@pytest.mark.parametrize("gradient", ["backprop", "reversible"])
+@pytest.mark.parametrize(("start", "slope"), [(5000.0, 0.0), (0.0, 2000.0)])
+def test_a_state_outside_leapfrogs_range_is_an_error(gradient, start, slope):
+    x = torch.full((1,), start, requires_grad=True)
+    with pytest.raises(of.SolveError, match="range of ±4096.*resolution"):
+        of.solve(lambda t, x: 0 * x + slope, x, 0, 4, of.Solver("leapfrog", gradient=gradient))
+
+
+def test_leapfrog_warns_when_rounding_is_a_large_share_of_an_increment():
+    with pytest.warns(UserWarning, match="resolution"):
+        of.solve(lambda t, x: -x, ONE, 0, 1, of.Solver("leapfrog", steps=4096))
+
+
+def test_without_the_extra_the_error_says_how_to_install_it(monkeypatch):
+    monkeypatch.setitem(sys.modules, "torchdyn.numerics", None)
+    with pytest.raises(ImportError, match=r"pip install .*\[torchdyn\]"):
+        of.solve(lambda t, x: x, ONE, 0, 1, of.Solver("tsit5"))
+
+
+@pytest.mark.parametrize(
+    ("changes", "message"),
+    [
+        ({"f": lambda t, x: x.sum()}, r"state's shape \(1,\)"),
+        ({"x0": torch.ones(1, dtype=torch.long)}, "floating-point"),
+        ({"t1": float("inf")}, "finite"),
+        ({"solver": "rk4"}, r"Solver\('rk4'\)"),
+        ({"times": [2.0]}, "between 0 and 1"),
+        ({"times": 0.5}, "flat list"),
+    ],
+)
+def test_a_wrong_argument_is_named(changes, message):
+    good = {"f": lambda t, x: x, "x0": ONE, "t0": 0, "t1": 1, "solver": of.Solver()}
+    with pytest.raises(ValueError, match=message):
+        of.solve(**(good | changes))

@@ -1,0 +1,127 @@
+"""Every mode on whole transformers."""
+
+import pytest
+import torch
+from helpers import BLOCKS, MODES, gap, shaken
+from hypothesis import given
+from hypothesis import strategies as st
+
+import odeformer as of
+from odeformer.diagnostics.memory import peak_bytes
+
+pytestmark = pytest.mark.filterwarnings("ignore:Leapfrog's resolution")
+KEEP = torch.tensor([[1, 1, 1, 1, 1], [0, 1, 1, 1, 0]]).bool()
+
+
+def decoder(dtype=torch.float64, **settings):
+    settings = {"dropout": 0.2, "causal": True, "cross_attention": True} | settings
+    return shaken(of.ODETransformer(8, 2, 2, **settings), 0.2).to(dtype)
+
+
+def run(model, solver, keep=KEEP, autocast=False):
+    """The output, and the gradients in the input, the context and each parameter."""
+    torch.manual_seed(1)
+    dtype = next(model.parameters()).dtype
+    x, context = (torch.randn(*keep.shape, 8, dtype=dtype, requires_grad=True) for _ in range(2))
+    model.solver = solver
+    with torch.autocast("cpu", torch.bfloat16, autocast):
+        solution = model.solve(x, keep, context, keep.flip(1), kinetic=True)
+    loss = solution.state[keep].sin().sum() + solution.kinetic
+    return solution.state, torch.autograd.grad(loss, [x, context, *model.parameters()])
+
+
+@pytest.mark.parametrize("mode", ["checkpoint", "reversible"])
+@pytest.mark.parametrize("steps", [1, 2, 7, 256])
+@pytest.mark.parametrize(("dtype", "bound"), [(torch.float32, 1e-5), (torch.float64, 1e-10)])
+def test_exact_modes_equal_backprop_in_every_tensor(mode, steps, dtype, bound):
+    model = decoder(dtype, weight_sets=min(2, steps))
+    wanted_output, wanted = run(model, of.Solver("leapfrog", steps=steps))
+    output, got = run(model, of.Solver("leapfrog", steps=steps, gradient=mode))
+    assert torch.equal(output, wanted_output)
+    assert max(gap(a, b) for a, b in zip(got, wanted, strict=True) if b.any()) < bound
+
+
+@given(
+    block=st.sampled_from(BLOCKS),
+    method=st.sampled_from(["euler", "heun3", "leapfrog", "leapfrog", "bosh3"]),
+    steps=st.integers(2, 6),
+    sets=st.integers(1, 2),
+    basis=st.sampled_from(["piecewise", "smooth"]),
+    sandwich=st.integers(0, 1),
+    causal=st.booleans(),
+    shape=st.tuples(st.integers(1, 3), st.integers(1, 6)),
+    seed=st.integers(0, 999),
+)
+def test_exact_modes_equal_backprop_on_any_model(
+    block, method, steps, sets, basis, sandwich, causal, shape, seed
+):
+    torch.manual_seed(seed)
+    method = "midpoint" if method == "leapfrog" and "sas" in block else method
+    model = decoder(block=block, weight_sets=sets, basis=basis, sandwich=sandwich, causal=causal)
+    keep = torch.rand(shape) < 0.7
+    keep[0, 0] = True
+    solver = of.Solver(method, steps=None if method == "bosh3" else steps)
+    mode = "reversible" if method == "leapfrog" else "checkpoint"
+    wanted = run(model, solver, keep)[1]
+    assert gap(run(model, solver.replace(gradient=mode), keep)[1], wanted) < 1e-10
+
+
+@pytest.mark.parametrize("basis", ["piecewise", "smooth"])
+@pytest.mark.parametrize("method", ["dopri5", "tsit5"])
+def test_the_adjoint_equals_backprop_at_a_tight_tolerance(basis, method):
+    model, solver = decoder(weight_sets=2, basis=basis), of.Solver(method, rtol=1e-8, atol=1e-8)
+    assert gap(run(model, solver.replace(gradient="adjoint"))[1], run(model, solver)[1]) < 1e-4
+
+
+def test_backprop_equals_finite_differences():
+    model = decoder(dropout=0.0, solver=of.Solver("rk4"))
+    x, context = (torch.randn(1, 2, 8, dtype=torch.float64, requires_grad=True) for _ in range(2))
+    assert torch.autograd.gradcheck(lambda x, c: model(x, context=c), (x, context), rtol=1e-4)
+
+
+@pytest.mark.parametrize("mode", ["checkpoint", "adjoint", "reversible"])
+def test_under_autocast_the_field_runs_in_bfloat16_both_ways_and_the_state_does_not(mode):
+    model, seen = decoder(torch.float32), []
+    model.blocks[0].mlp.up.register_forward_hook(lambda _, __, out: seen.append(out.dtype))
+    solver = MODES[mode].replace(steps=16)
+    output, got = run(model, solver, autocast=True)
+    assert seen == [torch.bfloat16] * (model.stats.nfe + model.stats.nfe_backward)
+    assert output.dtype == torch.float32
+    wanted = run(model, solver.replace(gradient="backprop"), autocast=True)[1]
+    assert gap(got, wanted) < (0.05 if mode == "adjoint" else 1e-5)
+
+
+@pytest.mark.parametrize("mode", MODES)
+def test_a_second_call_before_the_backward_pass_changes_no_gradient(mode):
+    model, x = decoder(solver=MODES[mode]), torch.randn(2, 5, 8, dtype=torch.float64)
+    results = []
+    for again in (False, True):
+        torch.manual_seed(1)
+        loss = model(x, KEEP, x).sin().sum()
+        if again:
+            model(2 * x, KEEP.flip(0), -x)
+        results.append(torch.autograd.grad(loss, list(model.parameters())))
+    assert gap(*results) == 0
+
+
+def peak(solver, steps):
+    torch.manual_seed(0)
+    model = of.ODETransformer(32, 2, 4, dropout=0.1, solver=solver.replace(steps=steps))
+    x = torch.randn(4, 32, 32)
+
+    def work():
+        solution = model.solve(x, kinetic=True)
+        (solution.state.square().mean() + solution.kinetic).backward()
+
+    return peak_bytes(work, x.device)
+
+
+@pytest.mark.parametrize(("mode", "most"), [("adjoint", 16), ("reversible", 64)])
+def test_memory_is_flat_in_steps(mode, most):
+    assert peak(MODES[mode], most) <= 1.02 * peak(MODES[mode], 4)
+
+
+def test_reversible_takes_a_tenth_of_backprops_memory_and_checkpoint_lies_between():
+    peaks = [peak(of.Solver("leapfrog", gradient=m), 64) for m in ("reversible", "checkpoint", "backprop")]
+    assert 10 * peaks[0] < peaks[2]
+    assert peaks == sorted(peaks)
