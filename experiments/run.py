@@ -3,13 +3,15 @@
     python experiments/run.py fashion_mnist --data.path data
 
 A study is a folder with `config.yaml`, a recipe for `odeformer fit`, and `contenders.yaml`, the
-flags by which each contender differs from it. Each result replaces its row in the study's
-`results.csv`. A run that was interrupted goes on where it stopped.
+flags by which each contender differs from it. There, the word `ordinary` stands for the flags of
+ordinary Pre-LN layers, and every contender gets the best of `learning_rates` on validation data.
+Each result replaces its row in the study's `results.csv`. An interrupted run goes on.
 """
 
 import argparse
 import csv
 import json
+import statistics
 import subprocess
 import sys
 from pathlib import Path
@@ -17,13 +19,23 @@ from typing import Any
 
 import yaml
 from safetensors import safe_open
+from safetensors.numpy import load_file
 
 HERE = Path(__file__).parent
+ORDINARY = "--model.block sequential --model.time_conditioning false --model.solver.method euler"
 
 
 def odeformer(*words: object) -> str:
     command = [sys.executable, "-m", "odeformer", *map(str, words)]
     return subprocess.run(command, check=True, stdout=subprocess.PIPE, text=True).stdout
+
+
+def settings(study: Path) -> dict[str, Any]:
+    return yaml.safe_load((study / "contenders.yaml").read_bytes())
+
+
+def contenders(study: Path) -> list[str]:
+    return [name for name in settings(study) if name != "learning_rates"]
 
 
 def read_rows(path: Path) -> list[dict[str, Any]]:
@@ -42,17 +54,28 @@ def write_rows(path: Path, rows: list[dict[str, Any]]) -> None:
             writer.writerow({k: f"{v:.5g}" if isinstance(v, float) else v for k, v in row.items()})
 
 
-def measure(run: Path) -> dict[str, Any]:
+def validation(run: Path) -> dict[str, float]:
     with safe_open(run / "model.safetensors", "np") as weights:
-        names = weights.keys()
-        parameters = sum(weights.get_tensor(name).size for name in names)
-        validation = json.loads(weights.metadata()["validation"])
+        return json.loads(weights.metadata()["validation"])
+
+
+def shortfall(run: Path) -> float:
+    """Lower is better."""
+    figures = validation(run)
+    return -figures.get("bleu", figures.get("accuracy", -figures["loss"]))
+
+
+def measure(run: Path) -> dict[str, Any]:
     log = read_rows(run / "metrics.csv")
-    row = {"parameters": parameters, "minutes": float(log[-1]["seconds"]) / 60}
+    row = {
+        "lr": yaml.safe_load((run / "config.yaml").read_bytes())["model"]["init_args"]["lr"],
+        "parameters": sum(w.size for w in load_file(run / "model.safetensors").values()),
+        "minutes": float(log[-1]["seconds"]) / 60,
+    }
     if errors := [float(r["train/gradient_error"]) for r in log if r.get("train/gradient_error")]:
-        row |= {"median_gradient_error": sorted(errors)[len(errors) // 2]}
+        row |= {"median_gradient_error": statistics.median(errors)}
         row |= {"worst_gradient_error": max(errors)}
-    row |= {f"val_{name}": value for name, value in validation.items() if name != "nfe"}
+    row |= {f"val_{name}": value for name, value in validation(run).items() if name != "nfe"}
     return row | json.loads(odeformer("test", run, "--json"))
 
 
@@ -63,14 +86,17 @@ def main() -> None:
     parser.add_argument("--runs", type=Path, default=Path("runs"), help="where to keep the runs")
     arguments, flags = parser.parse_known_args()
     study = HERE / arguments.study
-    contenders = yaml.safe_load((study / "contenders.yaml").read_bytes())
-    for name in arguments.only or contenders:
-        run = arguments.runs / study.name / name
-        own = (contenders[name] or "").split()
-        odeformer("fit", "--config", study / "config.yaml", *own, *flags, "--out", run, "--resume")
-        new = {"contender": name, **measure(run)}
+    for name in arguments.only or contenders(study):
+        tried = []
+        for rate in settings(study).get("learning_rates", [None]):
+            run = arguments.runs / study.name / (name if rate is None else f"{name}-{rate}")
+            own = (settings(study)[name] or "").replace("ordinary", ORDINARY).split()
+            own += [] if rate is None else ["--model.lr", rate]
+            odeformer("fit", "--config", study / "config.yaml", *own, *flags, "--out", run, "--resume")
+            tried.append(run)
+        new = {"contender": name, **measure(min(tried, key=shortfall))}
         rows = {row["contender"]: row for row in [*read_rows(study / "results.csv"), new]}
-        write_rows(study / "results.csv", [rows[name] for name in contenders if name in rows])
+        write_rows(study / "results.csv", [rows[n] for n in contenders(study) if n in rows])
 
 
 if __name__ == "__main__":

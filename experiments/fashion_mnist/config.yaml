@@ -16,4 +16,4 @@ data:
     shift: 0 # so short a run does not overfit
     flip: false
 trainer:
-  max_epochs: 5
+  max_epochs: 6

@@ -1,0 +1,15 @@
+# odeformer fit --config experiments/ptb/config.yaml --data.path ptb --out runs/ptb
+model:
+  class_path: LanguageModeling
+  init_args:
+    solver:
+      method: leapfrog
+      gradient: reversible
+data:
+  class_path: TextCorpus
+  init_args:
+    tokenizer: bpe
+    vocab_size: 4000
+    batch_size: 16
+trainer:
+  max_epochs: 2
