@@ -10,8 +10,8 @@ test: .venv/.installed-all
 	$(BIN)/ruff check .
 	$(BIN)/ruff format --check .
 	$(BIN)/mypy
-	$(BIN)/pytest
-	ODEFORMER_QUICK=1 $(BIN)/pytest --nbmake notebooks
+	$(BIN)/pytest -n 2 --dist loadfile
+	ODEFORMER_QUICK=1 $(BIN)/pytest -n 2 --nbmake notebooks
 
 $(BIN)/python:
 	$(PYTHON) -m venv .venv

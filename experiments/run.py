@@ -1,6 +1,6 @@
 """Train and test the contenders of a study through the `odeformer` command.
 
-    python experiments/run.py fashion_mnist --data.path data
+    python -m experiments.run fashion_mnist --data.path data
 
 A study is a folder with `config.yaml`, a recipe for `odeformer fit`, and `contenders.yaml`, the
 flags by which each contender differs from it. There, the word `ordinary` stands for the flags of
@@ -9,7 +9,6 @@ Each result replaces its row in the study's `results.csv`. An interrupted run go
 """
 
 import argparse
-import csv
 import json
 import statistics
 import subprocess
@@ -17,9 +16,12 @@ import sys
 from pathlib import Path
 from typing import Any
 
+import torch
 import yaml
 from safetensors import safe_open
 from safetensors.numpy import load_file
+
+from experiments.tables import read_rows, write_rows
 
 HERE = Path(__file__).parent
 ORDINARY = "--model.block sequential --model.time_conditioning false --model.solver.method euler"
@@ -36,22 +38,6 @@ def settings(study: Path) -> dict[str, Any]:
 
 def contenders(study: Path) -> list[str]:
     return [name for name in settings(study) if name != "learning_rates"]
-
-
-def read_rows(path: Path) -> list[dict[str, Any]]:
-    if not path.exists():
-        return []
-    with path.open(encoding="utf-8", newline="") as file:
-        return list(csv.DictReader(file))
-
-
-def write_rows(path: Path, rows: list[dict[str, Any]]) -> None:
-    columns = list(dict.fromkeys(name for row in rows for name in row))
-    with path.open("w", encoding="utf-8", newline="") as file:
-        writer = csv.DictWriter(file, columns, lineterminator="\n")
-        writer.writeheader()
-        for row in rows:
-            writer.writerow({k: f"{v:.5g}" if isinstance(v, float) else v for k, v in row.items()})
 
 
 def validation(run: Path) -> dict[str, float]:
@@ -71,6 +57,8 @@ def measure(run: Path) -> dict[str, Any]:
         "lr": yaml.safe_load((run / "config.yaml").read_bytes())["model"]["init_args"]["lr"],
         "parameters": sum(w.size for w in load_file(run / "model.safetensors").values()),
         "minutes": float(log[-1]["seconds"]) / 60,
+        "processor": torch.cpu.get_capabilities()["cpu_name"],
+        "threads": torch.get_num_threads(),
     }
     if errors := [float(r["train/gradient_error"]) for r in log if r.get("train/gradient_error")]:
         row |= {"median_gradient_error": statistics.median(errors)}
@@ -92,7 +80,9 @@ def main() -> None:
             run = arguments.runs / study.name / (name if rate is None else f"{name}-{rate}")
             own = (settings(study)[name] or "").replace("ordinary", ORDINARY).split()
             own += [] if rate is None else ["--model.lr", rate]
-            odeformer("fit", "--config", study / "config.yaml", *own, *flags, "--out", run, "--resume")
+            odeformer(
+                "fit", "--config", study / "config.yaml", *own, *flags, "--out", run, "--resume"
+            )
             tried.append(run)
         new = {"contender": name, **measure(min(tried, key=shortfall))}
         rows = {row["contender"]: row for row in [*read_rows(study / "results.csv"), new]}

@@ -82,7 +82,9 @@ def stripes(kind, seed, size=(16, 16)):
     rng = np.random.default_rng(seed)
     rows, columns = np.indices(size[::-1])
     along = rows / size[1] if kind == "across" else columns / size[0]
-    pixels = 128 + 100 * np.sin(2 * np.pi * (3 * along + rng.random())) + rng.normal(0, 5, rows.shape)
+    pixels = (
+        128 + 100 * np.sin(2 * np.pi * (3 * along + rng.random())) + rng.normal(0, 5, rows.shape)
+    )
     return Image.fromarray(pixels.clip(0, 255).astype(np.uint8))
 
 

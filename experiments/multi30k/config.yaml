@@ -7,4 +7,4 @@ data:
     source: en
     target: de
 trainer:
-  max_epochs: 6
+  max_epochs: 4

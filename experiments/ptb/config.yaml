@@ -12,4 +12,4 @@ data:
     vocab_size: 4000
     batch_size: 16
 trainer:
-  max_epochs: 2
+  max_epochs: 1

@@ -1,4 +1,3 @@
-learning_rates: [0.002, 0.004]
 ode:
 ordinary: ordinary --model.weight_sets 4 --model.dim 84 --model.heads 3
 one-layer: ordinary --model.depth 1

@@ -75,7 +75,8 @@ def parse(argv: Sequence[str]) -> argparse.Namespace:
     sweep.add_argument("--store", action="store_true", help="make the pick the run's solver")
     sweep.add_argument("--plot", type=Path, help="a .png or .svg file (default: RUN/sweep.png)")
 
-    rest, solver = list(argv), {}
+    rest = list(argv)
+    solver: dict[str, object] = {}
     if rest[:1] not in (["fit"], ["demo"]):
         rest, solver = take_dotted(rest, "--solver.", parser)
     arguments, rest = parser.parse_known_args(rest)

@@ -20,12 +20,18 @@ import odeformer
 from odeformer.cli.arguments import take_dotted
 from odeformer.cli.builder import Builder
 from odeformer.cli.config import LIMITS, Config, layered, read_stored, require_named
-from odeformer.cli.start import describe_to_model, inherit_settings, refuse_changes
+from odeformer.cli.start import (
+    describe_to_model,
+    fill_adjoint_recipe,
+    inherit_settings,
+    refuse_changes,
+)
 from odeformer.data.base import Data
 from odeformer.models import saving
 from odeformer.models.base import solving_parts
 from odeformer.models.transfer import transfer
 from odeformer.training.run_folder import CHECKPOINT, RunFolder, holds_run
+from odeformer.training.text_task import TextTask
 
 _DESCRIPTION = """Train a model into a run folder. --model is ImageClassification,
 LanguageModeling, MaskedLanguageModeling, TextClassification or Translation. --data is ImageFolder,
@@ -105,6 +111,8 @@ def _configure(builder: Builder, argv: Sequence[str]) -> tuple[Config, Config, C
         config = layered(stored, config)
     if "model" not in config and not flags["print_config"]:
         raise ValueError("Give --model and --data, or a --config file. See: odeformer fit --help")
+    if "model" in config and issubclass(builder.find(config["model"]), TextTask):
+        fill_adjoint_recipe(config["model"]["init_args"])
     return config, stored, flags
 
 
@@ -162,8 +170,6 @@ def _build(
         inherit_settings(settings, source, accepted)
     if hasattr(data, "describe"):
         describe_to_model(settings, data.describe(), accepted)  # type: ignore[union-attr]
-    if hasattr(kind, "recipe"):
-        settings |= kind.recipe(settings)
     config |= {k: v for k, v in builder.resolved(config).items() if k in ("model", "data")}
 
     task = builder.build("model", config)

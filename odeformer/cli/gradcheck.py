@@ -32,7 +32,7 @@ def run(arguments: Namespace) -> None:
         for mode in METHODS[base.method].gradients
     )
     rows: list[dict[str, Any]] = []
-    refusals = {}
+    refusals: dict[str, None] = {}
     with opened.placed(batch) as loss:
         for solver in solvers:
             try:

@@ -21,6 +21,7 @@ _BATCH = 32
 @torch.no_grad()
 def run(arguments: Namespace) -> None:
     model = open_model(arguments)
+    logits: Iterator[Tensor]
     if isinstance(model, ImageClassifier):
         inputs = _pictures(arguments)
         logits = (model(model.preprocess(batch)) for batch in _batches(inputs))

@@ -86,8 +86,8 @@ def open_run(arguments: Namespace) -> Run:
         require_named(stored, given, "model", folder)
         task = _own_task(builder, config, folder, described)
     else:
-        model = odeformer.load(folder)
-        task = getattr(odeformer, model.task).around(model)
+        loaded = odeformer.load(folder)
+        task = getattr(odeformer, loaded.task).around(loaded)
     if arguments.solver:
         task.solver = task.solver.replace(**arguments.solver)
 

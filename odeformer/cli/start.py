@@ -1,4 +1,4 @@
-"""Completing a new model's settings from its data and from an earlier run."""
+"""Completing a new model's settings from its data, a recipe and an earlier run."""
 
 from collections.abc import Collection
 from dataclasses import asdict
@@ -9,9 +9,28 @@ from odeformer.cli.config import Config
 from odeformer.inputs.images import as_size
 from odeformer.integrate.solver import merged
 from odeformer.models.base import Model, transformers
+from odeformer.training.task import solver_settings
 
 _FROM_DATA = ("num_classes", "image_size", "channels", "vocab_size", "context", "mask_id", "end_id")
-_FREE_ON_RESUME = ("watch",)  # it changes no result
+_FREE_ON_RESUME = ("watch", "compile")  # they change no result
+# Text trains through the adjoint only if the penalty keeps its paths short and straight.
+_ADJOINT_METHOD, _ADJOINT_KINETIC = "midpoint", 0.1
+
+
+def fill_adjoint_recipe(settings: Config) -> None:
+    """For a text task under `adjoint`: the settings that train, where the user gave none."""
+    solver = solver_settings(settings.get("solver"))
+    if solver.get("gradient") != "adjoint":
+        return
+    filled = []
+    if "method" not in solver and not solver.keys() & {"rtol", "atol"}:
+        settings["solver"] = solver | {"method": _ADJOINT_METHOD}
+        filled.append(f"--model.solver.method {_ADJOINT_METHOD}")
+    if "kinetic" not in settings:
+        settings["kinetic"] = _ADJOINT_KINETIC
+        filled.append(f"--model.kinetic {_ADJOINT_KINETIC}")
+    if filled:
+        print(f"For text under the adjoint, using {' '.join(filled)}")
 
 
 def describe_to_model(settings: Config, described: Config, accepted: Collection[str]) -> None:

@@ -59,7 +59,7 @@ def spilled() -> Iterator[None]:
             if tensor.numel() <= 1 or (tensor.is_leaf and tensor.requires_grad):
                 return tensor.detach()  # small, or a weight that is in memory anyway
             offset = file.seek(0, 2)
-            file.write(tensor.detach().cpu().contiguous().view(-1).view(torch.uint8).numpy())
+            file.write(tensor.detach().cpu().contiguous().view(-1).view(torch.uint8).numpy().data)
             return offset, tensor.shape, tensor.dtype, tensor.device
 
         def read(saved: Any) -> Tensor:
@@ -68,7 +68,7 @@ def spilled() -> Iterator[None]:
             offset, shape, dtype, device = saved
             tensor = torch.empty(shape, dtype=dtype, device="cpu")
             file.seek(offset)
-            file.readinto(tensor.view(-1).view(torch.uint8).numpy())
+            file.readinto(tensor.view(-1).view(torch.uint8).numpy().data)
             return tensor.to(device)
 
         with torch.autograd.graph.saved_tensors_hooks(write, read):

@@ -1,7 +1,7 @@
 """The transformer's field f(t, X): weight sets laid out along t, bound for one solve."""
 
 import math
-from collections.abc import Iterator, Sequence
+from collections.abc import Iterator, Mapping, Sequence
 from dataclasses import replace
 from typing import Any
 
@@ -10,6 +10,7 @@ import torch.nn.functional as F
 from torch import Tensor, nn
 
 from odeformer.fields.blocks import Block
+from odeformer.fields.compiling import Evaluate, compiled, evaluate
 from odeformer.fields.custom import CustomBlock
 from odeformer.fields.scope import Scope
 from odeformer.integrate.field import Function, PiecewiseField, Precision
@@ -25,7 +26,13 @@ def with_noise(scope: Scope, block: Block, x: Tensor, dropout: float) -> Scope:
 
 
 class Field(PiecewiseField):
-    """One weight set after another, each for an equal share of the depth."""
+    """One weight set after another, each for an equal share of the depth.
+
+    Attributes:
+        compiling: The options with which to compile the block, or None to leave it eager.
+    """
+
+    compiling: Mapping[str, Any] | None = None
 
     def __init__(self, blocks: nn.ModuleList, depth: int, scope: Scope, dropout: float) -> None:
         super().__init__()
@@ -71,7 +78,14 @@ class Field(PiecewiseField):
             tensors.extend(known[index])
         elif scope.context is not None:
             tensors.append(scope.context)
-        return lambda t, x: block(t, x.to(self.dtype), scope), tensors
+        call = self._caller()
+        return lambda t, x: call(block, None, t, x.to(self.dtype), scope), tensors
+
+    def _caller(self) -> Evaluate:
+        # A growing cache would need a new graph for each slot.
+        if self.compiling is None or self.scope.cache is not None or torch.compiler.is_compiling():
+            return evaluate
+        return compiled(self.compiling)
 
     def _scope(self, index: int, x: Tensor) -> Scope:
         if index not in self._scopes:
@@ -94,15 +108,16 @@ class SmoothField(Field):
             [torch.cat([p.flatten() for p in block.parameters()]) for block in self.blocks]
         )
         middles = torch.arange(len(sets), device=x.device) + 0.5
+        call = self._caller()
 
-        def evaluate(t: Tensor, x: Tensor) -> Tensor:
+        def blended(t: Tensor, x: Tensor) -> Tensor:
             distance = t * (len(sets) / self.depth) - middles.to(t.dtype)
             shares = (-2 * distance.square()).softmax(0).to(sets.dtype)
             blend = (shares[:, None] * sets).sum(0).split([s.numel() for s in shapes.values()])
             weights = {name: w.view(shapes[name]) for name, w in zip(shapes, blend, strict=True)}
-            return torch.func.functional_call(template, weights, (t, x.to(self.dtype), scope))
+            return call(template, weights, t, x.to(self.dtype), scope)
 
-        return evaluate, [sets] if scope.context is None else [sets, scope.context]
+        return blended, [sets] if scope.context is None else [sets, scope.context]
 
 
 BASES: dict[str, type[Field]] = {"piecewise": Field, "smooth": SmoothField}

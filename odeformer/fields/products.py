@@ -14,7 +14,7 @@ _FEWEST_PRODUCTS = 2**22  # below this, the call costs more than it saves
 
 
 def _mkl_is_slow() -> bool:
-    cpu = getattr(torch.cpu, "get_capabilities", dict)()
+    cpu: dict[str, Any] = getattr(torch.cpu, "get_capabilities", dict)()
     amd = "AMD" in cpu.get("cpu_name", "") and cpu.get("avx512_f", False)
     return amd and torch.backends.mkl.is_available() and torch.backends.mkldnn.is_available()
 
@@ -33,7 +33,7 @@ def _suits_onednn(x: Tensor, weight: Tensor) -> bool:
         x.numel() * len(weight) >= _FEWEST_PRODUCTS
         and x.is_cpu
         and x.dtype == weight.dtype == torch.float32
-        and torch.backends.mkldnn.enabled
+        and bool(torch.backends.mkldnn.enabled)
         and not torch.is_autocast_enabled("cpu")
         # Tracers, counters and transforms know only the ordinary operator.
         and not torch.jit.is_tracing()

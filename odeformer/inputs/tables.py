@@ -44,7 +44,7 @@ def _separated(path: Path, text: str) -> list[Row]:
     best: list[Row] = []
     best_score, problem = -1, None
     for separator, quoting in _DIALECTS:
-        reader = csv.reader(io.StringIO(text), delimiter=separator, quoting=quoting, strict=True)  # type: ignore[call-overload]
+        reader = csv.reader(io.StringIO(text), delimiter=separator, quoting=quoting, strict=True)  # type: ignore[arg-type]
         rows, line, error = [], 1, None
         try:
             for cells in reader:

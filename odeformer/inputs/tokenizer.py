@@ -42,7 +42,7 @@ class Tokenizer:
             if other in known:
                 return known[other]
         self._inner.add_special_tokens([name])
-        return self._inner.token_to_id(name)
+        return self._special(name)
 
     @classmethod
     def characters(cls, texts: Iterable[str]) -> Self:

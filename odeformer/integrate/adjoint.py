@@ -60,7 +60,7 @@ class _Adjoint(torch.autograd.Function):
     def forward(ctx: Any, job: _Job, x: Tensor, *params: Tensor) -> Tensor:
         solver = job.monitor.solver
         start = x.detach().requires_grad_()
-        if backends.backend_name(solver) == "torchdiffeq":
+        if backends.backend_name(solver, x.device) == "torchdiffeq":
             arguments = backends.odeint_arguments(x, job.grid, solver, job.norm)
             # The backward state starts with the gradient in time, which nobody asked for.
             norm = {"norm": lambda parts: job.backward_norm(parts[1:])}

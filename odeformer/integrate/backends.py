@@ -19,15 +19,18 @@ class Stalled(Exception):
     """An adaptive step became too short to advance the time."""
 
 
-def backend_name(solver: Solver) -> str:
+def backend_name(solver: Solver, device: torch.device) -> str:
     offered = METHODS[solver.method].backends
-    if torch.compiler.is_compiling() and "native" in offered:
+    if torch.compiler.is_compiling():
         return "native"  # the only one that can be traced
-    return offered[0] if solver.backend == "auto" else solver.backend
+    if solver.backend != "auto":
+        return solver.backend
+    # torchdiffeq would wait for a GPU at each step.
+    return "native" if device.type != "cpu" and "native" in offered else offered[0]
 
 
 def integrate(f: Function, x: Tensor, grid: Sequence[float], solver: Solver, norm: Norm) -> Tensor:
-    return _BACKENDS[backend_name(solver)](f, x, grid, solver, norm)
+    return _BACKENDS[backend_name(solver, x.device)](f, x, grid, solver, norm)
 
 
 def _native(f: Function, x: Tensor, grid: Sequence[float], solver: Solver, norm: Norm) -> Tensor:
@@ -52,9 +55,8 @@ def _advance(x: Tensor, h: float, weights: Sequence[float], slopes: list[Tensor]
 def _torchdiffeq(
     f: Function, x: Tensor, grid: Sequence[float], solver: Solver, norm: Norm
 ) -> Tensor:
-    return torchdiffeq.odeint(StallGuard(f, solver), x, **odeint_arguments(x, grid, solver, norm))[
-        -1
-    ]
+    arguments = odeint_arguments(x, grid, solver, norm)
+    return torchdiffeq.odeint(StallGuard(f, solver), x, **arguments)[-1]
 
 
 class StallGuard:

@@ -122,8 +122,8 @@ class _Reversible(torch.autograd.Function):
         with dependencies.backward_pass():
             for n in reversed(range(len(march.leg.grid) - 1)):
                 # now = X[n] and after = X[n+1]; in_* are the loss's gradients in them so far
-                if given.get(n + 1) is not None:
-                    in_after = in_after + given[n + 1]
+                if (in_stop := given.get(n + 1)) is not None:
+                    in_after = in_after + in_stop
                 with torch.enable_grad():
                     x = now.detach().requires_grad_()
                     value = f(x.new_full((), march.leg.grid[n]), x)

@@ -26,11 +26,6 @@ class Runner:
         self.lattice = Lattice(solver, x0) if solver.method == "leapfrog" else None
         self.monitor = Monitor(solver, x0, t0, self.lattice.limit if self.lattice else math.inf)
         self.mode = solver.gradient if torch.is_grad_enabled() else "backprop"
-        if torch.compiler.is_compiling() and self.mode in ("adjoint", "reversible"):
-            raise ValueError(
-                f"gradient={self.mode!r} runs a loop in the backward pass, which one compiled "
-                "graph cannot hold. Compile the field alone, or use gradient='checkpoint'."
-            )
 
     def run(
         self, f: Function, params: Sequence[Tensor], x: Tensor, leg: Leg, kinetic: bool

@@ -15,6 +15,10 @@ from odeformer.integrate.solution import Solution, SolveError
 from odeformer.integrate.solver import Solver, step_count
 
 Times = Sequence[float] | Tensor
+_OUTSIDE = (
+    "An adaptive method, the adjoint and the reversible mode each run a loop that one graph "
+    "cannot hold. Drop fullgraph=True, or call model.compile(), which compiles the field alone."
+)
 
 
 def solve(
@@ -47,6 +51,10 @@ def solve(
     Raises:
         SolveError: The state became non-finite, or the solve needs more than `solver.max_nfe`.
     """
+    if torch.compiler.is_compiling() and not _traceable(solver):
+        torch._dynamo.graph_break(msg=_OUTSIDE)
+        settings = {"params": params, "times": times, "breaks": breaks, "kinetic": kinetic}
+        return torch.compiler.disable(solve)(f, x0, t0, t1, solver, **settings)
     t0, t1 = _floats("t0 and t1", (t0, t1))
     _check(x0, t0, t1, solver)
     if isinstance(params, Tensor):
@@ -113,6 +121,11 @@ def solve(
         record.stats.append(solution.stats)
         record.energies.append(energy)
     return solution
+
+
+def _traceable(solver: Solver) -> bool:
+    loops_backwards = solver.gradient in ("adjoint", "reversible") and torch.is_grad_enabled()
+    return not solver.adaptive and not loops_backwards
 
 
 def _floats(name: str, values: Iterable[float | Tensor]) -> list[float]:

@@ -39,6 +39,11 @@ class Model(nn.Module):
         for transformer in transformers(self):
             transformer.solver = solver
 
+    def compile(self, **options: Any) -> None:
+        """Compile each transformer's field in place, with the options of `torch.compile`."""
+        for transformer in transformers(self):
+            transformer.compile(**options)
+
     @property
     def stats(self) -> Stats:
         """The evaluations of the latest call, over all its solves."""

@@ -21,6 +21,8 @@ _GRID = 8  # by default a picture becomes at most 8 × 8 tokens
 class Patches(nn.Module):
     """Square patches and a class token, as in ViT (Dosovitskiy et al., 2021)."""
 
+    scales = (0.7, 0.7)  # of content and place: a small patch says little without its place
+
     def __init__(self, size: Size, channels: int, dim: int, patch: int | None) -> None:
         super().__init__()
         patch = patch or max(2, math.ceil(max(size) / _GRID))
@@ -39,6 +41,8 @@ class Patches(nn.Module):
 
 class Convolutions(nn.Module):
     """Convolutions and attention pooling, as in Compact Transformers (Hassani et al., 2021)."""
+
+    scales = (1.0, 0.2)
 
     def __init__(self, size: Size, channels: int, dim: int, patch: int | None) -> None:
         super().__init__()
@@ -101,8 +105,10 @@ class ImageClassifier(Model):
         self.encoder = ODETransformer(**transformer)
         dim = self.encoder.dim
         self.tokens = TOKENIZERS[tokenizer](size, channels, dim, patch_size)
-        self.positions = nn.Parameter(0.2 * torch.randn(self.tokens.count, dim))
+        content, place = self.tokens.scales
+        self.positions = nn.Parameter(place * torch.randn(self.tokens.count, dim))
         self.entry_norm = nn.LayerNorm(dim)  # a state that enters tiny makes the field stiff
+        nn.init.constant_(self.entry_norm.weight, content)
         self.norm = nn.LayerNorm(dim)
         self.head = nn.Linear(dim, num_classes)
 

@@ -56,8 +56,8 @@ def load(folder: str | PathLike[str]) -> Model:
 def save(model: Model, folder: Path, notes: dict[str, str] | None = None) -> None:
     if model.tokenizer is not None:
         write_text(folder / TOKENIZER, model.tokenizer.to_json())
-    described = {"task": model.task, "settings": model.settings, "classes": model.classes}
-    described["tokenizer"] = model.tokenizer is not None
+    described: dict[str, Any] = {"task": model.task, "settings": model.settings}
+    described |= {"classes": model.classes, "tokenizer": model.tokenizer is not None}
     save_module(model, described, model.solver, folder, notes)
 
 

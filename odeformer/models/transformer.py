@@ -112,6 +112,7 @@ class ODETransformer(nn.Module):
                 other.load_state_dict(self.blocks[0].state_dict())
         self.solver = as_solver(solver)
         self.stats = Stats()
+        self._compiling: dict[str, Any] | None = None
 
     @classmethod
     def from_torch(cls, encoder: nn.TransformerEncoder, **settings: Any) -> "ODETransformer":
@@ -137,6 +138,13 @@ class ODETransformer(nn.Module):
         if not self.blocks[0].has_skip:
             _check_without_skip(solver, self.depth)
         self._solver = solver
+
+    def compile(self, **options: Any) -> None:
+        """Compile the field in place, with the options of `torch.compile`.
+
+        This works under every solver, and a new step count compiles nothing again.
+        """
+        self._compiling = options
 
     def forward(
         self,
@@ -174,7 +182,10 @@ class ODETransformer(nn.Module):
         return self._field(self._bind(attention_mask, context, context_mask))
 
     def _field(self, scope: Scope) -> Field:
-        return BASES[self.basis](self.blocks, self.depth, scope, self.dropout * self.training)
+        field = BASES[self.basis](self.blocks, self.depth, scope, self.dropout * self.training)
+        # Under torch.compile a solve may have to run outside the graph. Its field need not.
+        field.compiling = {} if torch.compiler.is_compiling() else self._compiling
+        return field
 
     def _bind(
         self,

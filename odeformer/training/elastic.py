@@ -50,8 +50,11 @@ class ElasticSteps(lightning.Callback):
         check_elastic(pl_module, self.fewest)
         self._seed = trainer.strategy.broadcast(torch.initial_seed())
 
-    def on_train_batch_start(self, trainer: lightning.Trainer, pl_module: Any, *_: Any) -> None:  # type: ignore[override]
-        steps = random.Random(f"{self._seed} {trainer.global_step}").randint(self.fewest, self.most)
+    def on_train_batch_start(self, trainer: lightning.Trainer, pl_module: Any, *_: Any) -> None:
+        counts = range(self.fewest, self.most + 1)
+        # Few steps are the hardest to get right and the cheapest, so each count gets equal compute.
+        draws = random.Random(f"{self._seed} {trainer.global_step}")
+        (steps,) = draws.choices(counts, [1 / count for count in counts])
         self._drawn.enter_context(solving_with(pl_module, steps=steps))
 
     def on_train_batch_end(self, *_: Any, **__: Any) -> None:

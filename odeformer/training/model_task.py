@@ -77,7 +77,7 @@ class ModelTask(Task):
             check_elastic(self, self.elastic_steps[0])
         plain = {name: value for name, value in self.model.settings.items() if not callable(value)}
         plain |= {name: getattr(self, name) for name in _TRAINING}
-        self.save_hyperparameters(plain | {"solver": asdict(solver)})
+        self.save_hyperparameters(plain | {"solver": asdict(solver), "compile": self.compiles})
 
     @classmethod
     def around(cls, model: Model) -> Self:

@@ -15,7 +15,7 @@ from torch.utils._pytree import tree_leaves
 from odeformer import checks
 from odeformer.integrate.recording import recording
 from odeformer.integrate.solver import Solver
-from odeformer.models.base import solving_parts
+from odeformer.models.base import solving_parts, transformers
 from odeformer.training.callbacks import FinalValidation, StrategyCheck
 from odeformer.training.elastic import ElasticSteps, step_range
 from odeformer.training.watch import GradientWatch
@@ -36,6 +36,7 @@ class Task(lightning.LightningModule):
         elastic_steps: [fewest, most]: each update draws its number of steps from this range.
         kinetic: The weight of a penalty on the solves' kinetic energy.
         watch: Whether to measure the gradient's error now and then, under `adjoint`.
+        compile: Whether to compile the transformers' fields. On a CPU that needs a C++ compiler.
 
     Attributes:
         metric: The figure of `step` that picks the best model.
@@ -58,6 +59,7 @@ class Task(lightning.LightningModule):
         elastic_steps: Sequence[int] | None = None,
         kinetic: float = 0.0,
         watch: bool = True,
+        compile: bool = False,
     ) -> None:
         super().__init__()
         checks.positive("lr", lr)
@@ -68,6 +70,7 @@ class Task(lightning.LightningModule):
         self.lr, self.weight_decay, self.warmup, self.clip = lr, weight_decay, warmup, clip
         self.elastic_steps = None if elastic_steps is None else step_range(elastic_steps)
         self.kinetic, self.watch = kinetic, watch
+        self.compiles = compile
         self._solver_changes = solver_settings(solver)
         self._totals: Counter[str] = Counter()
 
@@ -98,6 +101,8 @@ class Task(lightning.LightningModule):
     def configure_callbacks(self) -> list[lightning.Callback]:
         if self._solver_changes:  # only now has a subclass built its transformers
             self.solver = self.solver
+        for transformer in transformers(self) if self.compiles else ():
+            transformer.compile()
         callbacks: list[lightning.Callback] = [StrategyCheck(), FinalValidation()]
         if self.elastic_steps is not None:
             callbacks.append(ElasticSteps(*self.elastic_steps))
@@ -105,7 +110,7 @@ class Task(lightning.LightningModule):
 
     def configure_optimizers(self) -> Any:
         params = [p for p in self.parameters() if p.requires_grad]
-        groups = [
+        groups: list[dict[str, Any]] = [
             {"params": [p for p in params if p.ndim >= 2]},
             {"params": [p for p in params if p.ndim < 2], "weight_decay": 0.0},
         ]
@@ -137,10 +142,15 @@ class Task(lightning.LightningModule):
         """Those of `step`, with the evaluations; in training also what the penalty adds."""
         with recording(kinetic=self.training and self.kinetic > 0) as record:
             result = self.step(batch)
-        figures = dict(result) if isinstance(result, Mapping) else {"loss": result}
+        figures: Figures = dict(result) if isinstance(result, Mapping) else {"loss": result}
         if not isinstance(figures.get("loss"), Tensor):
             raise ValueError(
                 f"{type(self).__name__}.step must return a loss tensor, or a dict with 'loss'."
+            )
+        if record.kinetic and not record.energies:
+            raise ValueError(
+                "The kinetic penalty saw no solve in step(). If the model is inside "
+                "torch.compile, give the task compile=True instead."
             )
         if record.kinetic:
             figures["kinetic"] = sum(record.energies)
@@ -181,7 +191,8 @@ class Task(lightning.LightningModule):
     def _report(self, part: str) -> None:
         totals, self._totals = self._totals, Counter()
         if self.trainer.world_size > 1:
-            totals = Counter({k: self.all_gather(v).sum().item() for k, v in totals.items()})
+            gathered: Any = self.all_gather(dict(totals))
+            totals = Counter({name: values.sum().item() for name, values in gathered.items()})
         for name, value in self._summary(part, totals).items() if totals else ():
             shown = name in ("loss", self.metric)
             self.log(f"{part}/{name}", value, prog_bar=shown, sync_dist=True, reduce_fx="max")
@@ -208,7 +219,7 @@ def solver_settings(solver: Any) -> dict[str, Any]:
 
 def add_figures(totals: Counter[str], figures: Figures) -> None:
     count = float(figures["count"])
-    totals.update({k: count if k == "count" else float(v) * count for k, v in figures.items()})  # type: ignore[arg-type]
+    totals.update({k: count if k == "count" else float(v) * count for k, v in figures.items()})
 
 
 def means_of(totals: Counter[str]) -> dict[str, float]:

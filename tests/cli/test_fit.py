@@ -47,9 +47,17 @@ def test_the_stored_config_trains_the_same_model_again(run, tmp_path):
 
 
 def test_a_new_method_drops_what_it_cannot_use_from_a_config_file(on_photos, tmp_path):
-    flags = ["--model.solver.method", "rk4", "--model.solver.steps=3", "--model.solver.gradient", "adjoint"]
+    flags = [
+        "--model.solver.method",
+        "rk4",
+        "--model.solver.steps=3",
+        "--model.solver.gradient",
+        "adjoint",
+    ]
     (tmp_path / "a.yaml").write_text(command(*on_photos, *flags, "--print_config").out)
-    printed = command("fit", "--config", tmp_path / "a.yaml", "--model.solver.method", "dopri5", "--print_config")
+    printed = command(
+        "fit", "--config", tmp_path / "a.yaml", "--model.solver.method", "dopri5", "--print_config"
+    )
     solver = yaml.safe_load(printed.out)["model"]["init_args"]["solver"]
     assert of.Solver(**solver) == of.Solver("dopri5", gradient="adjoint")
 
@@ -57,8 +65,12 @@ def test_a_new_method_drops_what_it_cannot_use_from_a_config_file(on_photos, tmp
 def test_a_run_is_never_overwritten_nor_resumed_as_another_model(run, on_photos):
     before = contents(run)
     assert "--resume" in refusal(*on_photos, "--out", run)
-    assert "model.depth was 2, not 3" in refusal("fit", "--out", run, "--resume", "--model.depth", 3)
-    assert "solver.method" in refusal("fit", "--out", run, "--resume", "--model.solver.method", "rk4")
+    assert "model.depth was 2, not 3" in refusal(
+        "fit", "--out", run, "--resume", "--model.depth", 3
+    )
+    assert "solver.method" in refusal(
+        "fit", "--out", run, "--resume", "--model.solver.method", "rk4"
+    )
     assert contents(run) == before
 
 
@@ -138,10 +150,17 @@ def test_a_users_task_trains_and_is_imported_only_when_named(tmp_path, monkeypat
     monkeypatch.chdir(tmp_path)
     monkeypatch.setattr(sys, "path", list(sys.path))
     own = ["--model", "own_task.Smoothing"]
-    command("fit", *own, "--model.solver.method", "rk4", "--data", "Digits", "--trainer.max_steps", 3)
+    command(
+        "fit", *own, "--model.solver.method", "rk4", "--data", "Digits", "--trainer.max_steps", 3
+    )
     del sys.modules["own_task"]
     assert "--model own_task.Smoothing" in refusal("test", "runs/run")
     assert "--model own_task.Smoothing" in refusal("fit", "--out", "runs/run", "--resume")
     assert "own_task" not in sys.modules
     assert command("test", "runs/run", *own, "--json").json["nfe"] == 8
-    assert command("sweep", "runs/run", *own, "--methods", "euler", "--steps", 3, "--json").json[0]["nfe"] == 3
+    assert (
+        command("sweep", "runs/run", *own, "--methods", "euler", "--steps", 3, "--json").json[0][
+            "nfe"
+        ]
+        == 3
+    )

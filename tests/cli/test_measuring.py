@@ -32,7 +32,10 @@ def test_predict_expands_folders_and_agrees_with_the_loaded_model(run, tmp_path)
     stripes("down", 99, (40, 30)).convert("RGB").save(paths[0])
     stripes("across", 99).save(paths[1])
     rows = command("predict", run, paths[0], "--json", tmp_path / "more").json
-    assert [(row["input"], row["label"]) for row in rows] == [(str(paths[0]), "down"), (str(paths[1]), "across")]
+    assert [(row["input"], row["label"]) for row in rows] == [
+        (str(paths[0]), "down"),
+        (str(paths[1]), "across"),
+    ]
     model = of.load(run)
     with torch.no_grad():
         wanted = model(model.preprocess(paths)).softmax(1).amax(1).tolist()
@@ -44,14 +47,30 @@ def test_gradcheck_has_a_row_for_each_mode(run):
     rows = command("gradcheck", run, "--json").json
     assert {row["gradient"] for row in rows} == {"backprop", "checkpoint", "adjoint", "reversible"}
     by = {(row["method"], row["gradient"]): row for row in rows}
-    assert by["euler", "adjoint"]["relative_error"] > 0.01 > 1e-5 > by["leapfrog", "reversible"]["relative_error"]
+    assert (
+        by["euler", "adjoint"]["relative_error"]
+        > 0.01
+        > 1e-5
+        > by["leapfrog", "reversible"]["relative_error"]
+    )
     assert by["rk4", "adjoint"]["peak_memory"] < by["rk4", "backprop"]["peak_memory"]
     assert all(row["seconds"] > 0 and row["nfe"] > 0 and row["cosine"] <= 1.0001 for row in rows)
 
 
 def test_a_sweep_goes_on_past_a_failure_and_stores_its_pick(run, tmp_path):
     copy = shutil.copytree(run, tmp_path / "run")
-    flags = ["--methods", "dopri5", "euler", "--steps", 1, 3, "--tolerances", 1e-6, "--solver.max_nfe", 9]
+    flags = [
+        "--methods",
+        "dopri5",
+        "euler",
+        "--steps",
+        1,
+        3,
+        "--tolerances",
+        1e-6,
+        "--solver.max_nfe",
+        9,
+    ]
     rows = command("sweep", copy, *flags, "--max_nfe", 2, "--store", "--json").json
     assert "max_nfe=9" in rows[0]["error"]
     assert [(row["nfe"], row["picked"]) for row in rows[1:]] == [(1, True), (3, False)]

@@ -3,6 +3,7 @@ import shutil
 
 import pytest
 import torch
+import yaml
 from helpers import TINY, command, refusal, write_corpus, write_pairs, write_table
 
 import odeformer as of
@@ -26,17 +27,44 @@ def test_a_language_model_learns_a_file_and_continues_it(writer):
     assert result.json["perplexity"] < 1.5
     assert "validation" in result.err
     flags = ["--temperature", 0, "--max_new_tokens", 20]
-    assert command("generate", writer, "--prompt", "the quick", *flags).out == "the quick brown fox jumps ove\n"
-    rows = command("generate", writer, "--prompt", "jumps", "--prompt", "the lazy", *flags, "--json").json
+    assert (
+        command("generate", writer, "--prompt", "the quick", *flags).out
+        == "the quick brown fox jumps ove\n"
+    )
+    rows = command(
+        "generate", writer, "--prompt", "jumps", "--prompt", "the lazy", *flags, "--json"
+    ).json
     assert [row["text"][:12] for row in rows] == ["jumps over t", "the lazy dog"]
 
 
 def test_a_blocks_refusals_leave_the_other_rows_of_gradcheck(tmp_path):
     corpus = write_corpus(tmp_path / "fox.txt")
-    fit(tmp_path / "run", "LanguageModeling", "TextCorpus", corpus, 2, *TINY, "--model.block", "sas-p")
+    fit(
+        tmp_path / "run",
+        "LanguageModeling",
+        "TextCorpus",
+        corpus,
+        2,
+        *TINY,
+        "--model.block",
+        "sas-p",
+    )
     result = command("gradcheck", tmp_path / "run", "--json", "--samples", 2)
     assert {row["gradient"] for row in result.json} == {"backprop", "checkpoint"}
     assert "no skip" in result.err
+
+
+def test_under_the_adjoint_fit_fills_in_what_the_user_left_out_and_stores_it(tmp_path):
+    corpus, adjoint = write_corpus(tmp_path / "fox.txt"), ["--model.solver.gradient", "adjoint"]
+    own = ["--model.solver.method", "heun3", "--model.kinetic", 0]
+    stored = []
+    for name, flags in {"filled": adjoint, "own": adjoint + own, "exact": []}.items():
+        fit(tmp_path / name, "LanguageModeling", "TextCorpus", corpus, 1, *TINY, *flags)
+        config = yaml.safe_load((tmp_path / name / "config.yaml").read_text())
+        stored.append(
+            (of.load(tmp_path / name).solver.method, config["model"]["init_args"]["kinetic"])
+        )
+    assert stored == [("midpoint", 0.1), ("heun3", 0), ("euler", 0)]
 
 
 def test_a_file_saved_on_windows_gives_the_same_model(tmp_path):
@@ -44,8 +72,17 @@ def test_a_file_saved_on_windows_gives_the_same_model(tmp_path):
     saved = "\ufeffMy data;\n;\n" + clean.read_text().replace(",", ";").replace("text;", "TEXT;")
     (tmp_path / "saved.csv").write_bytes(saved.replace("\n", "\r\n").encode())
     for name in ("clean", "saved"):
-        fit(tmp_path / name, "TextClassification", "LabelledText", tmp_path / f"{name}.csv", 40, *TINY)
-    assert torch.equal(of.load(tmp_path / "clean").head.weight, of.load(tmp_path / "saved").head.weight)
+        fit(
+            tmp_path / name,
+            "TextClassification",
+            "LabelledText",
+            tmp_path / f"{name}.csv",
+            40,
+            *TINY,
+        )
+    assert torch.equal(
+        of.load(tmp_path / "clean").head.weight, of.load(tmp_path / "saved").head.weight
+    )
     rows = command("predict", tmp_path / "saved", "old red dog", "big cat runs", "", "--json").json
     assert [row["label"] for row in rows[:2]] == ["dog", "other"]
     assert [row["input"] for row in rows] == ["old red dog", "big cat runs", ""]
@@ -63,16 +100,30 @@ def test_init_takes_the_weights_shape_and_tokenizer_under_a_new_head(tmp_path, t
     assert torch.allclose(first.encode(ids), second.encode(ids), atol=1e-5)
     assert second(ids).shape == (1, 2)
     named = ["--model", "TextClassification", "--data", "LabelledText", "--data.path", table]
-    assert "dim=16, not 32" in refusal("fit", *named, *flags, "--model.dim", 32, "--out", tmp_path / "third")
+    assert "dim=16, not 32" in refusal(
+        "fit", *named, *flags, "--model.dim", 32, "--out", tmp_path / "third"
+    )
     shutil.rmtree(tmp_path / "first")
     command("fit", "--out", tmp_path / "second", "--resume", "--trainer.max_steps", 2)
 
 
 def test_a_translator_learns_and_keeps_the_lines_of_its_input(tmp_path, monkeypatch):
     pairs, run = write_pairs(tmp_path / "pairs"), tmp_path / "run"
-    flags = ["--model.dim", 32, "--model.depth", 1, "--data.batch_size", 32]
-    fit(run, "Translation", "ParallelText", pairs, 400, *flags, "--trainer.check_val_every_n_epoch", 99)
+    flags = ["--model.dim", 32, "--model.depth", 2, "--model.lr", 0.003, "--data.batch_size", 32]
+    fit(
+        run,
+        "Translation",
+        "ParallelText",
+        pairs,
+        400,
+        *flags,
+        "--trainer.check_val_every_n_epoch",
+        99,
+    )
     assert command("test", run, "--json").json["bleu"] > 80
     monkeypatch.setattr("sys.stdin", io.StringIO("old red dog\n\ncat runs\n"))
     assert command("translate", run).out == "alt rot hund\n\nkatze läuft\n"
-    assert command("translate", run, "big cat", "--beam", 1, "--json").json[0]["translation"] == "groß katze"
+    assert (
+        command("translate", run, "big cat", "--beam", 1, "--json").json[0]["translation"]
+        == "groß katze"
+    )

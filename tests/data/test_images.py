@@ -17,7 +17,9 @@ def rows(loader):
 
 def test_the_digits_parts_are_fixed_and_do_not_overlap():
     data = of.Digits()
-    train, val, test = map(rows, (data.train_dataloader(), data.val_dataloader(), data.test_dataloader()))
+    train, val, test = map(
+        rows, (data.train_dataloader(), data.val_dataloader(), data.test_dataloader())
+    )
     assert len(train) + len(val) + len(test) == len(train | val | test) == 1797
     torch.manual_seed(5)
     assert rows(of.Digits().val_dataloader()) == val
@@ -73,7 +75,9 @@ def test_fashion_mnist_is_read_from_gzipped_idx_files(tmp_path):
     for prefix in ("train", "t10k"):
         for name, array in (("images-idx3", pixels), ("labels-idx1", labels)):
             head = bytes([0, 0, 8, array.ndim]) + np.array(array.shape, ">i4").tobytes()
-            (tmp_path / f"{prefix}-{name}-ubyte.gz").write_bytes(gzip.compress(head + array.tobytes()))
+            (tmp_path / f"{prefix}-{name}-ubyte.gz").write_bytes(
+                gzip.compress(head + array.tobytes())
+            )
     images, got = next(iter(of.FashionMNIST(tmp_path).test_dataloader()))
     assert np.array_equal((255 * images[:, 0]).round(), pixels)
     assert got.tolist() == labels.tolist()
@@ -84,7 +88,11 @@ def test_cifar_is_read_through_torchvision(tmp_path, monkeypatch):
     pixels = np.random.default_rng(0).integers(256, size=(20, 3072), dtype=np.uint8)
     batch = {"data": pixels, "fine_labels": [0, 1] * 10}
     (tmp_path / "cifar-100-python").mkdir()
-    for name, content in {"train": batch, "test": batch, "meta": {"fine_label_names": ["a", "b"]}}.items():
+    for name, content in {
+        "train": batch,
+        "test": batch,
+        "meta": {"fine_label_names": ["a", "b"]},
+    }.items():
         (tmp_path / "cifar-100-python" / name).write_bytes(pickle.dumps(content))
     data = of.CIFAR100(tmp_path)
     assert data.describe() == {"num_classes": 2, "image_size": [32, 32], "channels": 3}
@@ -92,7 +100,8 @@ def test_cifar_is_read_through_torchvision(tmp_path, monkeypatch):
 
 
 @pytest.mark.parametrize(
-    ("name", "file"), [("FashionMNIST", "t10k-images-idx3-ubyte.gz"), ("CIFAR10", "cifar-10-python")]
+    ("name", "file"),
+    [("FashionMNIST", "t10k-images-idx3-ubyte.gz"), ("CIFAR10", "cifar-10-python")],
 )
 def test_a_failed_download_says_which_files_to_put_where(tmp_path, monkeypatch, name, file):
     def offline(self):

@@ -38,7 +38,11 @@ def test_tokens_are_mapped_from_a_cache_that_follows_the_files_content(tmp_path,
 
 
 def test_a_folder_names_its_parts_and_words_are_counted_with_line_ends(tmp_path):
-    for name, text in {"ptb.Train.txt": TEXT, "ptb.valid.txt": TEXT, "ptb.test.txt": " a red \n dog \n"}.items():
+    for name, text in {
+        "ptb.Train.txt": TEXT,
+        "ptb.valid.txt": TEXT,
+        "ptb.test.txt": " a red \n dog \n",
+    }.items():
         (tmp_path / name).write_text(text)
     data = of.TextCorpus(tmp_path)
     data.describe()

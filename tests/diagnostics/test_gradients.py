@@ -23,7 +23,9 @@ def test_rows_hold_the_error_against_backprop_through_the_same_steps(problem):
     for gradient in ("adjoint", "backprop"):
         torch.set_rng_state(state)
         model.solver = of.Solver("rk4", gradient=gradient)
-        grads.append(torch.cat([g.flatten() for g in torch.autograd.grad(loss(), [*model.parameters()])]))
+        grads.append(
+            torch.cat([g.flatten() for g in torch.autograd.grad(loss(), [*model.parameters()])])
+        )
     assert rows[2]["relative_error"] == pytest.approx(gap(*grads))
     assert rows[2]["cosine"] == pytest.approx(float(torch.cosine_similarity(*grads, 0)), abs=1e-5)
 

@@ -24,7 +24,8 @@ def test_a_budget_picks_the_cheapest_solver(max_nfe, max_drop, wanted):
 
 
 @pytest.mark.parametrize(
-    ("budget", "message"), [(Budget(0.5, None), "cheapest .* takes 1"), (Budget(2, 0.01), "loses 0.1")]
+    ("budget", "message"),
+    [(Budget(0.5, None), "cheapest .* takes 1"), (Budget(2, 0.01), "loses 0.1")],
 )
 def test_a_budget_that_nothing_meets_says_how_near_it_came(budget, message):
     with pytest.raises(ValueError, match=message):

@@ -45,7 +45,9 @@ def shaped(part, x, causal, first):
     heads = []
     for h, own in enumerate(x.chunk(HEADS, 1)):
         a, c = matrix(q[h], k[h], causal), matrix(0 * q[h], k[h], causal)
-        heads.append((part.alpha[h] * torch.eye(len(x)) + part.beta[h] * a - part.gamma[h] * c) @ own)
+        heads.append(
+            (part.alpha[h] * torch.eye(len(x)) + part.beta[h] * a - part.gamma[h] * c) @ own
+        )
     return torch.cat(heads, 1)
 
 

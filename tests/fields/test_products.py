@@ -25,7 +25,9 @@ def test_the_product_and_two_derivatives_equal_torchs_own(inner, outer, biased):
         y = linear(x.transpose(0, 1), *inputs[1:])
         plain = torch.autograd.grad(y.sin().sum() + y.sum(), inputs, retain_graph=True)
         first = torch.autograd.grad(y.sin().sum(), inputs, create_graph=True)
-        results.append([y, *plain, *torch.autograd.grad(sum(g.square().sum() for g in first), inputs)])
+        results.append(
+            [y, *plain, *torch.autograd.grad(sum(g.square().sum() for g in first), inputs)]
+        )
     assert "OneDNN" in type(results[0][0].grad_fn).__name__
     assert max(gap(a, b) for a, b in zip(*results, strict=True)) < 1e-5
 

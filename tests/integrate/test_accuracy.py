@@ -28,7 +28,10 @@ def by_scipy(end, start=0.0):
 @pytest.mark.parametrize("backend", ["auto", "native"])
 def test_a_fixed_method_converges_at_its_order(method, order, backend):
     errors = [
-        gap(of.solve(pendulum, X0, 0, 2, of.Solver(method, steps=n, backend=backend)).state, by_scipy(2))
+        gap(
+            of.solve(pendulum, X0, 0, 2, of.Solver(method, steps=n, backend=backend)).state,
+            by_scipy(2),
+        )
         for n in (64, 128)
     ]
     assert math.log2(errors[0] / errors[1]) == pytest.approx(order, abs=0.1)

@@ -129,7 +129,9 @@ def test_a_second_derivative_is_right_where_there_is_one(mode):
 @pytest.mark.parametrize("solver", FLAT)
 def test_a_field_that_draws_random_numbers_is_an_error(solver):
     with pytest.raises(of.SolveError, match="repeat its own result"):
-        of.solve(lambda t, x: torch.dropout(x, 0.5, True), start(), 0, 4, solver).state.sum().backward()
+        of.solve(
+            lambda t, x: torch.dropout(x, 0.5, True), start(), 0, 4, solver
+        ).state.sum().backward()
 
 
 @pytest.mark.parametrize("mode", ["checkpoint", "reversible"])

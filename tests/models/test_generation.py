@@ -23,7 +23,11 @@ def language_model(context=12, task=of.LanguageModeling, alphabet="abcdefgh \n",
 
 @pytest.mark.parametrize(
     ("block", "method"),
-    [pair for pair in itertools.product(BLOCKS, FIXED) if pair[1] != "leapfrog" or "sas" not in pair[0]],
+    [
+        pair
+        for pair in itertools.product(BLOCKS, FIXED)
+        if pair[1] != "leapfrog" or "sas" not in pair[0]
+    ],
 )
 @pytest.mark.parametrize("padding", [0, 2])
 @torch.no_grad()
@@ -122,7 +126,9 @@ def test_wrong_ids_are_named(ids, message):
 
 def test_a_masked_model_fills_each_gap_with_its_likeliest_token():
     model = language_model(task=of.MaskedLanguageModeling)
-    ids = torch.tensor([[*model.tokenizer.encode("a "), model.mask_id, *model.tokenizer.encode("b")]])
+    ids = torch.tensor(
+        [[*model.tokenizer.encode("a "), model.mask_id, *model.tokenizer.encode("b")]]
+    )
     best = model.tokenizer.decode([model(ids)[0, 2, :10].argmax()])
     assert model.generate("a [MASK]b") == f"a {best}b"
     assert len(model.generate("[MASK]" + "abc" * 9 + "[MASK]")) == 29

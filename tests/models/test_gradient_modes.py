@@ -122,6 +122,9 @@ def test_memory_is_flat_in_steps(mode, most):
 
 
 def test_reversible_takes_a_tenth_of_backprops_memory_and_checkpoint_lies_between():
-    peaks = [peak(of.Solver("leapfrog", gradient=m), 64) for m in ("reversible", "checkpoint", "backprop")]
+    peaks = [
+        peak(of.Solver("leapfrog", gradient=m), 64)
+        for m in ("reversible", "checkpoint", "backprop")
+    ]
     assert 10 * peaks[0] < peaks[2]
     assert peaks == sorted(peaks)

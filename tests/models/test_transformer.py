@@ -77,7 +77,9 @@ def test_cross_attention_is_that_of_torchs_decoder_layer():
 @pytest.mark.parametrize("causal", [False, True])
 @pytest.mark.parametrize("filling", [3.0, float("nan")])
 def test_padding_on_either_side_changes_no_result(block, causal, filling):
-    model = of.ODETransformer(8, 2, 2, block=block, causal=causal, sandwich=1, solver=of.Solver("rk4"))
+    model = of.ODETransformer(
+        8, 2, 2, block=block, causal=causal, sandwich=1, solver=of.Solver("rk4")
+    )
     x = torch.randn(1, 4, 8)
     padded = nn.functional.pad(x, (0, 0, 2, 3), value=filling)
     keep = torch.tensor([[0, 0, 1, 1, 1, 1, 0, 0, 0]])
@@ -114,7 +116,9 @@ def test_a_row_of_nothing_but_padding_spoils_no_gradient(block):
 def test_sandwich_layers_are_ordinary_layers_around_the_solve():
     plain = shaken(of.ODETransformer(8, 2, 3, weight_sets=3, time_conditioning=False))
     model = of.ODETransformer(8, 2, 1, sandwich=1, time_conditioning=False)
-    for ours, theirs in zip([*model.before, *model.blocks, *model.after], plain.blocks, strict=True):
+    for ours, theirs in zip(
+        [*model.before, *model.blocks, *model.after], plain.blocks, strict=True
+    ):
         ours.load_state_dict(theirs.state_dict())
     x = torch.randn(2, 5, 8)
     assert gap(model(x), plain(x)) < 1e-6

@@ -22,7 +22,9 @@ class Record(lightning.Callback):
         self.rate = trainer.optimizers[0].param_groups[0]["lr"]
 
     def on_train_batch_end(self, trainer, *_):
-        self.updates.append({k: float(v) for k, v in trainer.callback_metrics.items()} | {"lr": self.rate})
+        self.updates.append(
+            {k: float(v) for k, v in trainer.callback_metrics.items()} | {"lr": self.rate}
+        )
 
     def on_validation_end(self, trainer, _):
         self.validations.append((trainer.global_step, float(trainer.callback_metrics["val/nfe"])))
@@ -37,7 +39,9 @@ def loader(*tensors):
 
 def train(task, data, steps, **settings):
     record = Record()
-    trainer = lightning.Trainer(max_steps=steps, callbacks=[record], num_sanity_val_steps=0, **QUIET, **settings)
+    trainer = lightning.Trainer(
+        max_steps=steps, callbacks=[record], num_sanity_val_steps=0, **QUIET, **settings
+    )
     if isinstance(data, lightning.LightningDataModule):
         trainer.fit(task, datamodule=data)
     else:
@@ -62,7 +66,13 @@ def problem(name, **settings):
 @pytest.mark.parametrize("mode", MODES)
 @pytest.mark.parametrize(
     "name",
-    ["ImageClassification", "LanguageModeling", "MaskedLanguageModeling", "TextClassification", "Translation"],
+    [
+        "ImageClassification",
+        "LanguageModeling",
+        "MaskedLanguageModeling",
+        "TextClassification",
+        "Translation",
+    ],
 )
 def test_every_task_learns_in_every_gradient_mode(name, mode):
     task, data = problem(name, solver=MODES[mode], watch=False)
@@ -73,8 +83,12 @@ def test_every_task_learns_in_every_gradient_mode(name, mode):
 def test_reversible_and_backprop_train_along_the_same_curve():
     curves = []
     for gradient in ("backprop", "reversible"):
-        task, data = problem("Translation", solver=of.Solver("leapfrog", gradient=gradient), kinetic=0.1)
-        curves.append(train(task, data, 20, limit_val_batches=0, precision="64-true").curve("train/loss"))
+        task, data = problem(
+            "Translation", solver=of.Solver("leapfrog", gradient=gradient), kinetic=0.1
+        )
+        curves.append(
+            train(task, data, 20, limit_val_batches=0, precision="64-true").curve("train/loss")
+        )
     assert curves[1] == pytest.approx(curves[0], rel=1e-6)
 
 
@@ -169,10 +183,12 @@ def test_a_masked_model_is_scored_on_the_same_gaps_at_any_batch_size():
 def test_bleu_is_sacrebleus_over_the_whole_part(tmp_path):
     data = of.ParallelText(write_pairs(tmp_path / "pairs"), batch_size=16)
     sizes = data.describe()
-    task = of.Translation(sizes["vocab_size"], 12, sizes["end_id"], dim=32, depth=1, lr=0.01)
-    train(task, data, 130, limit_val_batches=0)
+    task = of.Translation(sizes["vocab_size"], 12, sizes["end_id"], dim=32, depth=2)
+    train(task, data, 250, limit_val_batches=0)
     (got,) = lightning.Trainer(**QUIET).test(task, datamodule=data, verbose=False)
-    source, target = ((tmp_path / "pairs" / f"test.{s}").read_text().splitlines() for s in ("src", "tgt"))
+    source, target = (
+        (tmp_path / "pairs" / f"test.{s}").read_text().splitlines() for s in ("src", "tgt")
+    )
     wanted = sacrebleu.corpus_bleu(task.model.translate(source), [target]).score
     assert 5 < wanted < 100
     assert got["test/bleu"] == pytest.approx(wanted)

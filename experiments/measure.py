@@ -1,0 +1,44 @@
+"""Timing and memory, as the benchmarks measure them."""
+
+import multiprocessing
+import random
+import resource
+import sys
+import time
+from collections.abc import Callable, Mapping
+from typing import Any
+
+import numpy as np
+import torch
+
+Work = Callable[[], object]
+
+
+def interleaved(works: Mapping[Any, Work], rounds: int) -> dict[Any, np.ndarray]:
+    """Each work's seconds in each round. They take turns, so that noise hits all alike."""
+    seconds: dict[Any, list[float]] = {name: [] for name in works}
+    order = random.Random(0)
+    for _ in range(rounds + 1):
+        for name in order.sample(list(works), len(works)):
+            start = time.perf_counter()
+            works[name]()
+            if torch.cuda.is_initialized():
+                torch.cuda.synchronize()
+            seconds[name].append(time.perf_counter() - start)
+    return {name: np.array(times[1:]) for name, times in seconds.items()}  # the first warms up
+
+
+def in_new_process(function: Callable[..., Any], *arguments: Any) -> Any:
+    """A process's peak cannot be reset, so each measurement of it needs its own."""
+    context = multiprocessing.get_context("forkserver")
+    context.set_forkserver_preload(["__main__"])
+    with context.Pool(1) as pool:
+        return pool.apply(function, arguments)
+
+
+def peak_megabytes(device: str = "cpu") -> float:
+    """So far: the process's resident memory, or on a GPU the allocator's."""
+    if device == "cuda":
+        return torch.cuda.max_memory_allocated() / 1e6
+    unit = 1 if sys.platform == "darwin" else 1024
+    return resource.getrusage(resource.RUSAGE_SELF).ru_maxrss * unit / 1e6

@@ -1,0 +1,109 @@
+"""Time and memory against other transformers, at the same number of layers or evaluations.
+
+python -m experiments.speed
+python -m experiments.speed --device cuda --bf16 --compile
+"""
+
+import argparse
+from dataclasses import replace
+from functools import partial
+from pathlib import Path
+
+import numpy as np
+import torch
+
+from experiments.measure import Work, in_new_process, interleaved, peak_megabytes
+from experiments.speed.contenders import CONTENDERS, Shape, useful_flops
+from experiments.tables import Row, publish
+
+_SMALL = Shape(4, 32, 192, 3)
+SHAPES = {
+    "tiny": Shape(2, 8, 32, 2),
+    "base": Shape(16, 64, 192, 3),
+    "small": _SMALL,
+    "small-steps-x10": replace(_SMALL, steps=120),
+    "small-batch-x10": replace(_SMALL, batch=40),
+    "small-tokens-x10": replace(_SMALL, tokens=320),
+    "vit-s": Shape(128, 197, 384, 6),
+    "gpt2-small": Shape(8, 1024, 768, 12),
+}
+_GPU_ONLY = ("vit-s", "gpt2-small")
+_SCALED = ["encoder", "parallel, backprop", "parallel, adjoint", "parallel, reversible"]
+
+
+def passes(name: str, shape: Shape, options: argparse.Namespace) -> tuple[Work, Work]:
+    """A training step without the optimiser, and inference."""
+    torch.manual_seed(0)
+    model = CONTENDERS[name](shape).to(options.device)
+    if options.compile:
+        model.compile()
+    x = torch.randn(shape.batch, shape.tokens, shape.dim, device=options.device)
+    autocast = partial(torch.autocast, options.device, torch.bfloat16, options.bf16)
+
+    def train() -> None:
+        model.train().zero_grad()
+        with autocast():
+            y = model(x.detach().requires_grad_())
+        y.square().mean().backward()
+
+    def infer() -> None:
+        with torch.no_grad(), autocast():
+            model.eval()(x)
+
+    return train, infer
+
+
+def training_memory(name: str, shape: Shape, options: argparse.Namespace) -> float:
+    """What the weights and a training step add to the peak of a process that has run a tiny one."""
+    passes(name, SHAPES["tiny"], options)[0]()
+    before = peak_megabytes(options.device)
+    passes(name, shape, options)[0]()
+    return peak_megabytes(options.device) - before
+
+
+def compare(shape: Shape, names: list[str], options: argparse.Namespace) -> list[Row]:
+    side, dtype = 1024 if options.device == "cpu" else 8192, options.bf16 and torch.bfloat16
+    square = torch.randn(side, side, device=options.device, dtype=dtype or None)
+    works: dict[object, Work] = {"product": lambda: square @ square}
+    for name in names:
+        works[name, "train"], works[name, "infer"] = passes(name, shape, options)
+    seconds = interleaved(works, options.rounds)
+    machine = 2 * side**3 / seconds["product"].min()
+    rows = []
+    for name in names:
+        row: Row = {"contender": name}
+        for kind in ("train", "infer"):
+            ratios = seconds[name, kind] / seconds["encoder", kind]
+            low, middle, high = np.percentile(ratios, [25, 50, 75])
+            row[f"{kind}_ms"] = 1000 * np.median(seconds[name, kind])
+            row |= {f"{kind}_ratio": middle, f"{kind}_q1": low, f"{kind}_q3": high}
+        row["matmul_share"] = useful_flops(name, shape) / (row["train_ms"] / 1000) / machine
+        if shape != SHAPES["tiny"] and not options.no_memory:
+            row["train_mb"] = in_new_process(training_memory, name, shape, options)
+        rows.append(row)
+    return rows
+
+
+def main() -> None:
+    parser = argparse.ArgumentParser(description=__doc__)
+    parser.add_argument("--device", choices=["cpu", "cuda"], default="cpu")
+    parser.add_argument("--bf16", action="store_true", help="under autocast")
+    parser.add_argument("--compile", action="store_true", help="compile every contender")
+    parser.add_argument("--shapes", nargs="+", choices=SHAPES)
+    parser.add_argument("--only", nargs="+", choices=CONTENDERS, help="beside the encoder")
+    parser.add_argument("--rounds", type=int, default=15)
+    parser.add_argument("--no_memory", action="store_true", help="measure time alone")
+    parser.add_argument("--out", type=Path, help="by default a CSV file beside this script")
+    options = parser.parse_args()
+    usual = [name for name in SHAPES if options.device != "cpu" or name not in _GPU_ONLY]
+    rows = []
+    for name in options.shapes or usual:
+        names = options.only or (_SCALED if name.startswith("small") else CONTENDERS)
+        found = compare(SHAPES[name], list(dict.fromkeys(["encoder", *names])), options)
+        rows += [{"shape": name, **row} for row in found]
+    stem = options.device + "-bf16" * options.bf16 + "-compiled" * options.compile
+    publish(options.out or Path(__file__).with_name(f"{stem}.csv"), rows)
+
+
+if __name__ == "__main__":
+    main()
