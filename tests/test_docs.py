@@ -1,0 +1,53 @@
+"""The manual's commands and code, run in order on small stand-ins for a user's files."""
+
+import re
+import shlex
+import shutil
+from pathlib import Path
+
+import pytest
+from helpers import TINY, command, write_corpus, write_pairs, write_photos, write_table
+
+ROOT = Path(__file__).parents[1]
+PAGES = [ROOT / "README.md", *sorted((ROOT / "docs").glob("*.md"))]
+NOT_RUN = ("devices.md", "results.md", "performance.md")  # they need more than a test has
+RUN = [page for page in PAGES if page.name not in NOT_RUN]
+SHORT = [*TINY, "--trainer.max_steps", 2, "--trainer.limit_val_batches", 1]
+
+
+@pytest.fixture
+def home(tmp_path, monkeypatch):
+    monkeypatch.chdir(tmp_path)
+    write_photos(Path("photos"))
+    shutil.copytree("photos/down", "more")
+    shutil.copy("more/0.png", "new.jpg")
+    write_corpus(Path("book.txt"))
+    write_table(Path("reviews.csv"))
+    for path in list(write_pairs(Path("pairs"), 50).iterdir()):
+        path.rename(path.with_suffix(".en" if path.suffix == ".src" else ".de"))
+
+
+@pytest.mark.filterwarnings("ignore")
+@pytest.mark.parametrize("page", RUN, ids=lambda page: page.name)
+def test_the_page_works_as_written(page, home):
+    names = {}
+    if page.name == "gradients.md":
+        data = ["--data", "ImageFolder", "--data.path", "photos", "--out", "runs/photos"]
+        command("fit", "--model", "ImageClassification", *data, *SHORT)
+    for kind, code in re.findall(r"```(sh|python)\n(.*?)```", page.read_text("utf-8"), re.S):
+        if kind == "python":
+            exec(code, names)
+            continue
+        for words in map(shlex.split, code.replace("\\\n", "").splitlines()):
+            if words[0] == "odeformer":
+                command(*words[1:], *(SHORT if words[1] == "fit" else []))
+
+
+@pytest.mark.parametrize("page", PAGES, ids=lambda page: page.name)
+def test_every_link_leads_somewhere(page):
+    for path, anchor in re.findall(r"\]\((?!http)([^)#]*)#?([^)]*)\)", page.read_text("utf-8")):
+        target = page.parent / path if path else page
+        assert target.exists(), path
+        if anchor:
+            headings = re.findall(r"^#+ (.*)", target.read_text("utf-8"), re.M)
+            assert anchor in [re.sub(r"[^\w -]", "", h).replace(" ", "-").lower() for h in headings]
