@@ -1,6 +1,3 @@
 ode:
-elastic: --model.solver.method euler --model.elastic_steps [2,6]
-ordinary-4: ordinary --model.depth 4 --model.weight_sets 4
-ordinary-3: ordinary --model.depth 3 --model.weight_sets 3
-ordinary-2: ordinary --model.depth 2 --model.weight_sets 2
+ordinary: ordinary --model.weight_sets 4 --model.dim 38
 one-layer: ordinary --model.depth 1

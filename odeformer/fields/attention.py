@@ -59,17 +59,18 @@ class ShapedAttention(nn.Module):
         self.gamma = nn.Parameter(torch.ones(config.heads))
         self.value = _NearIdentity(config.dim) if config.first_layer else nn.Identity()
 
-    def forward(self, x: Tensor, scope: Scope) -> Tensor:
+    def forward(self, x: Tensor, scope: Scope, gain: Tensor) -> Tensor:
+        """The result times `gain`, which is folded into α, β and γ to save a pass."""
         q, k = _split(self.qk(x), 2, self.heads)
         own = self.value(x)
         (v,) = _split(own, 1, self.heads)
         if scope.cache is not None:
             k, v = scope.cache.extend(k, v)
         attended = _merge(_attend(q, k, v, scope.visible, scope.causal))
-        gains = torch.stack([self.alpha, self.beta, -self.gamma])
-        alpha, beta, minus_gamma = gains.repeat_interleave(v.shape[-1], 1).unbind()  # each (dim,)
+        gains = torch.stack([self.alpha, self.beta, self.gamma])
+        alpha, beta, gamma = (gain * gains.repeat_interleave(v.shape[-1], 1)).unbind()  # (dim,)
         centre = _visible_mean(own if scope.cache is None else _merge(v), scope)
-        return (minus_gamma * centre).addcmul(alpha, own).addcmul(beta, attended)
+        return (alpha * own).add_(beta * attended).sub_(gamma * centre)
 
 
 class _NearIdentity(nn.Module):
@@ -90,7 +91,7 @@ def _visible_mean(v: Tensor, scope: Scope) -> Tensor:
     """C·X without the matrix: the mean of the values (batch, keys, dim) that each query sees."""
     if scope.keep is None:
         if not scope.causal:
-            return v.mean(1, keepdim=True)
+            return v.sum(1, keepdim=True) / v.shape[1]  # mean's gradient would take a pass
         return v.cumsum(1) / torch.arange(1, v.shape[1] + 1, device=v.device)[:, None]
     keep = scope.keep[..., None]
     if scope.causal:

@@ -36,7 +36,7 @@ class Parallel(Block):
         self.attention = SelfAttention(config)
 
     def forward(self, t: Tensor, x: Tensor, scope: Scope) -> Tensor:
-        h, gate = self.norm(t, x)
+        h, gate = self.norm(t, x, scope)
         dx = self.mlp(h) + self.attention(h, scope)
         if self.cross is not None:
             dx = dx + self.cross(h, scope)
@@ -56,16 +56,16 @@ class Sequential(Block):
         self.dropout_sites = 2 + config.cross_attention
 
     def attend(self, t: Tensor, x: Tensor, scope: Scope) -> Tensor:
-        h, gate = self.attention_norm(t, x)
+        h, gate = self.attention_norm(t, x, scope)
         dx = scope.drop(gated(self.attention(h, scope), gate), 0)
         if self.cross is not None and self.cross_norm is not None:
-            h, gate = self.cross_norm(t, x + dx)
+            h, gate = self.cross_norm(t, x + dx, scope)
             dx = dx + scope.drop(gated(self.cross(h, scope), gate), -1)
         return dx
 
     def forward(self, t: Tensor, x: Tensor, scope: Scope) -> Tensor:
         dx = self.attend(t, x, scope)
-        h, gate = self.mlp_norm(t, x + dx)
+        h, gate = self.mlp_norm(t, x + dx, scope)
         return dx + scope.drop(gated(self.mlp(h), gate), 1)
 
 
@@ -79,10 +79,10 @@ class Macaron(Sequential):
         self.dropout_sites += 1
 
     def forward(self, t: Tensor, x: Tensor, scope: Scope) -> Tensor:
-        h, gate = self.first_norm(t, x)
+        h, gate = self.first_norm(t, x, scope)
         dx = scope.drop(gated(self.first_mlp(h), gate), 2) / 2
         dx = dx + self.attend(t, x + dx, scope)
-        h, gate = self.mlp_norm(t, x + dx)
+        h, gate = self.mlp_norm(t, x + dx, scope)
         return dx + scope.drop(gated(self.mlp(h), gate), 1) / 2
 
 
@@ -103,12 +103,12 @@ class SimplifiedParallel(Block):
         self.mlp_gain = nn.Parameter(torch.tensor(0.2 if config.dim < 256 else 0.1))
 
     def forward(self, t: Tensor, x: Tensor, scope: Scope) -> Tensor:
-        h, gate = self.norm(t, x)
+        h, gate = self.norm(t, x, scope)
         branch = self.mlp(h)
         if self.cross is not None:
             branch = branch + self.cross(h, scope)
-        layer = self.attention_gain * self.attention(h, scope)
-        return gated(layer.addcmul(self.mlp_gain, scope.drop(branch, 0)), gate) - x
+        layer = self.attention(h, scope, gated(self.attention_gain, gate))
+        return layer.add_(gated(self.mlp_gain, gate) * scope.drop(branch, 0)).sub_(x)
 
 
 class Simplified(SimplifiedParallel):
@@ -121,13 +121,13 @@ class Simplified(SimplifiedParallel):
         self.dropout_sites = 1 + config.cross_attention
 
     def forward(self, t: Tensor, x: Tensor, scope: Scope) -> Tensor:
-        h, gate = self.norm(t, x)
-        layer = self.attention_gain * gated(self.attention(h, scope), gate)
+        h, gate = self.norm(t, x, scope)
+        layer = self.attention(h, scope, gated(self.attention_gain, gate))
         if self.cross is not None and self.cross_norm is not None:
-            h, gate = self.cross_norm(t, layer)
+            h, gate = self.cross_norm(t, layer, scope)
             layer = layer + scope.drop(gated(self.cross(h, scope), gate), 1)
-        h, gate = self.mlp_norm(t, layer)
-        return layer.addcmul(self.mlp_gain, scope.drop(gated(self.mlp(h), gate), 0)) - x
+        h, gate = self.mlp_norm(t, layer, scope)
+        return layer + gated(self.mlp_gain, gate) * scope.drop(self.mlp(h), 0) - x
 
 
 BLOCKS: dict[str, type[Block]] = {

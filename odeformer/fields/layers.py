@@ -8,6 +8,7 @@ from torch import Tensor, nn
 
 from odeformer.fields.config import ACTIVATIONS, BlockConfig
 from odeformer.fields.products import linear
+from odeformer.fields.scope import Scope
 
 _WAVES = 4  # few and slow, so that the field stays smooth in t between the times it trains at
 
@@ -55,16 +56,18 @@ class TimedNorm(nn.Module):
         self.rate = math.pi / config.depth
         self.register_buffer("waves", torch.arange(1, _WAVES + 1)[:, None, None], persistent=False)
 
-    def forward(self, t: Tensor, x: Tensor) -> tuple[Tensor, Tensor | None]:
-        weight: Tensor | None = self.weight
-        bias: Tensor | None = self.bias
-        gate = None
-        if self.time is not None:
-            waves = torch.cos(self.waves * (t * self.rate)).to(self.time.dtype)
-            scale, shift, gate = (self.time * waves).sum(0).unbind()
-            weight = 1 + scale if weight is None else weight + scale
-            bias = shift if bias is None else bias + shift
-            gate = 1 + gate
+    def at(self, t: Tensor) -> tuple[Tensor | None, ...]:
+        """The weight, the bias and the gate."""
+        weight, bias, time = self.weight, self.bias, self.time
+        if time is None:
+            return weight, bias, None
+        waves = torch.cos(self.waves * (t * self.rate)).to(time.dtype)
+        scale, shift, gate = (time * waves).sum(0).unbind()
+        scale = 1 + scale if weight is None else weight + scale
+        return scale, shift if bias is None else bias + shift, 1 + gate
+
+    def forward(self, t: Tensor, x: Tensor, scope: Scope) -> tuple[Tensor, Tensor | None]:
+        weight, bias, gate = self.at(t) if scope.cache is None else scope.cache.once(self, t)
         if self.kind == "layer":
             return F.layer_norm(x, x.shape[-1:], weight, bias, self.eps), gate
         if self.kind == "rms":

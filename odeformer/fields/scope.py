@@ -1,6 +1,7 @@
 """What a block sees besides t and X: masks, context and cache, bound for one solve."""
 
 from dataclasses import dataclass, field
+from typing import Any
 
 import torch
 from torch import Tensor
@@ -18,6 +19,7 @@ class Cache:
 
     slots: list[KeysAndValues] = field(default_factory=list)
     contexts: dict[int, KeysAndValues] = field(default_factory=dict)  # by weight set
+    norms: dict[tuple[object, int], tuple[Tensor | None, ...]] = field(default_factory=dict)
     cursor: int = 0
 
     @property
@@ -35,6 +37,13 @@ class Cache:
             )
         self.cursor += 1
         return self.slots[self.cursor - 1]
+
+    def once(self, norm: Any, t: Tensor) -> tuple[Tensor | None, ...]:
+        """`norm.at(t)`, which is the same for every token."""
+        key = norm, self.cursor
+        if key not in self.norms:
+            self.norms[key] = norm.at(t)
+        return self.norms[key]
 
     def reorder(self, rows: Tensor) -> None:
         """Follow a beam search, whose rows move only among those that share a context."""

@@ -80,7 +80,8 @@ class March:
         for n, t in enumerate(self.leg.grid[:-1]):
             value = f(x.new_full((), t), now)
             before, now = now, self.lattice.move(before, self.size(n), value)
-            self.lattice.note(self.size(n), value)
+            if n % 4 == 1 or len(self.leg.grid) == 2:  # a sample is enough for a warning
+                self.lattice.note(self.size(n), value)
             if self.kinetic:
                 energy = energy + self.weight(n) * mean_square(value, self.real)
             if n + 1 in self.leg.stops:

@@ -39,7 +39,8 @@ class Monitor:
 
     def watched(self, f: Function) -> Function:
         def evaluate(t: Tensor, x: Tensor) -> Tensor:
-            self.see(t, x)
+            if not self.backward or self.solver.gradient == "adjoint":  # others repeat their states
+                self.see(t, x)
             value = f(t, x)
             if self.solver.adaptive:  # which would report a NaN as a step size of zero
                 self.see(t, value)
@@ -49,7 +50,8 @@ class Monitor:
         return evaluate
 
     def see(self, t: Tensor, x: Tensor) -> None:
-        self._sound = self._sound & (x.detach().abs().amax() < self._limit)
+        low, high = x.detach().aminmax()
+        self._sound = self._sound & (high.maximum(-low) < self._limit)
         self._reached = torch.where(self._sound, t, self._reached)
 
     def check(self, state: Tensor | None = None) -> None:

@@ -1,5 +1,6 @@
 """A transformer whose depth is an ODE solve."""
 
+import functools
 import warnings
 from collections.abc import Callable, Mapping
 from dataclasses import replace
@@ -216,7 +217,9 @@ class ODETransformer(nn.Module):
         if field.real is not None:
             x = torch.where(field.real | (x.abs() < _PADDING_LIMIT), x, 0)
         x = self._layers(self.before, 0, x.to(dtype), scope)
-        solution = solve(field, x, 0.0, self.depth, self.solver, times=times, kinetic=kinetic)
+        # On one new token, torchdiffeq's set-up would cost as much as the field.
+        solver = self.solver if scope.cache is None else _natively(self.solver)
+        solution = solve(field, x, 0.0, self.depth, solver, times=times, kinetic=kinetic)
         self.stats = solution.stats
         x = self._layers(self.after, self.depth, solution.state.to(dtype), scope)
         return replace(solution, state=self.final_norm(x))
@@ -246,6 +249,11 @@ class ODETransformer(nn.Module):
 
     def extra_repr(self) -> str:
         return f"depth={self.depth}, solver={self.solver}"
+
+
+@functools.cache
+def _natively(solver: Solver) -> Solver:
+    return solver.replace(backend="native")
 
 
 def _check_scope(x: Tensor, scope: Scope) -> None:
