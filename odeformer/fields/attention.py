@@ -10,11 +10,11 @@ from odeformer.fields.scope import KeysAndValues, Scope
 
 
 class SelfAttention(nn.Module):
-    def __init__(self, config: BlockConfig) -> None:
+    def __init__(self, config: BlockConfig, bias: bool = True) -> None:
         super().__init__()
         self.heads = config.heads
-        self.qkv = Linear(config.dim, 3 * config.dim)
-        self.out = Linear(config.dim, config.dim)
+        self.qkv = Linear(config.dim, 3 * config.dim, bias)
+        self.out = Linear(config.dim, config.dim, bias)
 
     def forward(self, x: Tensor, scope: Scope) -> Tensor:
         q, k, v = _split(self.qkv(x), 3, self.heads)

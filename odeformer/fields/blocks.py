@@ -1,4 +1,8 @@
-"""The blocks. Each returns the field L(X) − X of a discrete layer L."""
+"""The blocks. Each returns the field L(X) − X of a discrete layer L.
+
+Only those that mirror ordinary layers give their matrices biases. A bias costs two passes over the
+widest tensors, and the norm's shift already offsets what the matrices read.
+"""
 
 import torch
 from torch import Tensor, nn
@@ -32,8 +36,8 @@ class Parallel(Block):
     def __init__(self, config: BlockConfig) -> None:
         super().__init__(config)
         self.norm = TimedNorm(config)
-        self.mlp = MLP(config)
-        self.attention = SelfAttention(config)
+        self.mlp = MLP(config, bias=False)
+        self.attention = SelfAttention(config, bias=False)
 
     def forward(self, t: Tensor, x: Tensor, scope: Scope) -> Tensor:
         h, gate = self.norm(t, x, scope)
@@ -98,7 +102,7 @@ class SimplifiedParallel(Block):
         super().__init__(config)
         self.norm = TimedNorm(config)
         self.attention = ShapedAttention(config)
-        self.mlp = MLP(config)
+        self.mlp = MLP(config, bias=False)
         self.attention_gain = nn.Parameter(torch.ones(()))
         self.mlp_gain = nn.Parameter(torch.tensor(0.2 if config.dim < 256 else 0.1))
 

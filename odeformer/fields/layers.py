@@ -26,12 +26,12 @@ class Linear(nn.Linear):
 class MLP(nn.Module):
     """F(x)."""
 
-    def __init__(self, config: BlockConfig) -> None:
+    def __init__(self, config: BlockConfig, bias: bool = True) -> None:
         super().__init__()
         hidden = max(1, round(config.dim * config.mlp_ratio))
-        self.up = Linear(config.dim, hidden)
+        self.up = Linear(config.dim, hidden, bias)
         self.activation = ACTIVATIONS[config.activation]
-        self.down = Linear(hidden, config.dim)
+        self.down = Linear(hidden, config.dim, bias)
 
     def forward(self, x: Tensor) -> Tensor:
         return self.down(self.activation(self.up(x)))

@@ -22,8 +22,12 @@ def normed(norm, x):
     return x / (x.square().mean(-1, keepdim=True) + 1e-5).sqrt() * norm.weight + norm.bias
 
 
+def affine(part, x):
+    return x @ part.weight.T + (0 if part.bias is None else part.bias)
+
+
 def mlp(part, x):
-    return F.gelu(x @ part.up.weight.T + part.up.bias) @ part.down.weight.T + part.down.bias
+    return affine(part.down, F.gelu(affine(part.up, x)))
 
 
 def matrix(q, k, causal):
@@ -33,9 +37,9 @@ def matrix(q, k, causal):
 
 
 def attention(part, x, causal):
-    q, k, v = (p.chunk(HEADS, 1) for p in (x @ part.qkv.weight.T + part.qkv.bias).chunk(3, 1))
+    q, k, v = (p.chunk(HEADS, 1) for p in affine(part.qkv, x).chunk(3, 1))
     heads = [matrix(q[h], k[h], causal) @ v[h] for h in range(HEADS)]
-    return torch.cat(heads, 1) @ part.out.weight.T + part.out.bias
+    return affine(part.out, torch.cat(heads, 1))
 
 
 def shaped(part, x, causal, first):
