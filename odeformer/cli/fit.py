@@ -14,12 +14,13 @@ from typing import Any, TextIO
 import lightning
 import torch
 import yaml
-from lightning.pytorch.callbacks import ProgressBar, TQDMProgressBar
+from lightning.pytorch.callbacks import ProgressBar
 
 import odeformer
 from odeformer.cli.arguments import take_dotted
 from odeformer.cli.builder import Builder
 from odeformer.cli.config import LIMITS, Config, layered, read_stored, require_named
+from odeformer.cli.progress import Progress
 from odeformer.cli.start import (
     describe_to_model,
     fill_adjoint_recipe,
@@ -194,7 +195,7 @@ def _trainer(settings: dict[str, Any], folder: RunFolder, data: Any) -> lightnin
     settings.pop("enable_checkpointing", None)  # a run folder always has its checkpoint
     own_bar = any(isinstance(callback, ProgressBar) for callback in callbacks)
     if settings.get("enable_progress_bar", True) and not own_bar:
-        callbacks.append(TQDMProgressBar(refresh_rate=2 if sys.stderr.isatty() else 100))
+        callbacks.append(Progress())
     defaults: dict[str, Any] = {
         "default_root_dir": folder.folder,
         "num_sanity_val_steps": 0,

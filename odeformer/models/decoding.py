@@ -98,7 +98,7 @@ def evaluating(module: nn.Module) -> Iterator[None]:
     try:
         for part in training:
             part.training = False
-        with torch.no_grad():
+        with torch.inference_mode():
             yield
     finally:
         for part in training:

@@ -1,0 +1,16 @@
+"""The progress bar of `fit`."""
+
+import sys
+
+from lightning.pytorch.callbacks import TQDMProgressBar
+from lightning.pytorch.callbacks.progress.tqdm_progress import Tqdm
+
+
+class Progress(TQDMProgressBar):
+    """Into a file it writes seldom, and no second bar, which would have to move the cursor."""
+
+    def __init__(self) -> None:
+        super().__init__(refresh_rate=2 if sys.stderr.isatty() else 100)
+
+    def init_validation_tqdm(self) -> Tqdm:
+        return super().init_validation_tqdm() if sys.stderr.isatty() else Tqdm(disable=True)
