@@ -3,6 +3,9 @@ kinetic: --model.kinetic 0.1
 elastic: --model.elastic_steps [2,10]
 elastic-kinetic: --model.elastic_steps [2,10] --model.kinetic 0.1
 elastic-kinetic-strong: --model.elastic_steps [2,10] --model.kinetic 0.5
+untimed: --model.elastic_steps [2,10] --model.time_conditioning false
+untimed-kinetic: --model.elastic_steps [2,10] --model.time_conditioning false --model.kinetic 0.5
+untimed-kinetic-strong: --model.elastic_steps [2,10] --model.time_conditioning false --model.kinetic 4
 reversible: --model.solver.method leapfrog --model.solver.gradient reversible
 adjoint: --model.solver.gradient adjoint
 adjoint-as-backprop: --model.solver.method midpoint --model.kinetic 0.1
