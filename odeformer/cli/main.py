@@ -9,6 +9,8 @@ from contextlib import redirect_stdout
 from importlib import import_module
 from typing import Any
 
+from tqdm import tqdm
+
 from odeformer.cli.arguments import parse
 
 # What a user can put right. Any other exception is a fault, and keeps its traceback.
@@ -49,6 +51,4 @@ def _quieten() -> None:
 
 
 def _show(message: Warning | str, *_: Any, **__: Any) -> None:
-    print(
-        f"\nwarning: {message}" if sys.stderr.isatty() else f"warning: {message}", file=sys.stderr
-    )
+    tqdm.write(f"warning: {message}", file=sys.stderr)  # on a line of its own, beside a bar too
