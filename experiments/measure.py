@@ -1,11 +1,13 @@
 """Timing and memory, as the benchmarks measure them."""
 
 import multiprocessing
+import pkgutil
 import random
 import resource
 import sys
 import time
 from collections.abc import Callable, Mapping
+from concurrent.futures import ProcessPoolExecutor
 from typing import Any
 
 import numpy as np
@@ -30,10 +32,15 @@ def interleaved(works: Mapping[Any, Work], rounds: int) -> dict[Any, np.ndarray]
 
 def in_new_process(function: Callable[..., Any], *arguments: Any) -> Any:
     """A process's peak cannot be reset, so each measurement of it needs its own."""
+    module = sys.modules[function.__module__].__spec__.name  # the child has no such __main__
     context = multiprocessing.get_context("forkserver")
-    context.set_forkserver_preload(["__main__"])
-    with context.Pool(1) as pool:
-        return pool.apply(function, arguments)
+    context.set_forkserver_preload([module])
+    with ProcessPoolExecutor(1, context) as pool:
+        return pool.submit(_call, f"{module}:{function.__name__}", *arguments).result()
+
+
+def _call(name: str, *arguments: Any) -> Any:
+    return pkgutil.resolve_name(name)(*arguments)
 
 
 def peak_megabytes(device: str = "cpu") -> float:
