@@ -14,7 +14,7 @@ import torch
 
 from experiments.measure import Work, in_new_process, interleaved, peak_megabytes
 from experiments.speed.contenders import CONTENDERS, Shape, useful_flops
-from experiments.tables import Row, publish
+from experiments.tables import Row, publish, write_rows
 
 _SMALL = Shape(4, 32, 192, 3)
 SHAPES = {
@@ -96,13 +96,14 @@ def main() -> None:
     parser.add_argument("--out", type=Path, help="by default a CSV file beside this script")
     options = parser.parse_args()
     usual = [name for name in SHAPES if options.device != "cpu" or name not in _GPU_ONLY]
-    rows = []
+    stem = options.device + "-bf16" * options.bf16 + "-compiled" * options.compile
+    out, rows = options.out or Path(__file__).with_name(f"{stem}.csv"), []
     for name in options.shapes or usual:
         names = options.only or (_SCALED if name.startswith("small") else CONTENDERS)
         found = compare(SHAPES[name], list(dict.fromkeys(["encoder", *names])), options)
         rows += [{"shape": name, **row} for row in found]
-    stem = options.device + "-bf16" * options.bf16 + "-compiled" * options.compile
-    publish(options.out or Path(__file__).with_name(f"{stem}.csv"), rows)
+        write_rows(out, rows)  # an interrupted run keeps the shapes so far
+    publish(out, rows)
 
 
 if __name__ == "__main__":

@@ -184,7 +184,7 @@ def test_bleu_is_sacrebleus_over_the_whole_part(tmp_path):
     data = of.ParallelText(write_pairs(tmp_path / "pairs"), batch_size=16)
     sizes = data.describe()
     task = of.Translation(sizes["vocab_size"], 12, sizes["end_id"], dim=32, depth=2)
-    train(task, data, 250, limit_val_batches=0)
+    train(task, data, 400, limit_val_batches=0)
     (got,) = lightning.Trainer(**QUIET).test(task, datamodule=data, verbose=False)
     source, target = (
         (tmp_path / "pairs" / f"test.{s}").read_text().splitlines() for s in ("src", "tgt")
