@@ -181,10 +181,12 @@ def test_a_masked_model_is_scored_on_the_same_gaps_at_any_batch_size():
 
 
 def test_bleu_is_sacrebleus_over_the_whole_part(tmp_path):
-    data = of.ParallelText(write_pairs(tmp_path / "pairs"), batch_size=16)
+    references = write_pairs(tmp_path / "pairs") / "test.tgt"
+    references.write_text("alt alt " + references.read_text())  # so that no model is perfect
+    data = of.ParallelText(tmp_path / "pairs", batch_size=16)
     sizes = data.describe()
     task = of.Translation(sizes["vocab_size"], 12, sizes["end_id"], dim=32, depth=2)
-    train(task, data, 400, limit_val_batches=0)
+    train(task, data, 500, limit_val_batches=0)
     (got,) = lightning.Trainer(**QUIET).test(task, datamodule=data, verbose=False)
     source, target = (
         (tmp_path / "pairs" / f"test.{s}").read_text().splitlines() for s in ("src", "tgt")
