@@ -22,6 +22,7 @@ import odeformer as of
 from experiments.tables import Row, read_rows, write_rows
 from odeformer.cli import main as command
 from odeformer.models.saving import read_notes
+from odeformer.training.metrics_file import read_metrics
 
 HERE = Path(__file__).parent
 ORDINARY = "--model.block sequential --model.time_conditioning false --model.solver.method euler"
@@ -35,7 +36,7 @@ def odeformer(*words: object) -> str:
 
 
 def measure(run: Path) -> Row:
-    log = read_rows(run / "metrics.csv")
+    log = read_metrics(run)
     row = {
         "parameters": sum(weight.numel() for weight in of.load(run).parameters()),
         "minutes": float(log[-1]["seconds"]) / 60,

@@ -18,11 +18,10 @@ import torch
 from lightning.pytorch.loops.fit_loop import _FitLoop
 
 import odeformer as of
+from experiments.run import HERE, odeformer
 from experiments.tables import Row, publish
-from odeformer.cli.main import main as odeformer
 from odeformer.training.watch import GradientWatch
 
-STUDIES = Path(__file__).parents[1]
 PARTS = [
     ("all", _FitLoop, "advance"),
     ("watch", GradientWatch, "on_train_batch_start"),
@@ -53,8 +52,7 @@ def shares(*flags: object) -> Row:
         for name, owner, method in PARTS:
             stack.enter_context(patch.object(owner, method, timed(name, getattr(owner, method))))
         out = stack.enter_context(tempfile.TemporaryDirectory())
-        if odeformer(["fit", *map(str, flags), "--trainer.accelerator", "cpu", "--out", out]):
-            raise SystemExit(1)
+        odeformer("fit", *flags, "--trainer.accelerator", "cpu", "--out", out)
     total = seconds.pop("all")
     seconds["data_logging_lightning"] = total - seconds.total()
     return {"seconds": total} | {name: part / total for name, part in sorted(seconds.items())}
@@ -66,8 +64,8 @@ def main() -> None:
     parser.add_argument("--text", required=True, help="Tiny Shakespeare")
     options = parser.parse_args()
     short = ["--trainer.max_steps", 200, "--trainer.limit_val_batches", 20]
-    fashion = ["--config", STUDIES / "fashion_mnist/config.yaml", "--data.path", options.fashion]
-    text = ["--config", STUDIES / "shakespeare/config.yaml", "--data.path", options.text]
+    fashion = ["--config", HERE / "fashion_mnist/config.yaml", "--data.path", options.fashion]
+    text = ["--config", HERE / "shakespeare/config.yaml", "--data.path", options.text]
     digits = ["--model", "ImageClassification", "--data", "Digits", "--model.solver.method", "rk4"]
     jobs = {
         "Fashion-MNIST": fashion,

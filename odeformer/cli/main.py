@@ -9,8 +9,6 @@ from contextlib import redirect_stdout
 from importlib import import_module
 from typing import Any
 
-from tqdm import tqdm
-
 from odeformer.cli.arguments import parse
 
 # What a user can put right. Any other exception is a fault, and keeps its traceback.
@@ -51,4 +49,6 @@ def _quieten() -> None:
 
 
 def _show(message: Warning | str, *_: Any, **__: Any) -> None:
+    from tqdm import tqdm  # only now, since --help has no use for it
+
     tqdm.write(f"warning: {message}", file=sys.stderr)  # on a line of its own, beside a bar too
