@@ -136,7 +136,7 @@ class Task(lightning.LightningModule):
         if gradient_clip_val is not None:
             self.clip_gradients(optimizer, gradient_clip_val, gradient_clip_algorithm)
         elif self.clip:
-            torch.nn.utils.clip_grad_norm_(self.parameters(), self.clip, foreach=True)
+            torch.nn.utils.clip_grad_norm_(self.parameters(), self.clip)
 
     def figures(self, batch: Any) -> Figures:
         """Those of `step`, with the evaluations; in training also what the penalty adds."""

@@ -194,3 +194,15 @@ def test_bleu_is_sacrebleus_over_the_whole_part(tmp_path):
     wanted = sacrebleu.corpus_bleu(task.model.translate(source), [target]).score
     assert 5 < wanted < 100
     assert got["test/bleu"] == pytest.approx(wanted)
+
+
+def test_clipping_works_on_a_device_without_foreach_kernels(monkeypatch):
+    """As Apple's MPS is."""
+    monkeypatch.setattr("torch.nn.utils.clip_grad._device_has_foreach_support", lambda _: False)
+    task = of.ImageClassification(2, 8, 1, clip=0.5, **SMALL)
+    for weight in task.parameters():
+        weight.grad = torch.ones_like(weight)
+    task.configure_gradient_clipping(None)
+    assert torch.cat([p.grad.flatten() for p in task.parameters()]).norm().item() == pytest.approx(
+        0.5, 1e-4
+    )
