@@ -5,6 +5,8 @@ from collections.abc import Iterator
 from contextlib import contextmanager
 from pathlib import Path
 
+from odeformer.errors import UsageError
+
 
 @contextmanager
 def replacing(path: Path) -> Iterator[Path]:
@@ -29,6 +31,6 @@ def require_writable(folder: Path) -> None:
     """Before long work whose result goes there."""
     nearest = next(path for path in (folder, *folder.resolve().parents) if path.exists())
     if not nearest.is_dir() or not os.access(nearest, os.W_OK):
-        raise ValueError(
+        raise UsageError(
             f"Cannot write to {folder}: {nearest} is a file or read-only. Change --out."
         )

@@ -9,6 +9,7 @@ from odeformer.cli.builder import Builder
 from odeformer.cli.config import Config
 from odeformer.cli.start import describe_to_model, inherit_settings, refuse_changes
 from odeformer.data.base import Data
+from odeformer.errors import UsageError
 from odeformer.models import saving
 from odeformer.models.base import Model, solving_parts
 from odeformer.models.transfer import transfer
@@ -69,7 +70,7 @@ def _data(builder: Builder, config: Config) -> Any:
     fitting = getattr(kind, "data_classes", None)
     name = config.get("data", {}).get("class_path")
     if fitting and name not in fitting and (name is None or name in odeformer.__all__):
-        raise ValueError(f"For {kind.__name__}, --data must be one of: {', '.join(fitting)}.")
+        raise UsageError(f"For {kind.__name__}, --data must be one of: {', '.join(fitting)}.")
     return builder.build("data", config) if name else None
 
 
@@ -87,5 +88,5 @@ def _teacher(builder: Builder, config: Config) -> Teacher | None:
     if model is None:
         return None
     if not issubclass(kind, ModelTask):
-        raise ValueError(f"--teacher needs one of odeformer's tasks, not {kind.__name__}.")
+        raise UsageError(f"--teacher needs one of odeformer's tasks, not {kind.__name__}.")
     return Teacher(model, config.get("teacher_share", TEACHER_SHARE))

@@ -6,6 +6,7 @@ from typing import Any
 import yaml
 
 import odeformer
+from odeformer.errors import UsageError
 from odeformer.integrate.solver import merged
 from odeformer.training.run_folder import RUN_CONFIG
 
@@ -54,7 +55,7 @@ def read_stored(folder: Path) -> Config:
                 "init_args": {**named["init_args"]},
             }
     except (yaml.YAMLError, TypeError, KeyError, AttributeError) as error:
-        raise ValueError(f"{path} is damaged ({error!r}). Copy it again.") from None
+        raise UsageError(f"{path} is damaged ({error!r}). Copy it again.") from None
     return {key: config[key] for key in config if key in _STORED}
 
 
@@ -80,7 +81,7 @@ def require_named(stored: Config, given: Config, key: str, folder: Path) -> None
     """Refuse to use a stored class from outside the package that the user has not named."""
     if key in stored and key not in given and stored[key]["class_path"] not in odeformer.__all__:
         name = stored[key]["class_path"]
-        raise ValueError(
+        raise UsageError(
             f"{folder} was trained with {name}, a class from outside odeformer, which is never "
             f"imported on a file's word. If you trust it, add: --{key} {name}"
         )
@@ -88,7 +89,7 @@ def require_named(stored: Config, given: Config, key: str, folder: Path) -> None
         own = given.get(key, {}).get("init_args", {})
         for name, value in stored[key]["init_args"].items():
             if name not in own and "class_path" in str(value) and not isinstance(value, str):
-                raise ValueError(
+                raise UsageError(
                     f"{folder} names a class for {key}.{name}, which is never imported on a "
                     f"file's word. If you trust it, give --{key}.{name} again."
                 )

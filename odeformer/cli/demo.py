@@ -8,6 +8,7 @@ from odeformer.cli.output import report
 from odeformer.cli.runs import open_run
 from odeformer.diagnostics.plots import save_figure, sweep_figure
 from odeformer.diagnostics.sweep import Quality, candidates, sweep
+from odeformer.errors import UsageError
 from odeformer.training.run_folder import holds_run
 
 _RECIPE = """
@@ -20,7 +21,7 @@ _RECIPE = """
 def run(arguments: Namespace) -> None:
     out = (arguments.out or new_folder("demo")).expanduser()
     if holds_run(out):
-        raise ValueError(f"{out} already holds a run. Choose another --out.")
+        raise UsageError(f"{out} already holds a run. Choose another --out.")
     print("Learning handwritten digits through the adjoint, with 4 steps of rk4.")
     fit([*_RECIPE.split(), "--out", str(out)], arguments.stdout)
 

@@ -22,6 +22,7 @@ from odeformer.cli.config import LIMITS, Config, layered, read_stored, require_n
 from odeformer.cli.progress import Progress
 from odeformer.cli.start import fill_adjoint_recipe, usual_classes
 from odeformer.data.base import Data
+from odeformer.errors import UsageError
 from odeformer.files import require_writable
 from odeformer.training.run_folder import CHECKPOINT, RunFolder, holds_run
 from odeformer.training.text_task import TextTask
@@ -94,7 +95,7 @@ def _configure(builder: Builder, argv: Sequence[str]) -> tuple[Config, Config, C
     flags = {name: config.pop(name, None) for name in ("out", "resume", "print_config")}
     if flags["resume"]:
         if not flags["out"]:
-            raise ValueError("--resume needs --out, the folder of the run to go on with.")
+            raise UsageError("--resume needs --out, the folder of the run to go on with.")
         stored = read_stored(Path(flags["out"]).expanduser())
         for key in ("model", "data"):
             require_named(stored, config, key, flags["out"])
@@ -106,7 +107,7 @@ def _configure(builder: Builder, argv: Sequence[str]) -> tuple[Config, Config, C
             )
         config = layered(stored, config)
     if "model" not in config and not flags["print_config"]:
-        raise ValueError("Give --model and --data, or a --config file. See: odeformer fit --help")
+        raise UsageError("Give --model and --data, or a --config file. See: odeformer fit --help")
     if "model" in config and issubclass(builder.find(config["model"]), TextTask):
         fill_adjoint_recipe(config["model"]["init_args"])
     return config, stored, flags
@@ -117,11 +118,11 @@ def _check_folder(out: Path, resume: bool) -> None:
     if not _first_process() or not holds_run(out):
         return
     if not resume:
-        raise ValueError(
+        raise UsageError(
             f"{out} already holds a run. Add --resume to go on with it, or choose another --out."
         )
     if not read_stored(out):
-        raise ValueError(
+        raise UsageError(
             f"{out} has no config.yaml, so its training cannot go on. To start from its model, "
             f"give --init {out} and another --out."
         )
@@ -134,7 +135,7 @@ def _checkpoint(out: Path) -> Path | None:
     try:
         torch.load(path, map_location="meta", weights_only=True)
     except (RuntimeError, OSError, EOFError, KeyError, IndexError, pickle.UnpicklingError):
-        raise ValueError(
+        raise UsageError(
             f"{path} is damaged, or holds more than weights and plain values. Delete it to start "
             f"afresh, or start from the run's model with --init {out} and another --out."
         ) from None

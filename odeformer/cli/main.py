@@ -12,7 +12,7 @@ from typing import Any
 from odeformer.cli.arguments import parse
 
 # What a user can put right. Any other exception is a fault, and keeps its traceback.
-_MISTAKES = {"ValueError", "OSError", "ImportError", "SolveError"}
+_MISTAKES = {"UsageError", "OSError", "ImportError", "SolveError"}
 _MISTAKES |= {"ArgumentError", "MisconfigurationException"}
 
 

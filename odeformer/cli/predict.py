@@ -10,10 +10,11 @@ from torch import Tensor
 
 from odeformer.cli.output import report
 from odeformer.cli.using import open_model, texts_of
+from odeformer.errors import UsageError
 from odeformer.inputs.images import find_images
 from odeformer.inputs.text import read_lines
 from odeformer.models.image import ImageClassifier
-from odeformer.models.text import padded, sentence_ids, unpadded
+from odeformer.models.text import ids_and_mask, padded, sentence_ids
 
 _BATCH = 32
 
@@ -42,7 +43,7 @@ def _pictures(arguments: Namespace) -> list[str]:
     if arguments.file is not None:
         names += filter(None, read_lines(arguments.file, arguments.encoding, "--encoding"))
     if not names:
-        raise ValueError("Give the image files or folders to label, after the run folder.")
+        raise UsageError("Give the image files or folders to label, after the run folder.")
     files = []
     for name in names:
         path = Path(name).expanduser()
@@ -50,14 +51,14 @@ def _pictures(arguments: Namespace) -> list[str]:
             raise FileNotFoundError(f"{name} does not exist. Give image files or folders.")
         found = [str(file) for file in find_images(path)] if path.is_dir() else [str(path)]
         if not found:
-            raise ValueError(f"{name} holds no images. Give image files, or folders of them.")
+            raise UsageError(f"{name} holds no images. Give image files, or folders of them.")
         files += found
     return files
 
 
 def _on_texts(model: Any, texts: list[str]) -> Iterator[Tensor]:
     for rows in _batches(sentence_ids(model.tokenizer, texts, model.context, "the input")):
-        yield model(*unpadded(padded(rows).to(model.head.weight.device)))
+        yield model(*ids_and_mask(padded(rows).to(model.head.weight.device)))
 
 
 def _batches(items: list[Any]) -> Iterator[list[Any]]:

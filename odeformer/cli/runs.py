@@ -16,9 +16,10 @@ from odeformer.cli.builder import Builder
 from odeformer.cli.config import Config, layered, read_stored, require_named
 from odeformer.cli.start import usual_classes
 from odeformer.data.base import Data
+from odeformer.errors import UsageError
 from odeformer.integrate.solver import Solver
 from odeformer.models import saving
-from odeformer.models.base import transformers
+from odeformer.models.base import ode_transformers
 from odeformer.training.run_folder import stored_model
 
 
@@ -42,7 +43,7 @@ class Run:
 
     @property
     def depth(self) -> int:
-        return next((part.depth for part in transformers(self.task)), 1)
+        return next((part.depth for part in ode_transformers(self.task)), 1)
 
     def batch(self, part: str) -> Any:
         """The first batch of `train` or `val`."""
@@ -75,7 +76,7 @@ def open_run(arguments: Namespace) -> Run:
     builder = Builder(arguments.command)
     stored = {key: v for key, v in read_stored(folder).items() if key in ("model", "data")}
     if any(word.startswith("--model.") for word in arguments.rest):
-        raise ValueError(
+        raise UsageError(
             f"{arguments.command} takes the model from {folder}. To change its solver, give "
             "--solver.method and so on."
         )
@@ -98,14 +99,14 @@ def open_run(arguments: Namespace) -> Run:
     data = builder.build("data", config) if "data" in config else None
     model = stored_model(task)
     if data is None and "model" not in given:
-        raise ValueError(
+        raise UsageError(
             f"{folder} does not say what it was trained on. Give --data.path, and for other "
             f"data than {task.data_classes[0]} also --data."
         )
     if isinstance(data, Data) and model is not None:
         fitting = task.data_classes
         if config["data"]["class_path"] in set(odeformer.__all__) - set(fitting):
-            raise ValueError(f"For {model.task}, --data must be one of: {', '.join(fitting)}.")
+            raise UsageError(f"For {model.task}, --data must be one of: {', '.join(fitting)}.")
         data.adopt(model)
     return Run(task.eval(), data, builder.trainer_settings(given))
 

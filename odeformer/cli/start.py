@@ -7,10 +7,11 @@ from typing import Any
 
 import odeformer
 from odeformer.cli.config import Config
+from odeformer.errors import UsageError
 from odeformer.inputs.images import as_size
 from odeformer.integrate.solver import merged
 from odeformer.models import saving
-from odeformer.models.base import Model, transformers
+from odeformer.models.base import Model, ode_transformers
 from odeformer.training.task import solver_settings
 
 _FROM_DATA = ("num_classes", "image_size", "channels", "vocab_size", "context", "mask_id", "end_id")
@@ -53,7 +54,7 @@ def describe_to_model(settings: Config, described: Config, accepted: Collection[
         if given is not None and name == "image_size":
             given, value = list(as_size(given)), list(as_size(value))
         if given is not None and given != value:
-            raise ValueError(
+            raise UsageError(
                 f"The model has {name}={given}, but the data has {value}. Leave --model.{name} "
                 "out, since the data sets it; a resumed run needs its own data."
             )
@@ -69,7 +70,7 @@ def inherit_settings(settings: Config, source: Model, accepted: Collection[str])
         settings["lr"] = _PRETRAINED_RATE
         print(f"For a pretrained model, using --model.lr {_PRETRAINED_RATE}")
     if "causal" in accepted:
-        settings.setdefault("causal", transformers(source)[0].causal)
+        settings.setdefault("causal", ode_transformers(source)[0].causal)
     settings["solver"] = merged(asdict(source.solver), settings.get("solver") or {})
 
 
@@ -84,7 +85,7 @@ def refuse_changes(stored: Config, now: Config, folder: Path) -> None:
         if new.get(name) != value and name not in _FREE_ON_RESUME
     ]
     if changed:
-        raise ValueError(
+        raise UsageError(
             f"--resume cannot change the model: {'; '.join(changed)}. Leave that out, or start "
             f"from these weights with --init {folder} and another --out."
         )

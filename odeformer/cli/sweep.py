@@ -12,6 +12,7 @@ from odeformer.cli.output import report
 from odeformer.cli.runs import Run, open_run
 from odeformer.diagnostics.plots import save_figure, sweep_figure
 from odeformer.diagnostics.sweep import Budget, Quality, candidates, explicit, sweep
+from odeformer.errors import UsageError
 from odeformer.integrate.solver import label
 from odeformer.models.saving import store_solver
 
@@ -22,10 +23,10 @@ def run(arguments: Namespace) -> None:
     budget = Budget(arguments.max_nfe, arguments.max_drop)
     budgeted = budget != Budget(None, None)
     if arguments.store and not budgeted:
-        raise ValueError("--store needs a budget to pick by. Add --max_nfe or --max_drop.")
+        raise UsageError("--store needs a budget to pick by. Add --max_nfe or --max_drop.")
     plot = arguments.plot or arguments.run / "sweep.png"
     if plot.suffix.lower() not in (".png", ".svg"):
-        raise ValueError(f"--plot must end in .png or .svg, not {plot.name}.")
+        raise UsageError(f"--plot must end in .png or .svg, not {plot.name}.")
 
     opened = open_run(arguments)
     task, own = opened.task, explicit(opened.task.solver, opened.depth)
@@ -36,7 +37,7 @@ def run(arguments: Namespace) -> None:
     rows = sweep(task, partial(_score, opened, opened.batch("val")), solvers)
     if all("error" in row for row in rows):
         report(arguments, rows)
-        raise ValueError(f"Every solver failed. The first said: {rows[0]['error']}")
+        raise UsageError(f"Every solver failed. The first said: {rows[0]['error']}")
     quality = Quality(task.metric, task.higher_is_better)
     quality.mark_best(rows)
 

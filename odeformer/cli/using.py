@@ -6,6 +6,7 @@ from typing import Any
 
 import torch
 
+from odeformer.errors import UsageError
 from odeformer.inputs.text import read_lines
 from odeformer.models.saving import load_task_model
 
@@ -22,7 +23,7 @@ def open_model(arguments: Namespace) -> Any:
     model = load_task_model(arguments.run)
     command = _COMMANDS[model.task]
     if arguments.command not in (command, "export"):
-        raise ValueError(
+        raise UsageError(
             f"{arguments.run} holds a model for {model.task}. Use: odeformer {command} "
             f"{arguments.run}"
         )
@@ -39,5 +40,5 @@ def texts_of(arguments: Namespace) -> list[str]:
     if not texts and not sys.stdin.isatty():
         texts = [line.lstrip("\ufeff").strip() for line in sys.stdin]
     if not texts:
-        raise ValueError("Give some texts: as arguments, with --file, or on standard input.")
+        raise UsageError("Give some texts: as arguments, with --file, or on standard input.")
     return texts

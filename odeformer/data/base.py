@@ -10,6 +10,7 @@ import torch
 from torch.utils.data import BatchSampler, DataLoader, Dataset, RandomSampler, Sampler
 
 from odeformer import checks
+from odeformer.errors import UsageError
 from odeformer.models.base import Model
 
 PARTS = {"train": "train", "training": "train", "test": "test", "testing": "test"}
@@ -110,7 +111,7 @@ def _as_is(batch: Any) -> Any:
 
 def existing(path: str | Path | None, what: str) -> Path:
     if path is None:
-        raise ValueError(f"Give --data.path: {what}.")
+        raise UsageError(f"Give --data.path: {what}.")
     found = Path(path).expanduser()
     if not found.exists():
         raise FileNotFoundError(f"{path} does not exist. --data.path must be {what}.")
@@ -130,7 +131,7 @@ def hold_out(labels: np.ndarray, share: float = 0.1) -> np.ndarray:
 def class_numbers(names: Sequence[str], classes: Sequence[str], source: object) -> np.ndarray:
     number = {name: n for n, name in enumerate(classes)}
     if unknown := sorted(set(names) - set(number)):
-        raise ValueError(
+        raise UsageError(
             f"{source} has classes that the training data lacks: {listed(unknown)}. The classes "
             f"are: {listed(classes)}. Rename or remove the others."
         )
@@ -143,6 +144,6 @@ def listed(names: Sequence[str], most: int = 12) -> str:
 
 def require_kind(data: Data, model: Model, setting: str) -> None:
     if setting not in model.settings:
-        raise ValueError(
+        raise UsageError(
             f"{type(data).__name__} cannot feed a model for {model.task}. Choose another --data."
         )

@@ -10,6 +10,7 @@ import numpy as np
 
 from odeformer.data.base import PARTS, class_numbers, existing, hold_out, require_kind
 from odeformer.data.images import ImageData, Pictures
+from odeformer.errors import UsageError
 from odeformer.inputs.images import (
     Size,
     as_size,
@@ -65,7 +66,7 @@ class ImageFolder(ImageData):
         self._size = self._size or as_size(model.settings["image_size"])
         self._channels, self.preprocessing = model.settings["channels"], model.preprocessing
         if self.preprocessing is not None and self._size != as_size(self.preprocessing.size):
-            raise ValueError(
+            raise UsageError(
                 f"A pretrained model keeps its image_size of {self.preprocessing.size}. Leave "
                 "--data.image_size out."
             )
@@ -81,7 +82,7 @@ class ImageFolder(ImageData):
         if self._classes is None:
             names = sorted({name for _, name in self._labelled("train")})
             if len(names) < 2:
-                raise ValueError(
+                raise UsageError(
                     f"{self.path} has only one class, {names[0]!r}. Training needs at least two: "
                     f"--data.path must be {_LAYOUT}."
                 )
@@ -116,7 +117,7 @@ class ImageFolder(ImageData):
 
     def _labelled(self, part: str) -> Labelled:
         if not self._files.get(part):
-            raise ValueError(
+            raise UsageError(
                 f"{self.path} has no images for the {part} part. It must be {_LAYOUT}, with at "
                 "least two images of each class."
             )
@@ -125,7 +126,7 @@ class ImageFolder(ImageData):
     @cached_property
     def _files(self) -> dict[str, Labelled]:
         if not self.path.is_dir():
-            raise ValueError(f"{self.path} is a file. --data.path must be {_LAYOUT}.")
+            raise UsageError(f"{self.path} is a file. --data.path must be {_LAYOUT}.")
         folders = [entry for entry in entries(self.path) if entry.is_dir()]
         parts = {PARTS[f.name.lower()]: f for f in folders if f.name.lower() in PARTS}
         # A folder of bare pictures that is called "train" is a class, beside "car" and "plane".
@@ -141,7 +142,7 @@ class ImageFolder(ImageData):
             files["train"] = [every[n] for n in np.flatnonzero(~held)]
             files["val"] = [every[n] for n in np.flatnonzero(held)]
         if not files:
-            raise ValueError(f"{self.path} has no images in class folders. It must be {_LAYOUT}.")
+            raise UsageError(f"{self.path} has no images in class folders. It must be {_LAYOUT}.")
         return files
 
 

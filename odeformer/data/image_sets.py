@@ -10,6 +10,7 @@ import numpy as np
 
 from odeformer.data.base import hold_out
 from odeformer.data.images import ImageData, Pictures
+from odeformer.errors import UsageError
 
 
 class _PublicSet(ImageData):
@@ -86,7 +87,7 @@ class FashionMNIST(_PublicSet):
             shape = np.frombuffer(data, ">i4", count=data[3], offset=4)
             return np.frombuffer(data, np.uint8, offset=4 + shape.nbytes).reshape(shape)
         except (OSError, EOFError, ValueError, IndexError, zlib.error) as error:
-            raise ValueError(f"{path} is damaged ({error}). Delete it and try again.") from None
+            raise UsageError(f"{path} is damaged ({error}). Delete it and try again.") from None
 
 
 class CIFAR10(_PublicSet):

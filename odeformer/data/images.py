@@ -9,6 +9,7 @@ from torch import Tensor
 
 from odeformer import checks
 from odeformer.data.base import Data, Examples, require_kind
+from odeformer.errors import UsageError
 from odeformer.inputs.preprocessing import Preprocessing, as_input
 from odeformer.models.base import Model
 
@@ -48,7 +49,7 @@ class ImageData(Data):
         require_kind(self, model, "image_size")
         self.preprocessing = model.preprocessing
         if classes and model.classes != self.class_names():
-            raise ValueError(
+            raise UsageError(
                 f"The model was trained on other classes than those of {type(self).__name__}. "
                 "Choose another --data."
             )

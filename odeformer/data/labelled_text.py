@@ -11,6 +11,7 @@ from torch import Tensor
 
 from odeformer.data.base import Examples, class_numbers, existing, hold_out, listed
 from odeformer.data.text import TextData
+from odeformer.errors import UsageError
 from odeformer.inputs.labelled import read_labelled
 from odeformer.models.base import Model
 from odeformer.models.text import padded, sentence_ids
@@ -73,7 +74,7 @@ class LabelledText(TextData):
             labels = [label for _, label in self._rows["train"]]
             names = sorted(set(labels))
             if len(names) < 2 or not self._rows["val"] or len(names) > max(20, len(labels) / 2):
-                raise ValueError(
+                raise UsageError(
                     f"{self.path} has {len(names)} label(s) in {len(labels)} training rows: "
                     f"{listed([name[:30] for name in names])}. Training needs at least two "
                     "classes, with several texts of each. If those are not the labels, pick the "

@@ -9,6 +9,7 @@ from torch import Tensor
 
 from odeformer.data.base import PARTS, Examples, existing, hold_out, listed
 from odeformer.data.text import TextData, name_words, part_of
+from odeformer.errors import UsageError
 from odeformer.inputs.images import entries
 from odeformer.inputs.text import read_lines
 from odeformer.models.text import padded, sentence_ids
@@ -81,7 +82,7 @@ class ParallelText(TextData):
         parts = {}
         for part, found in files.items():
             if lacking := [name for name in languages if name not in found]:
-                raise ValueError(
+                raise UsageError(
                     f"{self.path} has no {part} file for {lacking[0]!r}, only for "
                     f"{listed(sorted(found))}. Add it, or check --data.source and --data.target."
                 )
@@ -96,7 +97,7 @@ class ParallelText(TextData):
     def _files(self) -> dict[str, dict[str, Path]]:
         """By part, then by language."""
         if not self.path.is_dir():
-            raise ValueError(f"{self.path} is a file. --data.path must be {_LAYOUT}.")
+            raise UsageError(f"{self.path} is a file. --data.path must be {_LAYOUT}.")
         every = [path for path in entries(self.path) if path.is_file()]
         every = [path for path in every if name_words(path)[:1] not in (["readme"], ["license"])]
         if any(part_of(path) == "train" for path in every) or (
@@ -108,12 +109,12 @@ class ParallelText(TextData):
             words = [word for word in name_words(path) if word != "txt" and word not in PARTS]
             found = files.setdefault(part_of(path) or "train", {})
             if words and found.setdefault(words[-1], path) != path:
-                raise ValueError(
+                raise UsageError(
                     f"{self.path} has two files for one part and language, "
                     f"{found[words[-1]].name} and {path.name}. Join them, or move one away."
                 )
         if not files or ("train" not in files and not self._trained):
-            raise ValueError(f"{self.path} has no train files. --data.path must be {_LAYOUT}.")
+            raise UsageError(f"{self.path} has no train files. --data.path must be {_LAYOUT}.")
         return files
 
     def _languages(self, found: list[str]) -> tuple[str, str]:
@@ -129,7 +130,7 @@ class ParallelText(TextData):
             (other,) = set(found) - {source, target}
             source, target = source or other, target or other
         if not source or not target or source == target:
-            raise ValueError(
+            raise UsageError(
                 f"{self.path} has files for the language(s) {listed(found)}. Pick two of them "
                 f"with --data.source and --data.target. --data.path must be {_LAYOUT}."
             )
@@ -138,7 +139,7 @@ class ParallelText(TextData):
     def _aligned(self, source: Path, target: Path) -> list[tuple[str, str]]:
         sources, targets = read_lines(source, self.encoding), read_lines(target, self.encoding)
         if len(sources) != len(targets):
-            raise ValueError(
+            raise UsageError(
                 f"{source} has {len(sources)} lines, but {target} has {len(targets)}. Each line of "
                 "one must be the translation of the same line of the other."
             )
@@ -150,5 +151,5 @@ class ParallelText(TextData):
                 stacklevel=2,
             )
         if not any(map(all, pairs)):
-            raise ValueError(f"{source} and {target} hold no pair of sentences.")
+            raise UsageError(f"{source} and {target} hold no pair of sentences.")
         return [pair for pair in pairs if all(pair)]

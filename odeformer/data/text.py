@@ -9,6 +9,7 @@ from typing import Any, ClassVar
 
 from odeformer import checks
 from odeformer.data.base import PARTS, Data, require_kind
+from odeformer.errors import UsageError
 from odeformer.inputs.images import entries
 from odeformer.inputs.tokenizer import TRAINED, Tokenizer
 from odeformer.models.base import Model
@@ -73,7 +74,7 @@ class TextData(Data):
     def adopt(self, model: Model, *, classes: bool = True) -> None:
         require_kind(self, model, "vocab_size")
         if model.tokenizer is None:
-            raise ValueError("The model was trained on ids and has no tokenizer to read text with.")
+            raise UsageError("The model was trained on ids and has no tokenizer to read text with.")
         if self._tokenizer_name and not classes:
             warnings.warn(
                 f"--init brings its own tokenizer, so --data.tokenizer {self._tokenizer_name} is "
@@ -96,7 +97,7 @@ class TextData(Data):
         for path in every:
             if part := part_of(path):
                 if part in found:
-                    raise ValueError(
+                    raise UsageError(
                         f"{self.path} has two files for the {part} part, {found[part].name} and "
                         f"{path.name}. Join them, or move one away."
                     )
@@ -104,11 +105,11 @@ class TextData(Data):
         if not found and len(every) == 1:
             return {"train": every[0]}
         if "train" not in found and not (found and self._trained):
-            raise ValueError(f"{self.path} has no train file. --data.path must be {layout}.")
+            raise UsageError(f"{self.path} has no train file. --data.path must be {layout}.")
         return found
 
-    def missing(self, part: str) -> ValueError:
-        return ValueError(f"{self.path} has no {part} part. Give a --data.path that has one.")
+    def missing(self, part: str) -> UsageError:
+        return UsageError(f"{self.path} has no {part} part. Give a --data.path that has one.")
 
 
 def name_words(path: Path) -> list[str]:

@@ -15,6 +15,7 @@ from torch.utils.data import DataLoader
 from odeformer.data.base import Examples, existing
 from odeformer.data.text import TextData
 from odeformer.data.token_cache import cached_tokenizer, cached_tokens, fingerprint
+from odeformer.errors import UsageError
 from odeformer.inputs.text import pieces
 from odeformer.inputs.tokenizer import Tokenizer
 
@@ -79,7 +80,7 @@ class TextCorpus(TextData):
         tokens = cached_tokens(self._key(part), self.tokenizer, self._pieces(part))
         self._tokens[part] = tokens
         if len(tokens) <= (self.context if part == "train" else 1):
-            raise ValueError(
+            raise UsageError(
                 f"The {part} part of {self.path} is too short: it has {len(tokens)} token(s), and "
                 f"the context is {self.context}. Give more text, or a shorter --data.context."
             )

@@ -12,9 +12,10 @@ import torch
 from torch import Tensor, nn
 
 from odeformer.diagnostics.memory import peak_bytes, spilled
+from odeformer.errors import UsageError
 from odeformer.integrate.recording import recording
 from odeformer.integrate.solver import Solver
-from odeformer.models.base import solving_with, transformers
+from odeformer.models.base import ode_transformers, solving_with
 
 Loss = Callable[[], Tensor]
 
@@ -40,7 +41,7 @@ def check_gradients(
     exact: dict[Solver, _Pass] = {}
     for solver in solvers:
         if not isinstance(solver, Solver):
-            raise ValueError(f"solvers must be a list of Solver objects, but holds {solver!r}.")
+            raise UsageError(f"solvers must be a list of Solver objects, but holds {solver!r}.")
         reference = solver.replace(gradient="backprop")
         if reference not in exact:
             exact = {reference: _differentiate(module, loss, reference)}
@@ -85,9 +86,9 @@ def _differentiate(
         with recording() as record:
             value = loss()
         if not isinstance(value, Tensor) or value.numel() != 1 or not value.requires_grad:
-            raise ValueError("loss() must return one number that depends on the module's weights.")
+            raise UsageError("loss() must return one number that depends on the module's weights.")
         if not record.stats:
-            raise ValueError("loss() ran no solve. It must call the module each time.")
+            raise UsageError("loss() ran no solve. It must call the module each time.")
         gradient = torch.autograd.grad(value, params, materialize_grads=True)
         gradient[0].flatten()[:1].cpu()  # waits for a GPU
         return _Pass(list(gradient), record.nfe, record.nfe_backward, time.perf_counter() - start)
@@ -97,7 +98,7 @@ def _differentiate(
 def _undisturbed(module: nn.Module) -> Iterator[None]:
     devices = list({p.device for p in module.parameters()} - {torch.device("cpu")})
     buffers = [(buffer, buffer.clone()) for buffer in module.buffers()]
-    stats = [(part, part.stats) for part in transformers(module)]
+    stats = [(part, part.stats) for part in ode_transformers(module)]
     try:
         with torch.random.fork_rng(devices, device_type=devices[0].type if devices else "cuda"):
             yield

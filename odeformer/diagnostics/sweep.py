@@ -9,6 +9,7 @@ from typing import Any
 from torch import nn
 
 from odeformer import checks
+from odeformer.errors import UsageError
 from odeformer.integrate.methods import METHODS
 from odeformer.integrate.solution import SolveError
 from odeformer.integrate.solver import Solver, step_count, tolerances
@@ -103,7 +104,7 @@ class Budget:
         worked = [row for row in rows if quality.of(row) > -math.inf]
         affordable = [row for row in worked if row["nfe"] <= (self.max_nfe or math.inf)]
         if not affordable:
-            raise ValueError(
+            raise UsageError(
                 f"No solver meets --max_nfe {self.max_nfe:g}: the cheapest that worked takes "
                 f"{min(row['nfe'] for row in worked):g}. Raise --max_nfe, or sweep fewer --steps."
             )
@@ -111,13 +112,13 @@ class Budget:
         if self.max_drop is None or reference is None:
             return best
         if quality.of(reference) == -math.inf:
-            raise ValueError(
+            raise UsageError(
                 "--max_drop is measured from the run's own solver, which failed. Give another "
                 "with --solver.method, or use --max_nfe."
             )
         floor = quality.of(reference) - self.max_drop
         if quality.of(best) < floor:
-            raise ValueError(
+            raise UsageError(
                 f"No solver within --max_nfe {self.max_nfe:g} meets --max_drop {self.max_drop:g}: "
                 f"the best loses {quality.of(reference) - quality.of(best):.3g} of "
                 f"{quality.metric}. Raise one of them, or train with --model.elastic_steps."

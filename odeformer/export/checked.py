@@ -7,6 +7,7 @@ from pathlib import Path
 import torch
 from torch import Tensor
 
+from odeformer.errors import UsageError
 from odeformer.export import onnx_file
 from odeformer.export.tracing import Inputs, sample, trace
 from odeformer.files import require_writable
@@ -20,9 +21,9 @@ _SIZES = ((3, 7), (1, 1))  # batch and tokens, neither of which it is traced wit
 def export(model: Model, path: Path) -> dict[str, float]:
     """The file's size, and its largest difference from the model with what was allowed."""
     if path.suffix.lower() not in _WRITERS or path.is_dir():
-        raise ValueError(f"--out must be a file that ends in {' or '.join(_WRITERS)}, not {path}.")
+        raise UsageError(f"--out must be a file that ends in {' or '.join(_WRITERS)}, not {path}.")
     if model.solver.adaptive:
-        raise ValueError(
+        raise UsageError(
             f"{model.solver.method} chooses its steps as it goes, which an exported graph cannot. "
             "Pick a fixed method, as in: --solver.method rk4 --solver.steps 4"
         )
@@ -36,7 +37,7 @@ def export(model: Model, path: Path) -> dict[str, float]:
         gaps = [(run(inputs) - wanted).abs().max() for inputs, wanted in cases]
         difference = float(torch.stack(gaps).max())
         if not difference <= allowed:
-            raise ValueError(
+            raise UsageError(
                 f"The exported graph's logits differ from the model's by {difference:.3g}, where "
                 f"{allowed:.3g} is allowed, so nothing was written. If the solve magnifies "
                 "rounding, try another --solver.method or --solver.steps."

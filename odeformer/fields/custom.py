@@ -7,6 +7,7 @@ from dataclasses import replace
 import torch
 from torch import Tensor, nn
 
+from odeformer.errors import UsageError
 from odeformer.fields.blocks import Block
 from odeformer.fields.config import BlockConfig
 from odeformer.fields.scope import Scope
@@ -19,7 +20,7 @@ class CustomBlock(Block):
         super().__init__(replace(config, cross_attention=False))  # the layer has its own
         self.layer = make(config.dim)
         if not isinstance(self.layer, nn.Module):
-            raise ValueError(
+            raise UsageError(
                 f"block(dim) must return an nn.Module, not {type(self.layer).__name__}."
             )
 
@@ -41,7 +42,7 @@ class CustomBlock(Block):
                 context_mask=scope.context_keep,
             )
         if not isinstance(result, Tensor) or result.shape != x.shape:
-            raise ValueError(
+            raise UsageError(
                 f"The block {type(self.layer).__name__} must return one tensor of its input's "
                 f"shape {tuple(x.shape)}."
             )

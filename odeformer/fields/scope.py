@@ -6,6 +6,8 @@ from typing import Any
 import torch
 from torch import Tensor
 
+from odeformer.errors import UsageError
+
 KeysAndValues = tuple[Tensor, Tensor]  # each (batch, heads, tokens, dim // heads)
 
 
@@ -83,7 +85,7 @@ def bind(
         causal = causal and not cache.length  # the newest token sees every other
     if context is not None and context_keep is not None:
         if context_keep.shape != context.shape[:2]:
-            raise ValueError(
+            raise UsageError(
                 f"context_mask has shape {tuple(context_keep.shape)}, but the context needs "
                 f"(batch, tokens) = {tuple(context.shape[:2])}."
             )
@@ -106,13 +108,13 @@ def as_mask(name: str, mask: Tensor | None) -> Tensor | None:
         return None
     if not isinstance(mask, Tensor) or mask.ndim != 2:
         got = f"shape {tuple(mask.shape)}" if isinstance(mask, Tensor) else type(mask).__name__
-        raise ValueError(
+        raise UsageError(
             f"{name} must be a tensor of shape (batch, tokens), true for a real token, not {got}. "
             "For a causal mask, build the transformer with causal=True."
         )
     checkable = mask.dtype != torch.bool and not torch.compiler.is_compiling()
     if checkable and ((mask != 0) & (mask != 1)).any():
-        raise ValueError(
+        raise UsageError(
             f"{name} must hold only 1 for a real token and 0 for padding. "
             "For an additive mask, pass `mask == 0`."
         )

@@ -11,6 +11,7 @@ import torch
 from PIL import ExifTags, Image, ImageOps
 
 from odeformer import checks
+from odeformer.errors import UsageError
 from odeformer.inputs.preprocessing import Preprocessing
 
 MAX_PIXELS = 80_000_000
@@ -24,7 +25,7 @@ Size = tuple[int, int]  # height, width
 def as_size(size: int | Sequence[int]) -> Size:
     sides = list(size) if isinstance(size, Sequence) else [size, size]
     if len(sides) != 2:
-        raise ValueError(f"image_size must be a number or [height, width], not {size!r}.")
+        raise UsageError(f"image_size must be a number or [height, width], not {size!r}.")
     for side in sides:
         checks.whole("image_size", side)
     return int(sides[0]), int(sides[1])
@@ -74,7 +75,7 @@ def read_image(
 ) -> np.ndarray:
     """The picture upright, on white, stretched to `size`: bytes of (channels, height, width)."""
     if channels not in (1, 3):
-        raise ValueError(f"Picture files give 1 or 3 channels, but the model takes {channels}.")
+        raise UsageError(f"Picture files give 1 or 3 channels, but the model takes {channels}.")
     with _opened(path) as stored:
         if preprocessing is None:  # a large JPEG need not be decoded in full
             stored.draft(None, (8 * max(size),) * 2)
@@ -111,10 +112,10 @@ def _opened(path: Path) -> Iterator[Image.Image]:
                 raise Image.DecompressionBombError
             yield image
     except Image.DecompressionBombError:
-        raise ValueError(
+        raise UsageError(
             f"{path} is over the limit of {MAX_PIXELS:,} pixels. Shrink it, or remove it."
         ) from None
     except (OSError, SyntaxError, ValueError, EOFError) as error:
-        raise ValueError(
+        raise UsageError(
             f"{path} cannot be read as an image ({error}). Replace it, or remove it."
         ) from None

@@ -5,6 +5,7 @@ import warnings
 from collections import Counter
 from pathlib import Path
 
+from odeformer.errors import UsageError
 from odeformer.inputs.tables import Row, read_rows, usual_width
 
 Column = str | int | None  # a name, or a number from 1
@@ -24,13 +25,13 @@ def read_labelled(path: Path, encoding: str, text: Column, label: Column) -> lis
     width = len(header) if header else usual_width(rows)[0]
     for row in rows:
         if any(row.cells[width:]):
-            raise ValueError(
+            raise UsageError(
                 f"{path}: line {row.line} has {len(row.cells)} cells, but the table has {width} "
                 "column(s). Put a text that holds the separator in double quotes."
             )
         row.cells.extend([""] * (width - len(row.cells)))
     if not rows:
-        raise ValueError(f"{path} has no row with two cells. Each needs a text and a label.")
+        raise UsageError(f"{path} has no row with two cells. Each needs a text and a label.")
     texts, labels = _columns(path, header, rows, given)
     if not header:
         rows = _without_unnamed_header(path, rows, labels)
@@ -91,7 +92,7 @@ def _columns(
             matches = [n for n in filled if names and names[n] == _key(column)]
             matches = matches or [n for n in filled if str(n + 1) == str(column)]
             if not matches:
-                raise ValueError(f"{path} has no column {column!r} that holds anything. {advice}")
+                raise UsageError(f"{path} has no column {column!r} that holds anything. {advice}")
         if len(matches) == 1:
             chosen[role] = matches[0]
     others = [n for n in filled if n not in chosen.values()]
@@ -104,7 +105,7 @@ def _columns(
         if variety[few] < variety[many] and (longer or 2 * variety[few] <= variety[many]):
             chosen = {"text": many, "label": few}
     if len(set(chosen.values())) < 2:
-        raise ValueError(f"It is not plain where {path} has its texts and labels. {advice}")
+        raise UsageError(f"It is not plain where {path} has its texts and labels. {advice}")
     return chosen["text"], chosen["label"]
 
 

@@ -7,6 +7,7 @@ from collections import Counter
 from pathlib import Path
 from typing import NamedTuple
 
+from odeformer.errors import UsageError
 from odeformer.inputs.text import opened
 
 _BINARY = (".xlsx", ".xls", ".ods", ".numbers", ".parquet")
@@ -24,12 +25,12 @@ class Row(NamedTuple):
 def read_rows(path: Path, encoding: str) -> list[Row]:
     """The rows that hold anything, title and header included."""
     if path.suffix.lower() in _BINARY:
-        raise ValueError(f"{path} is not a text file. Save it as CSV (UTF-8), and give that.")
+        raise UsageError(f"{path} is not a text file. Save it as CSV (UTF-8), and give that.")
     with opened(path, encoding) as file:
         text = file.read()
     rows = _objects(path, text) if path.suffix.lower() in _JSON else _separated(path, text)
     if not rows:
-        raise ValueError(f"{path} is empty. It needs a text and a label in each row.")
+        raise UsageError(f"{path} is empty. It needs a text and a label in each row.")
     return rows
 
 
@@ -56,7 +57,7 @@ def _separated(path: Path, text: str) -> list[Row]:
         if (score := usual_width(rows)[1]) > best_score or (score == best_score > 0 and problem):
             best, best_score, problem = rows, score, error
     if problem:
-        raise ValueError(f"{path}: {problem}. Mend that line, or export the table again.")
+        raise UsageError(f"{path}: {problem}. Mend that line, or export the table again.")
     return best
 
 
@@ -67,10 +68,10 @@ def _objects(path: Path, text: str) -> list[Row]:
         try:
             found = json.loads(line) if line.strip() else []
         except ValueError as error:
-            raise ValueError(f"{path}: line {n} is not JSON ({error}). Mend it.") from None
+            raise UsageError(f"{path}: line {n} is not JSON ({error}). Mend it.") from None
         for item in found if isinstance(found, list) else [found]:
             if not isinstance(item, dict):
-                raise ValueError(
+                raise UsageError(
                     f'{path}: line {n} must be an object, such as {{"text": "…", "label": "…"}}.'
                 )
             objects.append((n, {key.strip().lower(): value for key, value in item.items()}))

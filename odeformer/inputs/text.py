@@ -7,6 +7,8 @@ from contextlib import contextmanager
 from pathlib import Path
 from typing import TextIO
 
+from odeformer.errors import UsageError
+
 _PIECE = 1 << 16  # characters
 _LAST_WORD_END = re.compile(r".*\S(?=\s)", re.DOTALL)
 
@@ -16,14 +18,14 @@ def opened(path: Path, encoding: str, flag: str = "--data.encoding") -> Iterator
     try:
         codec = "utf-8-sig" if codecs.lookup(encoding).name == "utf-8" else encoding
     except LookupError:
-        raise ValueError(
+        raise UsageError(
             f"{flag} {encoding} is unknown. Common ones are utf-8, cp1252 and utf-16."
         ) from None
     try:
         with path.open(encoding=codec) as file:
             yield file
     except UnicodeError as error:
-        raise ValueError(
+        raise UsageError(
             f"{path} is not {encoding.upper()} text ({getattr(error, 'reason', error)}). Name its "
             f"encoding with {flag}, such as cp1252 or utf-16, or save it as UTF-8."
         ) from None

@@ -8,6 +8,8 @@ from typing import Self
 import tokenizers
 from tokenizers import decoders, models, normalizers, pre_tokenizers, trainers
 
+from odeformer.errors import UsageError
+
 UNKNOWN, MASK, END = "[UNK]", "[MASK]", "[END]"
 TRAINED = ("char", "bpe")
 _OTHER_NAMES = {MASK: ("<mask>",), END: ("<|endoftext|>", "</s>", "[SEP]", "<eos>")}
@@ -69,7 +71,7 @@ class Tokenizer:
     def bpe(cls, texts: Iterable[str], vocab_size: int) -> Self:
         """Byte-level pair encoding, to which no character is unknown."""
         if vocab_size < _SMALLEST_BPE:
-            raise ValueError(
+            raise UsageError(
                 f"bpe needs a vocab_size of at least {_SMALLEST_BPE}, not {vocab_size}. For a "
                 "smaller vocabulary, use the tokenizer char."
             )
@@ -90,7 +92,7 @@ class Tokenizer:
         try:
             return cls(tokenizers.Tokenizer.from_file(str(path)), stop_ids)
         except Exception as error:  # the library raises nothing narrower
-            raise ValueError(
+            raise UsageError(
                 f"{path} is missing, damaged or not a tokenizer.json ({error})."
             ) from None
 
@@ -103,7 +105,7 @@ class Tokenizer:
         try:
             return cls(tokenizers.Tokenizer.from_pretrained(name))
         except Exception as error:
-            raise ValueError(
+            raise UsageError(
                 f"The tokenizer {name!r} is not char, bpe or a file, and the Hugging Face Hub did "
                 f"not give it ({str(error).strip().splitlines()[0]}). Check the name, or download "
                 "its tokenizer.json and give that file."
@@ -119,7 +121,7 @@ class Tokenizer:
         try:
             encoded = self._inner.encode_batch_fast(list(texts), add_special_tokens=False)
         except TypeError:
-            raise ValueError("Each text must be a str of valid Unicode.") from None
+            raise UsageError("Each text must be a str of valid Unicode.") from None
         return [encoding.ids for encoding in encoded]
 
     def decode(self, ids: Iterable[int]) -> str:

@@ -8,6 +8,7 @@ from typing import Any
 import torch
 from torch import Tensor
 
+from odeformer.errors import UsageError
 from odeformer.integrate.field import Function
 
 
@@ -45,7 +46,7 @@ class Dependencies:
 
     def _use(self, leaf: Tensor) -> None:
         if id(leaf) not in self._leaves:
-            raise ValueError(
+            raise UsageError(
                 f"The field depends on a tensor of shape {tuple(leaf.shape)} that needs a "
                 f"gradient but is not in params, so gradient={self.mode!r} would give it none. "
                 "List it in params, or detach it."

@@ -4,6 +4,7 @@ from collections.abc import Sequence
 from dataclasses import dataclass
 from itertools import pairwise
 
+from odeformer.errors import UsageError
 from odeformer.integrate.solver import Solver, step_count
 
 # Times closer than this share of the interval are the same: a user's may come from float32.
@@ -46,7 +47,7 @@ def make_plan(
     low, high = min(t0, t1), max(t0, t1)
     for time in times:
         if not low - close <= time <= high + close:
-            raise ValueError(f"times must lie between {t0:g} and {t1:g}, but one is {time:g}.")
+            raise UsageError(f"times must lie between {t0:g} and {t1:g}, but one is {time:g}.")
     if t0 == t1:
         return Plan([], [(t0, None) for _ in times])
 

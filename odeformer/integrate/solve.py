@@ -6,6 +6,7 @@ from collections.abc import Iterable, Sequence
 import torch
 from torch import Tensor, nn
 
+from odeformer.errors import UsageError
 from odeformer.integrate.field import Function, PiecewiseField, Precision
 from odeformer.integrate.methods import METHODS
 from odeformer.integrate.plan import Leg, make_plan
@@ -53,7 +54,7 @@ def solve(
     """
     if torch.compiler.is_compiling() and not _traceable(solver):
         if torch.compiler.is_exporting():
-            raise ValueError(
+            raise UsageError(
                 f"{solver.method} chooses its steps as it goes, which an exported graph cannot. "
                 "Set a fixed solver first, such as Solver('rk4', steps=4)."
             )
@@ -93,7 +94,7 @@ def solve(
                 value = piece(t.clamp(low, high), x.to(dtype))
             if not isinstance(value, Tensor) or value.shape != x.shape:
                 got = f"shape {tuple(value.shape)}" if isinstance(value, Tensor) else repr(value)
-                raise ValueError(
+                raise UsageError(
                     f"f(t, x) must return a tensor of the state's shape {tuple(x.shape)}, "
                     f"not {got}."
                 )
@@ -134,22 +135,22 @@ def _traceable(solver: Solver) -> bool:
 
 def _floats(name: str, values: Iterable[float | Tensor]) -> list[float]:
     if isinstance(values, int | float) or getattr(values, "ndim", 1) != 1:
-        raise ValueError(f"{name} must be a flat list of numbers, such as [0.5, 1.0].")
+        raise UsageError(f"{name} must be a flat list of numbers, such as [0.5, 1.0].")
     values = list(values)
     if any(isinstance(value, Tensor) and value.requires_grad for value in values):
-        raise ValueError(f"{name} cannot get a gradient. Detach them, or scale the field instead.")
+        raise UsageError(f"{name} cannot get a gradient. Detach them, or scale the field instead.")
     numbers = [float(value) for value in values]
     if not all(math.isfinite(number) for number in numbers):
-        raise ValueError(f"{name} must be finite, not {numbers}.")
+        raise UsageError(f"{name} must be finite, not {numbers}.")
     return numbers
 
 
 def _check(x0: Tensor, t0: float, t1: float, solver: Solver) -> None:
     if not isinstance(solver, Solver):
-        raise ValueError(f"solver must be a Solver, such as Solver('rk4'), not {solver!r}.")
+        raise UsageError(f"solver must be a Solver, such as Solver('rk4'), not {solver!r}.")
     if not isinstance(x0, Tensor) or not x0.is_floating_point():
         got = x0.dtype if isinstance(x0, Tensor) else type(x0).__name__
-        raise ValueError(f"x0 must be one floating-point tensor, not {got}.")
+        raise UsageError(f"x0 must be one floating-point tensor, not {got}.")
     steps = step_count(solver, t1 - t0)
     needed = steps * METHODS[solver.method].stages
     if not solver.adaptive and needed > solver.max_nfe:

@@ -6,6 +6,7 @@ from dataclasses import KW_ONLY, asdict, dataclass, fields
 from typing import Any, Self
 
 from odeformer import checks
+from odeformer.errors import UsageError
 from odeformer.integrate.methods import METHODS
 
 GRADIENTS = ("backprop", "checkpoint", "adjoint", "reversible")
@@ -53,7 +54,7 @@ class Solver:
         checks.one_of("backend", self.backend, BACKENDS)
         for name, value in asdict(self).items():
             if not _usable(self.method, name, value):
-                raise ValueError(_refusal(self.method, name, value))
+                raise UsageError(_refusal(self.method, name, value))
         for name in ("steps", "max_nfe", "rtol", "atol", "resolution"):
             value = getattr(self, name)
             if value is None and name in _PER_METHOD:
@@ -62,7 +63,7 @@ class Solver:
             (checks.whole if count else checks.positive)(name, value)
             object.__setattr__(self, name, int(value) if count else float(value))  # not NumPy's
         if self.resolution is not None and math.frexp(self.resolution)[0] != 0.5:
-            raise ValueError(
+            raise UsageError(
                 f"resolution must be a power of two, such as 2**-12 = {2**-12}, "
                 f"not {self.resolution}."
             )
@@ -99,7 +100,7 @@ def as_solver(value: Solver | Mapping[str, Any] | None) -> Solver:
         return value
     if value is None or isinstance(value, Mapping):
         return Solver(**(value or {}))
-    raise ValueError(f"solver must be a Solver, such as Solver('rk4', steps=4), not {value!r}.")
+    raise UsageError(f"solver must be a Solver, such as Solver('rk4', steps=4), not {value!r}.")
 
 
 def step_count(solver: Solver, span: float) -> int:

@@ -6,6 +6,7 @@ from typing import Any, ClassVar
 
 from torch import nn
 
+from odeformer.errors import UsageError
 from odeformer.inputs.preprocessing import Preprocessing
 from odeformer.integrate.solution import Stats
 from odeformer.integrate.solver import Solver
@@ -38,22 +39,22 @@ class Model(Shareable):
     @property
     def solver(self) -> Solver:
         """Set it to run the same weights another way."""
-        return transformers(self)[0].solver
+        return ode_transformers(self)[0].solver
 
     @solver.setter
     def solver(self, solver: Solver) -> None:
-        for transformer in transformers(self):
+        for transformer in ode_transformers(self):
             transformer.solver = solver
 
     def compile(self, **options: Any) -> None:
         """Compile each transformer's field in place, with the options of `torch.compile`."""
-        for transformer in transformers(self):
+        for transformer in ode_transformers(self):
             transformer.compile(**options)
 
     @property
     def stats(self) -> Stats:
         """The evaluations of the latest call, over all its solves."""
-        parts = [transformer.stats for transformer in transformers(self)]
+        parts = [transformer.stats for transformer in ode_transformers(self)]
         return Stats(sum(s.nfe for s in parts), sum(s.nfe_backward for s in parts))
 
 
@@ -64,7 +65,7 @@ def end_norms(plain: bool, dim: int, transformer: dict[str, Any]) -> tuple[nn.Mo
     return nn.LayerNorm(dim), nn.LayerNorm(dim)
 
 
-def transformers(module: nn.Module) -> list[ODETransformer]:
+def ode_transformers(module: nn.Module) -> list[ODETransformer]:
     return [part for part in module.modules() if isinstance(part, ODETransformer)]
 
 
@@ -82,7 +83,7 @@ def solving_with(module: nn.Module, solver: Solver | None = None, **changes: Any
     """For a while, give every part `solver`, or its own solver with `changes`."""
     before = [(part, part.solver) for part in solving_parts(module)]
     if not before:
-        raise ValueError(
+        raise UsageError(
             f"{type(module).__name__} holds no ODETransformer and has no `solver` attribute, so "
             "there is no solver to change."
         )

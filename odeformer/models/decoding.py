@@ -8,6 +8,7 @@ import torch
 from torch import Tensor, nn
 
 from odeformer import checks
+from odeformer.errors import UsageError
 from odeformer.fields.custom import CustomBlock
 from odeformer.fields.scope import Cache
 from odeformer.models.text import Embedding
@@ -68,7 +69,7 @@ class Sampling:
         if self.top_k is not None:
             checks.whole("top_k", self.top_k)
         if self.top_p is not None and not 0 < self.top_p <= 1:
-            raise ValueError(f"top_p must be above 0 and at most 1, not {self.top_p!r}.")
+            raise UsageError(f"top_p must be above 0 and at most 1, not {self.top_p!r}.")
 
     def draw(self, logits: Tensor, generator: torch.Generator | None) -> Tensor:
         """(batch,) from (batch, vocabulary). `top_p` applies to what `top_k` leaves."""

@@ -7,6 +7,7 @@ from typing import Any, Self
 
 from torch import nn
 
+from odeformer.errors import UsageError
 from odeformer.files import write_text
 
 CARD = "README.md"
@@ -59,7 +60,7 @@ class Shareable(nn.Module):
 
         model = saving.load(locate(name_or_folder, saving.FILES, revision))
         if not isinstance(model, cls):
-            raise ValueError(
+            raise UsageError(
                 f"{name_or_folder} holds a {type(model).__name__}, not a {cls.__name__}. "
                 "of.from_pretrained opens any kind."
             )

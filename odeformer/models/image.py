@@ -11,6 +11,7 @@ import torch.nn.functional as F
 from torch import Tensor, nn
 
 from odeformer import checks
+from odeformer.errors import UsageError
 from odeformer.inputs.images import Size, as_size, read_image
 from odeformer.inputs.preprocessing import as_input
 from odeformer.models.base import Model, end_norms
@@ -50,7 +51,7 @@ class Convolutions(nn.Module):
         super().__init__()
         stages = max(1, math.ceil(math.log2(patch or max(size) / _GRID)))
         if patch not in (None, 2**stages):
-            raise ValueError(
+            raise UsageError(
                 f"With tokenizer='conv', patch_size must be 2, 4, 8 and so on, not {patch}. "
                 "For another size, use tokenizer='patch'."
             )
@@ -125,13 +126,13 @@ class ImageClassifier(Model):
     def embed(self, images: Tensor) -> Tensor:
         """The tokens (batch, tokens, dim) at t = 0."""
         if images.shape[1:] != (self.channels, *self.image_size):
-            raise ValueError(
+            raise UsageError(
                 f"Images must have shape (batch, channels={self.channels}, {self.image_size[0]}, "
                 f"{self.image_size[1]}), not {tuple(images.shape)}. Resize them, or build the "
                 "model with their image_size and channels."
             )
         if not images.is_floating_point():
-            raise ValueError(f"Images must be floats, not {images.dtype}. Divide them by 255.")
+            raise UsageError(f"Images must be floats, not {images.dtype}. Divide them by 255.")
         centred = images if self.plain else 4 * images - 2
         return self.entry_norm(self.tokens(centred)) + self.positions
 

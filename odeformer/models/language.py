@@ -10,9 +10,10 @@ import torch
 from torch import Tensor
 
 from odeformer import checks
+from odeformer.errors import UsageError
 from odeformer.inputs.tokenizer import MASK
 from odeformer.models.decoding import Decoder, Sampling, evaluating, seeded
-from odeformer.models.text import TextModel, TokenHead, padded, special_id, unpadded
+from odeformer.models.text import TextModel, TokenHead, ids_and_mask, padded, special_id
 
 
 class _TokenModel(TextModel):
@@ -104,7 +105,7 @@ class LanguageModel(_TokenModel):
     ) -> Iterator[list[str]]:
         tokenizer = self._tokenizer()
         if not all(isinstance(prompt, str) for prompt in prompts):
-            raise ValueError("A prompt must be a text, a list of texts or a tensor of ids.")
+            raise UsageError("A prompt must be a text, a list of texts or a tensor of ids.")
         start = [] if tokenizer.unknown("\n") else tokenizer.encode("\n")
         start = [tokenizer.end_id] if tokenizer.pretrained else start
         rows = [self._known_ids(prompt.replace("\r\n", "\n")) or start for prompt in prompts]
@@ -124,7 +125,7 @@ class LanguageModel(_TokenModel):
     ) -> Iterator[list[int]]:
         checks.whole("max_new_tokens", count, 0)
         if not rows or not all(rows):
-            raise ValueError(
+            raise UsageError(
                 "A prompt is empty, and the model knows no line end to start from. Give it a text."
             )
         if cut := [len(row) for row in rows if len(row) > self.context]:
@@ -154,7 +155,7 @@ class LanguageModel(_TokenModel):
                 if len(window) > self.context:
                     del window[: max(1, self.context // 4)]
                     decoder.forget()
-            ids, keep = unpadded(padded(windows, "left").to(self.norm.weight.device))
+            ids, keep = ids_and_mask(padded(windows, "left").to(self.norm.weight.device))
             equal = len({len(window) for window in windows}) == 1
             with evaluating(self):  # not around the yield, which hands control to the caller
                 logits = self._text_logits(self.norm(decoder.last(ids, None if equal else keep)))
@@ -196,7 +197,7 @@ class MaskedLanguageModel(_TokenModel):
     def _fill(self, prompt: str, sampling: Sampling, generator: torch.Generator | None) -> str:
         tokenizer = self._tokenizer()
         if MASK not in prompt:
-            raise ValueError(
+            raise UsageError(
                 f"A masked language model fills gaps, and the prompt has none. Write {MASK} for "
                 "each missing token. To continue a text, train --model LanguageModeling."
             )

@@ -11,6 +11,7 @@ import safetensors.torch
 import torch
 from torch import nn
 
+from odeformer.errors import UsageError
 from odeformer.files import replacing, write_text
 from odeformer.inputs.preprocessing import Preprocessing
 from odeformer.inputs.tokenizer import Tokenizer
@@ -41,7 +42,7 @@ def load(folder: str | PathLike[str]) -> Any:
     folder = Path(folder)
     config = read_config(folder)
     if config["task"] not in (*MODELS, _BARE):
-        raise ValueError(
+        raise UsageError(
             f"{folder} holds a {config['task']}, a class from outside odeformer, which is never "
             f"imported on a file's word. Name it on the command line with --model {config['task']}"
             f", or build it and call safetensors.torch.load_model(task, '{folder / WEIGHTS}')."
@@ -50,7 +51,7 @@ def load(folder: str | PathLike[str]) -> Any:
         with torch.random.fork_rng([]):
             model = _bare(config) if config["task"] == _BARE else _model(config)
     except (TypeError, ValueError) as error:
-        raise ValueError(f"{folder / CONFIG} does not describe a model: {error}") from None
+        raise UsageError(f"{folder / CONFIG} does not describe a model: {error}") from None
     if config.get("tokenizer") and isinstance(model, Model):
         model.tokenizer = Tokenizer.stored(folder / TOKENIZER, config.get("stop_ids"))
     load_weights(model, folder)
@@ -60,7 +61,7 @@ def load(folder: str | PathLike[str]) -> Any:
 def load_task_model(folder: str | PathLike[str]) -> Model:
     model = load(folder)
     if not isinstance(model, Model):
-        raise ValueError(
+        raise UsageError(
             f"{folder} holds a bare ODETransformer, with no embedding or head. Use it from Python."
         )
     return model
@@ -84,7 +85,7 @@ def _bare(config: dict[str, Any]) -> ODETransformer:
 def save(model: Any, folder: Path, notes: dict[str, str] | None = None) -> None:
     described = _describe(model) if isinstance(model, Model) else _describe_bare(model)
     if callable(described["settings"].get("block")):
-        raise ValueError(
+        raise UsageError(
             "A block of your own cannot be stored by name, since loading runs no code. Save the "
             "weights with safetensors.torch.save_model, and build the model again to load them."
         )
@@ -106,12 +107,12 @@ def _describe(model: Model) -> dict[str, Any]:
 
 
 def _describe_bare(model: ODETransformer) -> dict[str, Any]:
-    described: dict[str, Any] = {"task": _BARE, "settings": model._settings}
+    described: dict[str, Any] = {"task": _BARE, "settings": model.config.settings()}
     if type(norm := model.final_norm) is nn.LayerNorm:
         affine = {"elementwise_affine": norm.elementwise_affine, "bias": norm.bias is not None}
         described["final_norm"] = {"eps": norm.eps, **affine}
     elif not isinstance(norm, nn.Identity):
-        raise ValueError(f"Of final norms only nn.LayerNorm can be stored, not {norm}.")
+        raise UsageError(f"Of final norms only nn.LayerNorm can be stored, not {norm}.")
     return described
 
 
@@ -152,10 +153,10 @@ def read_config(folder: Path) -> dict[str, Any]:
         if config["format_version"] <= FORMAT_VERSION:
             return config | {name: config[name] for name in ("task", "settings", "solver")}
     except (ValueError, KeyError, TypeError) as error:
-        raise ValueError(
+        raise UsageError(
             f"{path} is damaged, or not an odeformer model's ({error!r}). Copy it again."
         ) from None
-    raise ValueError(
+    raise UsageError(
         f"{path} has format version {config['format_version']}, and this odeformer reads up to "
         f"{FORMAT_VERSION}. Upgrade odeformer."
     )
@@ -166,9 +167,9 @@ def load_weights(module: nn.Module, folder: Path) -> None:
     try:
         safetensors.torch.load_model(module, path, strict=True)
     except (safetensors.SafetensorError, FileNotFoundError) as error:
-        raise ValueError(f"{path} is missing or cut off ({error}). Copy it again.") from None
+        raise UsageError(f"{path} is missing or cut off ({error}). Copy it again.") from None
     except RuntimeError as error:
-        raise ValueError(f"{path} does not match {CONFIG}. {error}") from None
+        raise UsageError(f"{path} does not match {CONFIG}. {error}") from None
 
 
 def read_notes(folder: Path) -> dict[str, str]:

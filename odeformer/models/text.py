@@ -11,6 +11,7 @@ from torch import Tensor, nn
 from torch.nn.utils.rnn import pad_sequence
 
 from odeformer import checks
+from odeformer.errors import UsageError
 from odeformer.fields.products import linear
 from odeformer.fields.scope import as_mask
 from odeformer.inputs.tokenizer import Tokenizer
@@ -48,25 +49,25 @@ class Embedding(nn.Module):
     def _check(self, ids: Tensor, keep: Tensor | None) -> None:
         if not isinstance(ids, Tensor) or ids.ndim != 2 or ids.dtype not in (torch.int, torch.long):
             got = f"{ids.dtype} {tuple(ids.shape)}" if isinstance(ids, Tensor) else type(ids)
-            raise ValueError(
+            raise UsageError(
                 f"Token ids must be whole numbers of shape (batch, tokens), not {got}. "
                 "model.tokenizer.encode turns a text into ids."
             )
         if keep is not None and keep.shape != ids.shape:
-            raise ValueError(
+            raise UsageError(
                 f"The mask has shape {tuple(keep.shape)}, but the ids have {tuple(ids.shape)}."
             )
         if torch.compiler.is_compiling() or not ids.numel():
             return
         longest = ids.shape[1] if keep is None else int(keep.sum(1).max())
         if longest > len(self.positions):
-            raise ValueError(
+            raise UsageError(
                 f"{longest} tokens are more than the model's context of {len(self.positions)}. "
                 "Cut the input, or train with a longer --data.context."
             )
         low, high = map(int, (ids if keep is None else ids * keep).aminmax())
         if low < 0 or high >= len(self.tokens):
-            raise ValueError(
+            raise UsageError(
                 f"With vocab_size={len(self.tokens)}, ids go from 0 to {len(self.tokens) - 1}, "
                 f"but these go from {low} to {high}. Use the model's own tokenizer."
             )
@@ -115,11 +116,11 @@ class TextModel(Model):
         """Texts as a batch of ids and its mask, read as they were in training."""
         texts = [texts] if isinstance(texts, str) else texts
         ids = padded(sentence_ids(self._tokenizer(), texts, self.context, "the input"))
-        return unpadded(ids.to(self.norm.weight.device))
+        return ids_and_mask(ids.to(self.norm.weight.device))
 
     def _tokenizer(self) -> Tokenizer:
         if self.tokenizer is None:
-            raise ValueError("This model was trained on ids and has no tokenizer. Give it ids.")
+            raise UsageError("This model was trained on ids and has no tokenizer. Give it ids.")
         return self.tokenizer
 
 
@@ -148,7 +149,7 @@ def special_id(name: str, value: int | None, vocab_size: int) -> int:
         return vocab_size - 1
     checks.whole(name, value, 0)
     if value >= vocab_size:
-        raise ValueError(f"{name} must be below vocab_size={vocab_size}, not {value}.")
+        raise UsageError(f"{name} must be below vocab_size={vocab_size}, not {value}.")
     return value
 
 
@@ -174,6 +175,6 @@ def padded(rows: Sequence[Sequence[int]], side: str = "right") -> Tensor:
     return pad_sequence(tensors, batch_first=True, padding_value=-1, padding_side=side)
 
 
-def unpadded(ids: Tensor) -> tuple[Tensor, Tensor]:
+def ids_and_mask(ids: Tensor) -> tuple[Tensor, Tensor]:
     """Ids in which a negative one is padding, as valid ids and a mask."""
     return ids.clamp(min=0), ids >= 0

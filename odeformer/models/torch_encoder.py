@@ -7,6 +7,7 @@ import torch
 import torch.nn.functional as F
 from torch import nn
 
+from odeformer.errors import UsageError
 from odeformer.fields.config import ACTIVATIONS
 
 _WEIGHTS = {  # torch's prefix: ours
@@ -21,12 +22,12 @@ _WEIGHTS = {  # torch's prefix: ours
 
 def settings(encoder: nn.TransformerEncoder) -> dict[str, Any]:
     if not isinstance(encoder, nn.TransformerEncoder) or not len(encoder.layers):
-        raise ValueError(
+        raise UsageError(
             f"from_torch takes an nn.TransformerEncoder with layers, not {type(encoder).__name__}."
         )
     first, *others = [_layer_settings(layer) for layer in encoder.layers]
     if any(other != first for other in others):
-        raise ValueError("from_torch needs layers that all have the same settings.")
+        raise UsageError("from_torch needs layers that all have the same settings.")
     depth = len(encoder.layers)
     return first | {
         "depth": depth,
@@ -52,12 +53,12 @@ def copy_weights(encoder: nn.TransformerEncoder, model: Any) -> None:
 def _layer_settings(layer: Any) -> dict[str, Any]:
     plain = type(layer).forward is nn.TransformerEncoderLayer.forward
     if not plain or {type(layer.norm1), type(layer.norm2)} != {nn.LayerNorm}:
-        raise ValueError(
+        raise UsageError(
             "from_torch needs unchanged nn.TransformerEncoderLayer layers. Pass another kind of "
             "layer to ODETransformer as block=."
         )
     if not layer.norm_first:
-        raise ValueError(
+        raise UsageError(
             "from_torch needs layers built with norm_first=True: a layer that ends in a norm is "
             "not a step X + f(X)."
         )
@@ -79,7 +80,7 @@ def _activation_name(activation: Any) -> str:
         for name, ours in ACTIVATIONS.items():
             if torch.allclose(activation(probe.clone()), ours(probe), rtol=0, atol=1e-9):
                 return name
-    raise ValueError(
+    raise UsageError(
         f"from_torch does not know the activation {activation!r}. "
         f"It takes: {', '.join(ACTIVATIONS)}."
     )

@@ -2,6 +2,7 @@
 
 import warnings
 
+from odeformer.errors import UsageError
 from odeformer.models.base import Model
 
 
@@ -41,13 +42,13 @@ def transfer(source: Model, target: Model) -> None:
     target.base_model = source.base_model
 
 
-def _mismatch(source: Model, target: Model, name: str) -> ValueError:
+def _mismatch(source: Model, target: Model, name: str) -> UsageError:
     changed = [
         f"{key}={value}, not {target.settings[key]}"
         for key, value in source.settings.items()
         if target.settings.get(key, value) != value and key not in ("num_classes", "dropout")
     ]
-    return ValueError(
+    return UsageError(
         f"--init cannot fill {name}: the earlier model has {'; '.join(changed) or source.task}. "
         "Leave those settings out, and they are taken from it."
     )

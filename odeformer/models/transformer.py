@@ -2,8 +2,8 @@
 
 import functools
 import warnings
-from collections.abc import Callable, Mapping
-from dataclasses import asdict, replace
+from collections.abc import Mapping
+from dataclasses import fields, replace
 from typing import Any
 
 import torch
@@ -11,8 +11,9 @@ from torch import Tensor, nn
 from torch.utils.checkpoint import checkpoint
 
 from odeformer import checks
+from odeformer.errors import UsageError
 from odeformer.fields.blocks import BLOCKS, Block
-from odeformer.fields.config import BlockConfig
+from odeformer.fields.config import BlockConfig, TransformerConfig
 from odeformer.fields.custom import CustomBlock
 from odeformer.fields.field import BASES, Field, with_noise
 from odeformer.fields.scope import Cache, Scope, bind
@@ -23,84 +24,36 @@ from odeformer.integrate.solve import Times, solve
 from odeformer.integrate.solver import Solver, as_solver, step_count
 from odeformer.models import torch_encoder
 from odeformer.models.hub import Shareable
+from odeformer.settings import keywords_of
 
 _PADDING_LIMIT = 256  # larger padding, or NaN, is zeroed so that it cannot fail a solve
 
 
 class ODETransformer(Shareable):
-    """Solves dX/dt = F(x) + G(x, X) from t = 0 to `depth`. It has no embedding or head.
+    """Solves dX/dt = F(x) + G(x, X) from t = 0 to `depth`. It has no embedding or head."""
 
-    Args:
-        dim: The width of a token.
-        heads: Attention heads.
-        depth: The length of the interval. One unit is one ordinary layer.
-        block: `parallel`, `sequential`, `macaron`, `sas`, `sas-p`, or a function from `dim` to
-            a module that is called as
-            `layer(x, t, *, attention_mask, causal, context, context_mask)` and returns L(X).
-        weight_sets: Sets of weights along the depth, from 1 to `depth`.
-        basis: `piecewise`, one set after another, or `smooth`, blended in t.
-        time_conditioning: Whether t scales, shifts and gates the block's branches.
-        sandwich: Ordinary unshared layers on each side of the solve.
-        causal: Whether a token sees only itself and earlier ones.
-        cross_attention: Whether the call takes a `context` to attend to.
-        mlp_ratio: The MLP's width, as a multiple of `dim`.
-        dropout: The rate on each branch's output. One mask serves a solve and weight set.
-        activation: `gelu`, `gelu_tanh`, `silu` or `relu`.
-        norm: `layer`, `rms` or `none`.
-        norm_eps: The norm's epsilon.
-        solver: By default Euler with one step per unit of depth. It can be replaced later.
-
-    Attributes:
-        stats: The evaluations of the latest solve.
-    """
-
+    @keywords_of(TransformerConfig)
     def __init__(
         self,
         dim: int,
         heads: int,
         depth: int,
         *,
-        block: str | Callable[[int], nn.Module] = "parallel",
-        weight_sets: int = 1,
-        basis: str = "piecewise",
-        time_conditioning: bool = True,
-        sandwich: int = 0,
-        causal: bool = False,
-        cross_attention: bool = False,
-        mlp_ratio: float = 4,
-        dropout: float = 0.0,
-        activation: str = "gelu",
-        norm: str = "layer",
-        norm_eps: float = 1e-5,
         solver: Solver | Mapping[str, Any] | None = None,
+        **settings: Any,
     ) -> None:
         super().__init__()
-        config = BlockConfig(
-            dim=dim,
-            heads=heads,
-            depth=depth,
-            time_conditioning=time_conditioning,
-            cross_attention=cross_attention,
-            mlp_ratio=mlp_ratio,
-            activation=activation,
-            norm=norm,
-            norm_eps=norm_eps,
-        )
-        checks.whole("weight_sets", weight_sets)
-        if weight_sets > depth:
-            raise ValueError(f"weight_sets must be from 1 to depth={depth}, not {weight_sets}.")
-        checks.one_of("basis", basis, BASES)
-        checks.whole("sandwich", sandwich, 0)
-        checks.fraction("dropout", dropout)
-        if isinstance(block, nn.Module):
-            raise ValueError("block must build the layer, not be one: pass `lambda dim: layer`.")
+        self.config = whole = TransformerConfig(dim=dim, heads=heads, depth=depth, **settings)
+        self._settings = whole.settings()
+        shaping = [declared.name for declared in fields(BlockConfig)][:-1]
+        config = BlockConfig(**{name: self._settings[name] for name in shaping})
+        block, weight_sets, basis = whole.block, whole.weight_sets, whole.basis
+        sandwich, time_conditioning = whole.sandwich, whole.time_conditioning
         if not callable(block):
             checks.one_of("block", block, BLOCKS)
-        self._settings = {k: v for k, v in asdict(config).items() if k != "first_layer"}
-        self._settings |= {"block": block, "weight_sets": weight_sets, "basis": basis}
-        self._settings |= {"sandwich": sandwich, "causal": causal, "dropout": dropout}
         self.dim, self.depth, self.weight_sets, self.basis = dim, depth, weight_sets, basis
-        self.causal, self.cross_attention, self.dropout = causal, cross_attention, dropout
+        self.causal, self.cross_attention = whole.causal, whole.cross_attention
+        self.dropout = whole.dropout
 
         def make(timed: bool, first: bool) -> Block:
             own = replace(
@@ -120,6 +73,12 @@ class ODETransformer(Shareable):
         self.solver = as_solver(solver)
         self.stats = Stats()
         self._compiling: dict[str, Any] | None = None
+
+    @classmethod
+    def from_config(
+        cls, config: TransformerConfig, solver: Solver | Mapping[str, Any] | None = None
+    ) -> "ODETransformer":
+        return cls(**config.settings(), solver=solver)
 
     @classmethod
     def from_torch(cls, encoder: nn.TransformerEncoder, **settings: Any) -> "ODETransformer":
@@ -203,10 +162,10 @@ class ODETransformer(Shareable):
     ) -> Scope:
         if context is not None:
             if not self.cross_attention and not isinstance(self.blocks[0], CustomBlock):
-                raise ValueError("A context needs a transformer built with cross_attention=True.")
+                raise UsageError("A context needs a transformer built with cross_attention=True.")
             self._check_tokens("context", context)
         elif self.cross_attention or context_mask is not None:
-            raise ValueError("With cross_attention or a context_mask, the call needs context=.")
+            raise UsageError("With cross_attention or a context_mask, the call needs context=.")
         return bind(self.causal, attention_mask, context, context_mask, cache)
 
     def _solve(
@@ -215,11 +174,11 @@ class ODETransformer(Shareable):
         self._check_tokens("x", x)
         _check_scope(x, scope)
         if self.training and torch.is_grad_enabled():
-            self._check_trainable(self.solver)
+            self.check_trainable(self.solver)
         field = self._field(scope)
         dtype = field.dtype or x.dtype
         if x.dtype != dtype and torch.float64 in (x.dtype, dtype):
-            raise ValueError(f"x is {x.dtype} but the weights are {dtype}. Convert one of them.")
+            raise UsageError(f"x is {x.dtype} but the weights are {dtype}. Convert one of them.")
         if field.real is not None:
             x = torch.where(field.real | (x.abs() < _PADDING_LIMIT), x, 0)
         x = self._layers(self.before, 0, x.to(dtype), scope)
@@ -239,10 +198,10 @@ class ODETransformer(Shareable):
             )
         return x
 
-    def _check_trainable(self, solver: Solver) -> None:
+    def check_trainable(self, solver: Solver) -> None:
         steps = step_count(solver, self.depth)
         if self.basis == "piecewise" and not solver.adaptive and steps < self.weight_sets:
-            raise ValueError(
+            raise UsageError(
                 f"Training with steps={steps} would leave some of the {self.weight_sets} "
                 f"weight_sets unused. Take at least {self.weight_sets} steps, or call eval()."
             )
@@ -250,9 +209,9 @@ class ODETransformer(Shareable):
     def _check_tokens(self, name: str, x: Tensor) -> None:
         if not isinstance(x, Tensor) or not x.is_floating_point():
             got = x.dtype if isinstance(x, Tensor) else type(x).__name__
-            raise ValueError(f"{name} must be a float tensor, not {got}. Embed token ids first.")
+            raise UsageError(f"{name} must be a float tensor, not {got}. Embed token ids first.")
         if x.ndim != 3 or x.shape[-1] != self.dim:
-            raise ValueError(
+            raise UsageError(
                 f"{name} must have shape (batch, tokens, dim={self.dim}), not {tuple(x.shape)}."
             )
 
@@ -268,12 +227,12 @@ def _natively(solver: Solver) -> Solver:
 def _check_scope(x: Tensor, scope: Scope) -> None:
     keys = x.shape[1] + (scope.cache.length if scope.cache is not None else 0)
     if scope.keep is not None and scope.keep.shape != (x.shape[0], keys):
-        raise ValueError(
+        raise UsageError(
             f"attention_mask has shape {tuple(scope.keep.shape)}, but x needs "
             f"(batch, tokens) = {(x.shape[0], keys)}."
         )
     if scope.context is not None and scope.context.shape[0] != x.shape[0]:
-        raise ValueError(
+        raise UsageError(
             f"The context has a batch of {scope.context.shape[0]}, but x has {x.shape[0]}."
         )
 
@@ -281,7 +240,7 @@ def _check_scope(x: Tensor, scope: Scope) -> None:
 def _check_without_skip(solver: Solver, depth: int) -> None:
     why = "The sas and sas-p blocks have no skip, so their field holds a -X that"
     if solver.method == "leapfrog" or solver.gradient == "adjoint":
-        raise ValueError(
+        raise UsageError(
             f"{why} explodes under leapfrog and the adjoint. "
             "For little memory, use another method with gradient='checkpoint'."
         )
@@ -292,5 +251,5 @@ def _check_without_skip(solver: Solver, depth: int) -> None:
             f"least {-(-depth // longest):g} steps; gradient='checkpoint' keeps memory low."
         )
         if solver.method == "euler":
-            raise ValueError(message)
+            raise UsageError(message)
         warnings.warn(message, stacklevel=4)

@@ -7,6 +7,7 @@ from typing import Any
 
 import torch
 
+from odeformer.errors import UsageError
 from odeformer.models import saving
 from odeformer.models.base import Model
 from odeformer.models.hub import locate
@@ -54,7 +55,7 @@ def _read_config(folder: Path, name: object) -> dict[str, Any]:
     try:
         return {**json.loads((folder / saving.CONFIG).read_bytes())}
     except (FileNotFoundError, ValueError, TypeError) as error:
-        raise ValueError(
+        raise UsageError(
             f"{name} holds no model: its {saving.CONFIG} is missing or damaged ({error})."
         ) from None
 
@@ -65,12 +66,12 @@ def _family(stored: dict[str, Any], name: object) -> tuple[Family, Any]:
     family = FAMILIES.get(str(kind))
     if family is None or not set(architectures) <= set(family.architectures):
         known = ", ".join(a for family in FAMILIES.values() for a in family.architectures)
-        raise ValueError(
+        raise UsageError(
             f"{name} is a {', '.join(architectures) or 'model'} of the type {kind}, which is not "
             f"supported. These are: {known}."
         )
     for option in filter(stored.get, _NEVER):
-        raise ValueError(
+        raise UsageError(
             f"{name} has {option} in its config, which is not supported: a model's own code is "
             "never run, and its weights must be whole."
         )
@@ -84,10 +85,10 @@ def _family(stored: dict[str, Any], name: object) -> tuple[Family, Any]:
     try:
         config = AutoConfig.for_model(**stored)
     except Exception as error:  # the library's checks raise classes of their own
-        raise ValueError(f"The config of {name} is damaged: {error}") from None
+        raise UsageError(f"The config of {name} is damaged: {error}") from None
     for option, valid in {**family.options, family.activation: tuple(ACTIVATIONS)}.items():
         if (value := getattr(config, option, valid[0])) not in valid:
-            raise ValueError(
+            raise UsageError(
                 f"{name} has {option}={value}, which is not supported. It must be "
                 f"{' or '.join(map(str, valid))}."
             )

@@ -4,6 +4,7 @@ from collections.abc import Callable, Mapping
 from dataclasses import dataclass
 from typing import Any
 
+from odeformer.errors import UsageError
 from odeformer.inputs.images import as_size
 from odeformer.models.base import Model
 from odeformer.models.image import ImageClassifier
@@ -123,7 +124,7 @@ FAMILIES = {"gpt2": GPT2, "vit": VIT}  # by `model_type`
 def _square_patch(config: Any) -> int:
     (height, width), sides = as_size(config.patch_size), as_size(config.image_size)
     if height != width or any(side % height for side in sides):
-        raise ValueError(
+        raise UsageError(
             f"patch_size={config.patch_size} is not supported with image_size={config.image_size}: "
             "the patches must be square and tile the image."
         )

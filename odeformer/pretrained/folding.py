@@ -13,7 +13,8 @@ import torch
 from torch import Tensor, nn
 
 from odeformer import checks
-from odeformer.models.base import Model, transformers
+from odeformer.errors import UsageError
+from odeformer.models.base import Model, ode_transformers
 from odeformer.models.transformer import ODETransformer
 
 _OUTPUTS = ("attention.out.", "cross.out.", "mlp.down.", "first_mlp.down.")
@@ -23,14 +24,14 @@ def folded_shape(layers: int, weight_sets: int | None, sandwich: int) -> dict[st
     checks.whole("sandwich", sandwich, 0)
     depth = layers - 2 * sandwich
     if depth < 1:
-        raise ValueError(
+        raise UsageError(
             f"sandwich={sandwich} leaves none of the {layers} layers to solve. It can be at most "
             f"{(layers - 1) // 2}."
         )
     weight_sets = depth if weight_sets is None else weight_sets
     checks.whole("weight_sets", weight_sets)
     if weight_sets > depth:
-        raise ValueError(
+        raise UsageError(
             f"weight_sets must be from 1 to {depth}, the layers inside sandwich={sandwich}, not "
             f"{weight_sets}."
         )
@@ -40,8 +41,8 @@ def folded_shape(layers: int, weight_sets: int | None, sandwich: int) -> dict[st
 
 def fold(model: Model, weight_sets: int | None, sandwich: int) -> Model:
     """Change the model in place."""
-    if not isinstance(model, Model) or not all(map(_is_layers, transformers(model))):
-        raise ValueError(
+    if not isinstance(model, Model) or not all(map(_is_layers, ode_transformers(model))):
+        raise UsageError(
             "Only a task's model of ordinary layers can be folded: blocks with a skip and a "
             "weight set each, with no sandwich, smooth basis or time conditioning."
         )
@@ -54,7 +55,7 @@ def fold(model: Model, weight_sets: int | None, sandwich: int) -> Model:
 
 
 def _is_layers(part: ODETransformer) -> bool:
-    own = part._settings
+    own = part.config.settings()
     unshared = part.weight_sets == part.depth and part.basis == "piecewise"
     return (
         unshared
@@ -66,7 +67,7 @@ def _is_layers(part: ODETransformer) -> bool:
 
 def _folded(source: ODETransformer, shape: dict[str, Any]) -> ODETransformer:
     with torch.random.fork_rng([]):
-        target = ODETransformer(**source._settings | shape)
+        target = ODETransformer(**source.config.settings() | shape)
     outer, depth, sets = shape["sandwich"], shape["depth"], shape["weight_sets"]
     layers = list(source.blocks)
     shares: list[list[nn.Module]] = [[] for _ in range(sets)]

@@ -7,6 +7,7 @@ from typing import Any
 import numpy as np
 import tokenizers
 
+from odeformer.errors import UsageError
 from odeformer.inputs.preprocessing import Preprocessing
 from odeformer.inputs.tokenizer import Tokenizer
 from odeformer.models.base import Model
@@ -36,13 +37,13 @@ def _tokenizer(config: Any, folder: Path) -> Tokenizer:
         theirs: Any = AutoTokenizer.from_pretrained(folder, trust_remote_code=False)
         inner = tokenizers.Tokenizer.from_str(theirs.backend_tokenizer.to_str())
     except Exception as error:  # the library raises nothing narrower
-        raise ValueError(
+        raise UsageError(
             f"The tokenizer in {folder} is damaged or unsupported ({error})."
         ) from None
     ends = config.eos_token_id
     ours = Tokenizer(inner, [ends] if isinstance(ends, int) else list(ends or ()))
     if ours.encode(_PROBE) != theirs(_PROBE)["input_ids"]:
-        raise ValueError(
+        raise UsageError(
             f"The tokenizer in {folder} adds tokens to each text (add_bos_token or add_eos_token), "
             "which is not supported."
         )
@@ -71,7 +72,7 @@ def _preprocessing(model: ImageClassifier, folder: Path) -> Preprocessing:
         "do_pad": getattr(theirs, "do_pad", False),
     }
     for option in filter(unsupported.get, unsupported):
-        raise ValueError(
+        raise UsageError(
             f"{option}={getattr(theirs, option, type(theirs).__name__)} in {folder / _PROCESSOR} "
             f"is not supported. Pictures must be stretched to {height} × {width}, bilinearly or "
             "bicubically."

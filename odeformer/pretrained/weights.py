@@ -10,6 +10,7 @@ import safetensors.torch
 import torch
 from torch import Tensor
 
+from odeformer.errors import UsageError
 from odeformer.models.base import Model
 from odeformer.pretrained.families import Family
 
@@ -41,7 +42,7 @@ def fill(model: Model, family: Family, config: Any, folder: Path) -> None:
         if names
     ]
     if faults:
-        raise ValueError(f"The weights in {folder} do not match its config: {'; '.join(faults)}.")
+        raise UsageError(f"The weights in {folder} do not match its config: {'; '.join(faults)}.")
 
 
 def _sources(name: str, family: Family) -> tuple[list[str], bool]:
@@ -57,7 +58,7 @@ def _sources(name: str, family: Family) -> tuple[list[str], bool]:
 
 def _copy(value: Tensor, weight: Tensor, name: str) -> None:
     if value.squeeze().shape != weight.squeeze().shape or not value.is_floating_point():
-        raise ValueError(
+        raise UsageError(
             f"{name} is {value.dtype} of shape {tuple(value.shape)}, but the config calls for "
             f"floats of shape {tuple(weight.shape)}."
         )
@@ -81,5 +82,5 @@ def _read(folder: Path) -> dict[str, Tensor]:
             path = folder / Path(name).name
             weights |= safetensors.torch.load_file(path)
     except (safetensors.SafetensorError, FileNotFoundError, ValueError, KeyError) as error:
-        raise ValueError(f"{path} is missing or cut off ({error}). Copy it again.") from None
+        raise UsageError(f"{path} is missing or cut off ({error}). Copy it again.") from None
     return weights

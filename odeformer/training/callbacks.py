@@ -5,6 +5,8 @@ from typing import Any
 import lightning
 from lightning.pytorch import strategies
 
+from odeformer.errors import UsageError
+
 _SHARDING = (
     strategies.FSDPStrategy,
     strategies.ModelParallelStrategy,
@@ -20,7 +22,7 @@ class StrategyCheck(lightning.Callback):
 def check_strategy(strategy: object) -> None:
     name = strategy if isinstance(strategy, str) else type(strategy).__name__
     if isinstance(strategy, _SHARDING) or any(s in name.lower() for s in ("fsdp", "deepspeed")):
-        raise ValueError(
+        raise UsageError(
             f"The strategy {name} shards the weights, which a solve cannot use: the backward pass "
             "calls the field again, and adaptive methods call it a different number of times on "
             "each device. Use strategy='ddp'."

@@ -5,8 +5,9 @@ from typing import Any, ClassVar
 
 import torch.nn.functional as F
 
+from odeformer.errors import UsageError
 from odeformer.models.image import ImageClassifier
-from odeformer.models.text import TextClassifier, unpadded
+from odeformer.models.text import TextClassifier, ids_and_mask
 from odeformer.training.distillation import divergence
 from odeformer.training.model_task import ModelTask, widened
 from odeformer.training.task import Figures
@@ -22,12 +23,12 @@ class _Classification(ModelTask):
         logits = widened(self.model(*inputs))
         count = logits.shape[1]
         if labels.shape != logits.shape[:1] or labels.is_floating_point():
-            raise ValueError(
+            raise UsageError(
                 f"Labels must be whole numbers of shape (batch,) = ({len(logits)},), not "
                 f"{labels.dtype} of shape {tuple(labels.shape)}."
             )
         if ((labels < 0) | (labels >= count)).any():
-            raise ValueError(
+            raise UsageError(
                 f"With num_classes={count}, labels go from 0 to {count - 1}, but this batch has "
                 f"{int(labels.min())} to {int(labels.max())}. Renumber them, or raise num_classes."
             )
@@ -115,4 +116,4 @@ class TextClassification(_Classification, TextTask):
         super().__init__(own, dim=dim, heads=heads, depth=depth, dropout=dropout, lr=lr, **kwargs)
 
     def step(self, batch: Any) -> Figures:
-        return super().step((*unpadded(batch[0]), batch[1]) if len(batch) == 2 else batch)
+        return super().step((*ids_and_mask(batch[0]), batch[1]) if len(batch) == 2 else batch)

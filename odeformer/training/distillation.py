@@ -8,6 +8,7 @@ import torch
 import torch.nn.functional as F
 from torch import Tensor
 
+from odeformer.errors import UsageError
 from odeformer.integrate.recording import unrecorded
 from odeformer.models.base import Model
 
@@ -27,7 +28,7 @@ class Teacher:
 
     def __post_init__(self) -> None:
         if not 0 < self.share <= 1:
-            raise ValueError(f"--teacher_share must be above 0 and at most 1, not {self.share}.")
+            raise UsageError(f"--teacher_share must be above 0 and at most 1, not {self.share}.")
         self.model.eval().requires_grad_(False)
 
     def check(self, student: Model) -> None:
@@ -35,12 +36,12 @@ class Teacher:
         ours, theirs = _interface(student), _interface(self.model)
         for name in ours:
             if ours[name] != theirs[name]:
-                raise ValueError(
+                raise UsageError(
                     f"The teacher and the student differ in their {name}. Give a --teacher for "
                     "the same task and data, such as the model that --init was folded from."
                 )
         if (most := self.model.settings.get("context", 0)) < student.settings.get("context", 0):
-            raise ValueError(f"The teacher reads only {most} tokens. Give --data.context {most}.")
+            raise UsageError(f"The teacher reads only {most} tokens. Give --data.context {most}.")
 
     def __call__(self, work: Callable[[Any], Tensor]) -> Tensor:
         """`work(model)`, which counts towards neither the evaluations nor the penalty."""

@@ -9,16 +9,17 @@ import lightning
 import torch
 
 from odeformer import checks
-from odeformer.models.base import solving_with, transformers
+from odeformer.errors import UsageError
+from odeformer.models.base import ode_transformers, solving_with
 
 
 def step_range(steps: Sequence[int]) -> tuple[int, int]:
     if not isinstance(steps, Sequence) or len(steps) != 2:
-        raise ValueError(f"elastic_steps must be [fewest, most], such as [2,10], not {steps!r}.")
+        raise UsageError(f"elastic_steps must be [fewest, most], such as [2,10], not {steps!r}.")
     for count in steps:
         checks.whole("Each of elastic_steps", count)
     if steps[0] > steps[1]:
-        raise ValueError(
+        raise UsageError(
             f"elastic_steps={list(steps)} is reversed. Give the fewest first: {list(steps[::-1])}."
         )
     return steps[0], steps[1]
@@ -27,16 +28,16 @@ def step_range(steps: Sequence[int]) -> tuple[int, int]:
 def check_elastic(task: Any, fewest: int) -> None:
     """Refuse now what some later draw would fail on."""
     if task.solver.adaptive:
-        raise ValueError(
+        raise UsageError(
             f"elastic_steps needs a fixed method, and {task.solver.method} chooses its own steps. "
             "Train with a method such as euler or leapfrog, or drop elastic_steps."
         )
     try:
         with solving_with(task, steps=fewest):
-            for transformer in transformers(task):
-                transformer._check_trainable(transformer.solver)
+            for transformer in ode_transformers(task):
+                transformer.check_trainable(transformer.solver)
     except ValueError as error:
-        raise ValueError(f"elastic_steps starts too low. {error}") from None
+        raise UsageError(f"elastic_steps starts too low. {error}") from None
 
 
 class ElasticSteps(lightning.Callback):

@@ -11,7 +11,7 @@ from torch import Tensor
 
 from odeformer.data.text_corpus import TextCorpus
 from odeformer.models.language import LanguageModel, MaskedLanguageModel
-from odeformer.models.text import unpadded
+from odeformer.models.text import ids_and_mask
 from odeformer.training.task import Figures
 from odeformer.training.text_task import TextTask, tensors_of
 
@@ -58,7 +58,7 @@ class LanguageModeling(TextTask):
     def step(self, batch: Any) -> Figures:
         inputs, *rest = tensors_of(batch, (1, 2), "ids, or (inputs, targets)")
         inputs, targets = (inputs, rest[0]) if rest else (inputs[:, :-1], inputs[:, 1:])
-        ids, keep = unpadded(inputs)
+        ids, keep = ids_and_mask(inputs)
         scored = keep & (targets >= 0)
         mask = None if keep.all() else keep
         return self.token_figures(lambda model: model.encode(ids, mask)[scored], targets[scored])
@@ -111,7 +111,7 @@ class MaskedLanguageModeling(TextTask):
         (ids,) = tensors_of(batch, (1,), "ids")
         if ids.shape[1] == self.model.context + 1:  # windows that overlap by one token
             ids = ids[:, 1:]
-        ids, keep = unpadded(ids)
+        ids, keep = ids_and_mask(ids)
         choice, action, other = self._draws(ids).to(ids.device)
         choice = choice.masked_fill(~keep, 1)
         hidden = keep & ((choice < _HIDDEN) | (choice == choice.amin(1, keepdim=True)))

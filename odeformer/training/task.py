@@ -13,9 +13,10 @@ from torch import Tensor
 from torch.utils._pytree import tree_leaves
 
 from odeformer import checks
+from odeformer.errors import UsageError
 from odeformer.integrate.recording import recording
 from odeformer.integrate.solver import Solver
-from odeformer.models.base import solving_parts, transformers
+from odeformer.models.base import ode_transformers, solving_parts
 from odeformer.training.callbacks import FinalValidation, StrategyCheck
 from odeformer.training.elastic import ElasticSteps, step_range
 from odeformer.training.watch import GradientWatch
@@ -101,7 +102,7 @@ class Task(lightning.LightningModule):
     def configure_callbacks(self) -> list[lightning.Callback]:
         if self._solver_changes:  # only now has a subclass built its transformers
             self.solver = self.solver
-        for transformer in transformers(self) if self.compiles else ():
+        for transformer in ode_transformers(self) if self.compiles else ():
             transformer.compile()
         callbacks: list[lightning.Callback] = [StrategyCheck(), FinalValidation()]
         if self.elastic_steps is not None:
@@ -144,11 +145,11 @@ class Task(lightning.LightningModule):
             result = self.step(batch)
         figures: Figures = dict(result) if isinstance(result, Mapping) else {"loss": result}
         if not isinstance(figures.get("loss"), Tensor):
-            raise ValueError(
+            raise UsageError(
                 f"{type(self).__name__}.step must return a loss tensor, or a dict with 'loss'."
             )
         if record.kinetic and not record.energies:
-            raise ValueError(
+            raise UsageError(
                 "The kinetic penalty saw no solve in step(). If the model is inside "
                 "torch.compile, give the task compile=True instead."
             )
@@ -210,7 +211,7 @@ def solver_settings(solver: Any) -> dict[str, Any]:
     if isinstance(solver, Solver):
         return asdict(solver)
     if solver is not None and not isinstance(solver, Mapping):
-        raise ValueError(
+        raise UsageError(
             f"solver must be a Solver or a dict of its settings, not {solver!r}. "
             "On the command line, give them one by one: --model.solver.method rk4"
         )

@@ -8,6 +8,7 @@ import torch.nn.functional as F
 from torch import Tensor
 from torch.utils.checkpoint import checkpoint
 
+from odeformer.errors import UsageError
 from odeformer.training.distillation import divergence
 from odeformer.training.model_task import ModelTask, widened
 from odeformer.training.task import Figures
@@ -30,7 +31,7 @@ class TextTask(ModelTask):
         """
         vocabulary = self.model.settings["vocab_size"]
         if len(targets) and int(targets.max()) >= vocabulary:
-            raise ValueError(
+            raise UsageError(
                 f"With vocab_size={vocabulary}, ids go up to {vocabulary - 1}, but a target is "
                 f"{int(targets.max())}. Raise vocab_size."
             )
@@ -61,5 +62,5 @@ def tensors_of(batch: Any, counts: tuple[int, ...], form: str) -> list[Tensor]:
     """The batch as a list of id tensors, if it has one of `counts` of them."""
     parts = list(batch) if isinstance(batch, list | tuple) else [batch]
     if len(parts) not in counts or not all(isinstance(p, Tensor) and p.ndim == 2 for p in parts):
-        raise ValueError(f"A batch must be {form}: whole numbers of shape (batch, tokens).")
+        raise UsageError(f"A batch must be {form}: whole numbers of shape (batch, tokens).")
     return parts

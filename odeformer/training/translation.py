@@ -7,7 +7,7 @@ from typing import Any, ClassVar
 import torch.nn.functional as F
 from sacrebleu.metrics import BLEU
 
-from odeformer.models.text import unpadded
+from odeformer.models.text import ids_and_mask
 from odeformer.models.translator import Translator
 from odeformer.training.task import Figures, add_figures
 from odeformer.training.text_task import TextTask, tensors_of
@@ -56,8 +56,8 @@ class Translation(TextTask):
 
     def step(self, batch: Any) -> Figures:
         source, target = tensors_of(batch[:2], (2,), "(source, target)")
-        source, source_mask = unpadded(source)
-        target, scored = unpadded(target)
+        source, source_mask = ids_and_mask(source)
+        target, scored = ids_and_mask(target)
         earlier = F.pad(target[:, :-1], (1, 0), value=self.model.end_id)
         return self.token_figures(
             lambda model: model.decode(source, earlier, source_mask, scored)[scored],
@@ -74,7 +74,7 @@ class Translation(TextTask):
     def _evaluate(self, batch: Any, beam: int) -> None:
         """BLEU is no mean, so its counts are summed: over batches, and then over devices."""
         add_figures(self._totals, self.figures(batch))
-        found = [self._text(ids) for ids in self.model.search(*unpadded(batch[0]), beam)]
+        found = [self._text(ids) for ids in self.model.search(*ids_and_mask(batch[0]), beam)]
         if len(batch) > 2 and self.model.tokenizer is not None:
             wanted = list(batch[2])
         else:

@@ -1,0 +1,52 @@
+"""Declaring a setting once, as a dataclass field, and deriving keywords and help from it."""
+
+import inspect
+from collections.abc import Callable, Collection
+from dataclasses import MISSING, field, fields
+from typing import Any, TypeVar
+
+Check = Callable[[str, Any], None]
+F = TypeVar("F", bound=Callable[..., Any])
+
+
+def setting(default: Any, text: str, check: Check | None = None, **facts: Any) -> Any:
+    """A field with its help. `check(name, value)` is skipped for a default of None."""
+    return field(default=default, metadata={"help": text, "check": check, **facts})
+
+
+def check_settings(config: Any) -> None:
+    for declared in fields(config):
+        value, check = getattr(config, declared.name), declared.metadata["check"]
+        if check is not None and not (value is None and declared.default is None):
+            check(declared.name, value)
+
+
+def keywords_of(config: Any, without: Collection[str] = ()) -> Callable[[F], F]:
+    """Show a config's fields as the keywords behind a function's `**settings`, with their help.
+
+    A keyword that the function names itself keeps its own place and default.
+    """
+
+    def decorate(function: F) -> F:
+        signature = inspect.signature(function)
+        named = [p for p in signature.parameters.values() if p.kind is not p.VAR_KEYWORD]
+        offered = [declared for declared in fields(config) if declared.name not in without]
+        derived = [
+            inspect.Parameter(
+                declared.name,
+                inspect.Parameter.KEYWORD_ONLY,
+                default=inspect.Parameter.empty
+                if declared.default is MISSING
+                else declared.default,
+                annotation=declared.type,
+            )
+            for declared in offered
+            if declared.name not in signature.parameters
+        ]
+        text = inspect.getdoc(function) if function.__doc__ else "Args:"
+        lines = [f"    {declared.name}: {declared.metadata['help']}" for declared in offered]
+        function.__doc__ = "\n".join([str(text), *lines])
+        function.__signature__ = signature.replace(parameters=named + derived)  # type: ignore[attr-defined]
+        return function
+
+    return decorate
