@@ -2,14 +2,13 @@
 
 import tempfile
 import weakref
-from collections.abc import Callable, Iterator
+from collections.abc import Callable, Iterator, Mapping
 from contextlib import contextmanager
 from typing import Any
 
 import torch
 from torch import Tensor
 from torch.utils._python_dispatch import TorchDispatchMode
-from torch.utils._pytree import tree_leaves
 
 
 def peak_bytes(work: Callable[[], object], device: torch.device) -> int:
@@ -45,8 +44,17 @@ class _LiveTensors(TorchDispatchMode):
         self.peak = max(self.peak, self.now)
 
 
+def tensors_in(value: Any) -> Iterator[Tensor]:
+    """Through any lists, tuples and dicts."""
+    if isinstance(value, Tensor):
+        yield value
+    elif isinstance(value, Mapping | list | tuple):
+        for part in value.values() if isinstance(value, Mapping) else value:
+            yield from tensors_in(part)
+
+
 def _storages(tree: Any) -> dict[int, torch.UntypedStorage]:
-    dense = [t for t in tree_leaves(tree) if isinstance(t, Tensor) and t.layout == torch.strided]
+    dense = [t for t in tensors_in(tree) if t.layout == torch.strided]
     return {t.untyped_storage().data_ptr(): t.untyped_storage() for t in dense}
 
 

@@ -83,7 +83,7 @@ class ModelTask(Task):
         if self.elastic_steps is not None:
             check_elastic(self, self.elastic_steps[0])
         stored = {name: value for name, value in self.model.settings.items() if not callable(value)}
-        stored |= {name: getattr(self, name) for name in _TRAINING}
+        stored |= {name: getattr(self, name) for name in _TRAINING} | self._optimizing
         self.save_hyperparameters(stored | {"solver": asdict(solver), "compile": self.compiles})
 
     @classmethod

@@ -3,6 +3,8 @@
 import json
 import math
 import time
+from collections.abc import Iterator
+from contextlib import contextmanager
 from pathlib import Path
 from typing import Any
 
@@ -10,6 +12,7 @@ import lightning
 import torch
 import yaml
 from lightning.pytorch.callbacks import Checkpoint
+from torch import Tensor, nn
 
 from odeformer.diagnostics.plots import save_figure, training_figure
 from odeformer.files import write_text
@@ -42,6 +45,7 @@ class RunFolder(Checkpoint):
         self.folder, self.config = folder, config
         self.metrics = MetricsFile(folder)
         self.best: dict[str, float] = json.loads(saving.read_notes(folder).get("validation", "{}"))
+        self._scored: dict[str, Tensor] = {}
         self._plotted = time.monotonic()
         self._due = self._plotted + _CHECKPOINT_SECONDS
 
@@ -62,7 +66,15 @@ class RunFolder(Checkpoint):
         if trainer.strategy.broadcast(time.monotonic() > self._due):
             self._checkpoint(trainer)
 
+    def on_validation_batch_start(
+        self, trainer: lightning.Trainer, pl_module: Any, *_: Any, **__: Any
+    ) -> None:
+        """A callback may lend the task other weights, such as an average, for validation alone."""
+        if not self._scored and trainer.is_global_zero:
+            self._scored = _copy_weights(pl_module)
+
     def on_validation_end(self, trainer: lightning.Trainer, pl_module: Any) -> None:
+        scored, self._scored = self._scored, {}
         if trainer.sanity_checking:
             return
         logged = trainer.callback_metrics.items()
@@ -70,7 +82,8 @@ class RunFolder(Checkpoint):
         better = not self.best or _rank(pl_module, figures) < _rank(pl_module, self.best)
         if better and not math.isnan(figures.get("loss", 0)):
             self.best = figures
-            self._model(trainer, pl_module)
+            with _holding(pl_module, scored):
+                self._model(trainer, pl_module)
         self._checkpoint(trainer)
         if time.monotonic() > self._plotted + _PLOT_SECONDS:
             self._plot(trainer)
@@ -105,6 +118,27 @@ class RunFolder(Checkpoint):
         if trainer.is_global_zero:
             save_figure(training_figure(self.metrics.rows), self.folder / PLOT)
         self._plotted = time.monotonic()
+
+
+def _weights(module: nn.Module) -> dict[str, Tensor]:
+    return dict(module.named_parameters()) | dict(module.named_buffers())
+
+
+def _copy_weights(module: nn.Module) -> dict[str, Tensor]:
+    return {name: w.detach().to("cpu", copy=True) for name, w in _weights(module).items()}
+
+
+@contextmanager
+def _holding(module: nn.Module, values: dict[str, Tensor]) -> Iterator[None]:
+    """For a while, give the module these weights."""
+    before = [(name, w, w.data) for name, w in _weights(module).items() if name in values]
+    try:
+        for name, weight, _ in before:
+            weight.data = values[name].to(weight.device)
+        yield
+    finally:
+        for _, weight, own in before:
+            weight.data = own
 
 
 def _rank(task: Any, figures: dict[str, float]) -> tuple[float, float]:

@@ -1,7 +1,6 @@
 """The Lightning base of every task: optimiser, schedule, logging and solver handling."""
 
-import math
-from collections import Counter
+from collections import Counter, defaultdict
 from collections.abc import Mapping, Sequence
 from dataclasses import asdict
 from functools import partial
@@ -10,15 +9,17 @@ from typing import Any, ClassVar
 import lightning
 import torch
 from torch import Tensor
-from torch.utils._pytree import tree_leaves
 
 from odeformer import checks
+from odeformer.diagnostics.memory import tensors_in
 from odeformer.errors import UsageError
 from odeformer.integrate.recording import recording
 from odeformer.integrate.solver import Solver
 from odeformer.models.base import ode_transformers, solving_parts
+from odeformer.training.averaging import WeightAverage
 from odeformer.training.callbacks import FinalValidation, StrategyCheck
 from odeformer.training.elastic import ElasticSteps, step_range
+from odeformer.training.optimizing import OPTIMIZERS, SCHEDULES, rate
 from odeformer.training.watch import GradientWatch
 
 Figures = dict[str, Any]
@@ -28,8 +29,12 @@ class Task(lightning.LightningModule):
     """Trains whatever `ODETransformer`s a subclass holds. The subclass defines `step`.
 
     Args:
-        lr: AdamW's peak learning rate. It falls along a cosine to a hundredth of that.
-        weight_decay: AdamW's weight decay. Biases, norms and gains get none.
+        lr: The peak learning rate.
+        optimizer: adamw, or muon for the blocks' matrices with AdamW for the rest.
+        schedule: How the rate falls to a hundredth: cosine, or linear (flat for the first half).
+            Or constant.
+        ema: The decay of a weight average, such as 0.999, which is then validated and stored.
+        weight_decay: The weight decay. Biases, norms and gains get none.
         warmup: The updates over which the rate rises; if below 1, their share of all updates.
         clip: The largest norm of the gradient, or 0 for no clipping.
         solver: A `Solver`, or settings that change the transformers' own, as
@@ -53,6 +58,9 @@ class Task(lightning.LightningModule):
         self,
         *,
         lr: float = 1e-3,
+        optimizer: str = "adamw",
+        schedule: str = "cosine",
+        ema: float | None = None,
         weight_decay: float = 0.05,
         warmup: float = 0.05,
         clip: float = 1.0,
@@ -64,6 +72,10 @@ class Task(lightning.LightningModule):
     ) -> None:
         super().__init__()
         checks.positive("lr", lr)
+        checks.one_of("optimizer", optimizer, OPTIMIZERS)
+        checks.one_of("schedule", schedule, SCHEDULES)
+        if ema is not None:
+            checks.fraction("ema", ema)
         checks.non_negative("weight_decay", weight_decay)
         checks.non_negative("warmup", warmup)
         checks.non_negative("clip", clip)
@@ -73,7 +85,14 @@ class Task(lightning.LightningModule):
         self.kinetic, self.watch = kinetic, watch
         self.compiles = compile
         self._solver_changes = solver_settings(solver)
-        self._totals: Counter[str] = Counter()
+        # Not attributes of these names, which subclasses are likely to use for their own ends.
+        self._optimizing: dict[str, Any] = {
+            "optimizer": optimizer,
+            "schedule": schedule,
+            "ema": ema,
+        }
+        self._loaders: defaultdict[int, Counter[str]] = defaultdict(Counter)
+        self._loader, self._testing = 0, False
 
     def step(self, batch: Any) -> Tensor | Figures:
         """The loss on a batch, or a dict of `loss` and other means to log.
@@ -107,25 +126,16 @@ class Task(lightning.LightningModule):
         callbacks: list[lightning.Callback] = [StrategyCheck(), FinalValidation()]
         if self.elastic_steps is not None:
             callbacks.append(ElasticSteps(*self.elastic_steps))
+        if self._optimizing["ema"]:
+            callbacks.append(WeightAverage(self._optimizing["ema"]))
         return [*callbacks, GradientWatch()] if self.watch else callbacks
 
     def configure_optimizers(self) -> Any:
         params = [p for p in self.parameters() if p.requires_grad]
-        groups: list[dict[str, Any]] = [
-            {"params": [p for p in params if p.ndim >= 2]},
-            {"params": [p for p in params if p.ndim < 2], "weight_decay": 0.0},
-        ]
-        # Lightning cannot clip for a fused optimiser, which would undo loss scaling by itself.
-        fused = not self.trainer.gradient_clip_val and self.trainer.precision != "16-mixed"
-        optimizer = torch.optim.AdamW(
-            groups, self.lr, (0.9, 0.99), weight_decay=self.weight_decay, fused=fused
-        )
+        optimizer = OPTIMIZERS[self._optimizing["optimizer"]](self, params)
         total = self.trainer.estimated_stepping_batches
-        if not 0 <= total < math.inf:  # no end is known, so the rate stays at its peak
-            total, warmup = math.inf, self.warmup if self.warmup >= 1 else 2000 * self.warmup
-        else:
-            warmup = min(self.warmup, total) if self.warmup >= 1 else self.warmup * total
-        schedule = torch.optim.lr_scheduler.LambdaLR(optimizer, partial(_rate, warmup, total))
+        share = partial(rate, self._optimizing["schedule"], self.warmup, total)
+        schedule = torch.optim.lr_scheduler.LambdaLR(optimizer, share)
         return [optimizer], [{"scheduler": schedule, "interval": "step"}]
 
     def configure_gradient_clipping(
@@ -156,8 +166,7 @@ class Task(lightning.LightningModule):
         if record.kinetic:
             figures["kinetic"] = sum(record.energies)
         if "count" not in figures:
-            tensors = [t for t in tree_leaves(batch) if isinstance(t, Tensor) and t.ndim]
-            figures["count"] = len(tensors[0]) if tensors else 1
+            figures["count"] = next((len(t) for t in tensors_in(batch) if t.ndim), 1)
         return figures | {"nfe": float(record.nfe)}
 
     def objective(self, figures: Figures) -> Tensor:
@@ -171,17 +180,31 @@ class Task(lightning.LightningModule):
                 self.log(f"train/{name}", value, prog_bar=True, batch_size=1)
         return self.objective(figures)
 
-    def validation_step(self, batch: Any, batch_idx: int) -> None:
+    def validation_step(self, batch: Any, batch_idx: int, dataloader_idx: int = 0) -> None:
+        self._loader = dataloader_idx
+        self._add_batch(batch, self._testing)
+
+    def test_step(self, batch: Any, batch_idx: int, dataloader_idx: int = 0) -> None:
+        number = (dataloader_idx,) if dataloader_idx else ()  # a subclass need not take it
+        self._testing = True
+        try:
+            self.validation_step(batch, batch_idx, *number)
+        finally:
+            self._testing = False
+
+    def _add_batch(self, batch: Any, testing: bool) -> None:
         add_figures(self._totals, self.figures(batch))
 
-    def test_step(self, batch: Any, batch_idx: int) -> None:
-        self.validation_step(batch, batch_idx)
+    @property
+    def _totals(self) -> Counter[str]:
+        """The sums so far, for the loader that is being evaluated."""
+        return self._loaders[self._loader]
 
     def on_validation_start(self) -> None:
-        self._totals.clear()  # of an evaluation that failed
+        self._loaders.clear()  # of an evaluation that failed
 
     def on_test_start(self) -> None:
-        self._totals.clear()
+        self._loaders.clear()
 
     def on_validation_epoch_end(self) -> None:
         self._report("val")
@@ -190,13 +213,18 @@ class Task(lightning.LightningModule):
         self._report("test")
 
     def _report(self, part: str) -> None:
-        totals, self._totals = self._totals, Counter()
-        if self.trainer.world_size > 1:
-            gathered: Any = self.all_gather(dict(totals))
-            totals = Counter({name: values.sum().item() for name, values in gathered.items()})
-        for name, value in self._summary(part, totals).items() if totals else ():
-            shown = name in ("loss", self.metric)
-            self.log(f"{part}/{name}", value, prog_bar=shown, sync_dist=True, reduce_fx="max")
+        """The first loader's figures have the plain names, so they pick the best model."""
+        loaders, self._loaders, self._loader = self._loaders, defaultdict(Counter), 0
+        for index, totals in sorted(loaders.items()):
+            if self.trainer.world_size > 1:
+                gathered: Any = self.all_gather(dict(totals))
+                totals = Counter({name: values.sum().item() for name, values in gathered.items()})
+            for name, value in self._summary(part, totals).items():
+                logged = f"{part}/{name}" + (f"/dataloader_idx_{index}" if index else "")
+                shown = name in ("loss", self.metric) and not index
+                self.log(
+                    logged, value, shown, sync_dist=True, reduce_fx="max", add_dataloader_idx=False
+                )
 
     def _summary(self, part: str, totals: Counter[str]) -> dict[str, float]:
         return self.summarise(means_of(totals))
@@ -225,10 +253,3 @@ def add_figures(totals: Counter[str], figures: Figures) -> None:
 
 def means_of(totals: Counter[str]) -> dict[str, float]:
     return {name: total / totals["count"] for name, total in totals.items() if name != "count"}
-
-
-def _rate(warmup: float, total: float, update: int) -> float:
-    if update + 1 < warmup:
-        return (update + 1) / warmup
-    progress = min(1.0, max(0.0, update - warmup) / max(1.0, total - warmup))
-    return 0.01 + 0.99 * (1 + math.cos(math.pi * progress)) / 2

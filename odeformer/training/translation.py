@@ -9,7 +9,7 @@ from sacrebleu.metrics import BLEU
 
 from odeformer.models.text import ids_and_mask
 from odeformer.models.translator import Translator
-from odeformer.training.task import Figures, add_figures
+from odeformer.training.task import Figures
 from odeformer.training.text_task import TextTask, tensors_of
 
 _SMOOTHING = 0.1  # of the labels, in training only
@@ -65,15 +65,10 @@ class Translation(TextTask):
             smoothing=_SMOOTHING * self.training,
         )
 
-    def validation_step(self, batch: Any, batch_idx: int) -> None:
-        self._evaluate(batch, 1)
-
-    def test_step(self, batch: Any, batch_idx: int) -> None:
-        self._evaluate(batch, _TEST_BEAM)
-
-    def _evaluate(self, batch: Any, beam: int) -> None:
+    def _add_batch(self, batch: Any, testing: bool) -> None:
         """BLEU is no mean, so its counts are summed: over batches, and then over devices."""
-        add_figures(self._totals, self.figures(batch))
+        super()._add_batch(batch, testing)
+        beam = _TEST_BEAM if testing else 1
         found = [self._text(ids) for ids in self.model.search(*ids_and_mask(batch[0]), beam)]
         if len(batch) > 2 and self.model.tokenizer is not None:
             wanted = list(batch[2])
