@@ -1,123 +1,161 @@
 """Finding the texts and their labels in a table."""
 
 import unicodedata
-import warnings
 from collections import Counter
+from collections.abc import Mapping
 from pathlib import Path
 
 from odeformer.errors import UsageError
-from odeformer.inputs.tables import Row, read_rows, usual_width
+from odeformer.inputs import labels
+from odeformer.inputs.columns import Column, Table, named_columns, read_table, under_header
+from odeformer.inputs.report import Report, shortened
+from odeformer.inputs.rows import Layout, Row, is_number, key
 
-Column = str | int | None  # a name, or a number from 1
-
-# The first name of each wins over the others.
-_USUAL = {
-    "text": "text sentence review content message comment tweet document body utterance",
-    "label": "label labels class category sentiment target topic intent",
+_TEXTS = "text sentence review content message comment tweet document body utterance"
+_LABELS = {
+    "classes": "label labels class category sentiment target topic intent",
+    "numbers": "label labels target score rating value sentiment",
+    "tags": "tags tag label labels class classes category categories target topic topics",
 }
-_TITLE_ROWS = 20  # the header is looked for this far down
 
 
-def read_labelled(path: Path, encoding: str, text: Column, label: Column) -> list[tuple[str, str]]:
-    """Pairs of a text and its label, from the columns given or else the plain choice."""
-    given = {"text": text, "label": label}
-    header, rows = _split_header(read_rows(path, encoding), given)
-    width = len(header) if header else usual_width(rows)[0]
-    for row in rows:
-        if any(row.cells[width:]):
-            raise UsageError(
-                f"{path}: line {row.line} has {len(row.cells)} cells, but the table has {width} "
-                "column(s). Put a text that holds the separator in double quotes."
-            )
-        row.cells.extend([""] * (width - len(row.cells)))
-    if not rows:
-        raise UsageError(f"{path} has no row with two cells. Each needs a text and a label.")
-    texts, labels = _columns(path, header, rows, given)
-    if not header:
-        rows = _without_unnamed_header(path, rows, labels)
-    if partial := [row.line for row in rows if not (row.cells[texts] and row.cells[labels])]:
-        warnings.warn(
-            f"Left out {len(partial)} row(s) of {path} that lack a text or a label, such as "
-            f"line {partial[0]}.",
-            stacklevel=2,
+def read_labelled(
+    path: Path,
+    encoding: str,
+    text: Column,
+    label: Column,
+    kind: str = "classes",
+    layout: Layout | None = None,
+    report: Report | None = None,
+) -> list[tuple[str, str]]:
+    """Pairs of a text and its label, from the columns given or else the plain choice.
+
+    A number is given as Python writes it. Only a set of tags can be empty.
+    """
+    layout, report = layout or Layout(), report or Report()
+    given, usual = {"text": text, "label": label}, _usual(kind)
+    table = read_table(path, encoding, given, usual, layout, report)
+    chosen = _both_columns(table, named_columns(table, given, usual), kind)
+    if chosen is None:
+        raise UsageError(
+            f"It is not plain where {path} has its texts and labels. {table.advice(given)}"
         )
-    pairs = [(row.cells[texts], unicodedata.normalize("NFC", row.cells[labels])) for row in rows]
-    return [pair for pair in pairs if all(pair)]
+    texts, marks = chosen
+    if not table.header and layout.header is None:
+        table = _without_unnamed_header(table, marks, kind, report)
+    if table.header:
+        report.columns = {"text": table.header[texts], "label": table.header[marks]}
+
+    missing = {"classes": ("",), "numbers": labels.MISSING, "tags": ()}[kind]
+    rows, partial = [], []
+    for row in table.rows:
+        whole = row.cells[texts] and row.cells[marks].casefold() not in missing
+        (rows if whole else partial).append(row)
+    if partial:
+        report.leave_out(
+            len(partial),
+            f"row(s) of {path} that lack a text or a label, such as line {partial[0].line}.",
+        )
+    if not rows:
+        raise UsageError(f"{path} has no row with a text and a label. {table.advice(given)}")
+    cells = {row.line: unicodedata.normalize("NFC", row.cells[marks]) for row in rows}
+    if blank := [line for line, cell in cells.items() if not cell]:
+        report.note(
+            f"Took {len(blank):,} row(s) of {path} with a blank label, such as line {blank[0]}, "
+            "to have no tags. Remove rows that are just not labelled yet."
+        )
+    found = map(repr, labels.numbers(path, cells)) if kind == "numbers" else cells.values()
+    return [(row.cells[texts], mark) for row, mark in zip(rows, found, strict=True)]
 
 
-def _key(name: object) -> str:
-    return unicodedata.normalize("NFC", str(name)).strip().casefold()
+def read_texts(
+    path: Path, encoding: str, text: Column, kind: str, layout: Layout, known: Mapping[str, str]
+) -> tuple[Table, int]:
+    """A table that need not have labels, and its column of texts.
+
+    `known` has the names that the columns had in training.
+    """
+    usual, report = _usual(kind), Report()
+    usual |= {role: [key(name), *usual[role]] for role, name in known.items() if name}
+    given = {"text": text}
+    table = read_table(path, encoding, given, usual, layout, report, one_column=True)
+    chosen = named_columns(table, given, usual)
+    taken = [n for n, name in enumerate(table.header) if key(name) in usual["label"]]
+    free = table.unnamed(taken)
+    worded = [n for n in free if not all(is_number(c) for c in table.column(n)[1:] if c)] or free
+    if not chosen and len(worded) == 1:
+        chosen = {"text": worded[0]}
+    both = None if table.header else _both_columns(table, chosen, kind)
+    if both is not None:
+        chosen = {"text": both[0]}
+    if not chosen:
+        raise UsageError(f"It is not plain where {path} has its texts. {table.advice(given)}")
+    if both is not None and layout.header is None:
+        table = _without_unnamed_header(table, both[1], kind, report)
+    return table, chosen["text"]
 
 
-def _split_header(rows: list[Row], given: dict[str, Column]) -> tuple[list[str], list[Row]]:
-    """The row that names the columns, if a known name shows one, and the rows of data."""
-    if rows[0].line == 0:
-        return rows[0].cells, rows[1:]
-    names = {name for usual in _USUAL.values() for name in usual.split()}
-    names |= {_key(name) for name in given.values() if name and not str(name).isdigit()}
-    full = [n for n, row in enumerate(rows) if sum(map(bool, row.cells)) > 1]
-    seen = Counter((n, _key(cell)) for row in rows for n, cell in enumerate(row.cells))
-
-    def known(n: int) -> int:
-        """A name that comes back further down its column is a label, such as "review"."""
-        keys = list(enumerate(map(_key, rows[n].cells)))
-        count = sum(key in names for _, key in keys)
-        return count if count > 1 or all(seen[k] == 1 for k in keys if k[1]) else 0
-
-    best = max(full[:_TITLE_ROWS], key=known, default=None)
-    if best is not None and known(best):
-        header = rows[best].cells  # files that were joined repeat it
-        return header, [row for row in rows[best + 1 :] if row.cells != header]
-    return [], rows[full[0] :] if full else []
+def _usual(kind: str) -> dict[str, list[str]]:
+    return {"text": _TEXTS.split(), "label": _LABELS[kind].split()}
 
 
-def _columns(
-    path: Path, header: list[str], rows: list[Row], given: dict[str, Column]
-) -> tuple[int, int]:
-    names = [_key(name) for name in header]
-    width = len(header) or usual_width(rows)[0]
-    filled = [n for n in range(width) if any(row.cells[n] for row in rows)]
-    found = ", ".join(f"{n + 1} {(header or rows[0].cells)[n][:30]!r}" for n in filled)
-    advice = (
-        f"Its columns are: {found}. Pick them, by name or number, with --data.text_column and "
-        "--data.label_column."
-    )
-    chosen: dict[str, int] = {}
-    for role, column in given.items():
-        usual = _USUAL[role].split()
-        if column is None:
-            matches = [n for n in filled if names and names[n] == usual[0]]
-            matches = matches or [n for n in filled if names and names[n] in usual]
-        else:
-            matches = [n for n in filled if names and names[n] == _key(column)]
-            matches = matches or [n for n in filled if str(n + 1) == str(column)]
-            if not matches:
-                raise UsageError(f"{path} has no column {column!r} that holds anything. {advice}")
-        if len(matches) == 1:
-            chosen[role] = matches[0]
-    others = [n for n in filled if n not in chosen.values()]
+def _both_columns(table: Table, named: dict[str, int], kind: str) -> tuple[int, int] | None:
+    """Those of the texts and the labels, where the names or else the cells leave no doubt."""
+    chosen, others = dict(named), table.unnamed(named.values())
     if len(chosen) == 1 and len(others) == 1:
         chosen["label" if "text" in chosen else "text"] = others[0]
     elif not chosen and len(others) == 2:
-        variety = {n: len({row.cells[n] for row in rows}) for n in others}
+        cells = {n: list(filter(None, table.column(n))) for n in others}
+        variety = {n: len({p for cell in cells[n] for p in _parts(cell, kind)}) for n in others}
+        length = {n: sum(map(len, cells[n])) / len(cells[n]) for n in others}
+        numeric = [n for n in others if sum(map(is_number, cells[n])) > len(cells[n]) / 2]
         few, many = sorted(others, key=variety.__getitem__)
-        longer = sum(len(row.cells[many]) - len(row.cells[few]) for row in rows) > 0
-        if variety[few] < variety[many] and (longer or 2 * variety[few] <= variety[many]):
+        short, long = sorted(others, key=length.__getitem__)
+        if len(numeric) == 1 and (kind == "numbers" or numeric == [short]):
+            chosen = {"label": numeric[0], "text": sum(others) - numeric[0]}
+        elif variety[few] < variety[many] and (many == long or 2 * variety[few] <= variety[many]):
             chosen = {"text": many, "label": few}
-    if len(set(chosen.values())) < 2:
-        raise UsageError(f"It is not plain where {path} has its texts and labels. {advice}")
-    return chosen["text"], chosen["label"]
+        elif variety[few] == variety[many] and length[long] > 2 * length[short]:
+            chosen = {"text": long, "label": short}
+    return (chosen["text"], chosen["label"]) if len(set(chosen.values())) == 2 else None
 
 
-def _without_unnamed_header(path: Path, rows: list[Row], labels: int) -> list[Row]:
-    """A header with names of its own shows by a "label" that no other row has."""
-    counts = Counter(row.cells[labels] for row in rows)
-    first = next((n for n, row in enumerate(rows) if counts[row.cells[labels]] > 1), 0)
-    if first:
-        warnings.warn(
-            f"Took line {rows[first - 1].line} of {path} as its header, since no other row has "
-            f"the label {rows[first - 1].cells[labels]!r}. If it is data, add a first row that "
-            "names the columns text and label.",
-            stacklevel=3,
+def _without_unnamed_header(table: Table, column: int, kind: str, report: Report) -> Table:
+    """A header with names of its own shows by a "label" unlike any other."""
+    rows = [row for row in table.rows if key(row.cells[column]) not in labels.MISSING]
+    cells = [row.cells[column] for row in rows]
+    numeric = sum(map(is_number, cells)) > len(cells) / 2
+    if numeric:
+        odd = [not is_number(cell) for cell in cells]
+    else:
+        parts = [_parts(cell, kind) for cell in cells]
+        uses = Counter(labels.class_key(part) for found in parts for part in found)
+        odd = [
+            bool(found) and all(uses[labels.class_key(p)] == 1 for p in found) for found in parts
+        ]
+    leading = odd.index(False) if False in odd else 0
+    if not leading:
+        return table
+    row, rare = rows[leading - 1], leading > 3 or any(odd[leading:])
+    if rare and not any(_like_names(first, 1) for first in rows[: min(leading, 3)]):
+        return table  # a rare label is nothing special here
+    line, label = row.line, shortened(row.cells[column])
+    if rare or not (numeric or _like_names(row, 3)):
+        raise UsageError(
+            f"Line {rows[0].line} of {table.path} may be a header or an example, since no other "
+            f"row has the label {shortened(cells[0])!r}. Give --data.header true or false."
         )
-    return rows[first:]
+    report.note(
+        f"Took line {line} of {table.path} as its header, since no other row has a label like "
+        f"{label!r}. If it is an example, give --data.header false."
+    )
+    return under_header(table.path, table.rows, table.rows.index(row), report)
+
+
+def _parts(cell: str, kind: str) -> list[str]:
+    return labels.tags(cell) if kind == "tags" else [cell]
+
+
+def _like_names(row: Row, words: int) -> bool:
+    cells = filter(None, row.cells)
+    return all(len(c) <= 30 and len(c.split()) <= words and not is_number(c) for c in cells)

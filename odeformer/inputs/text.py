@@ -1,41 +1,76 @@
 """Reading text files. A byte-order mark and the kind of line end make no difference."""
 
 import codecs
+import io
 import re
 from collections.abc import Iterator
 from contextlib import contextmanager
 from pathlib import Path
-from typing import TextIO
+from typing import Any, TextIO
 
 from odeformer.errors import UsageError
 
 _PIECE = 1 << 16  # characters
 _LAST_WORD_END = re.compile(r".*\S(?=\s)", re.DOTALL)
+_MARKS = {codecs.BOM_UTF8: "utf-8", codecs.BOM_UTF32_LE: "utf-32"}
+_MARKS |= {codecs.BOM_UTF16_LE: "utf-16", codecs.BOM_UTF16_BE: "utf-16"}
 
 
 @contextmanager
-def opened(path: Path, encoding: str, flag: str = "--data.encoding") -> Iterator[TextIO]:
+def opened(
+    path: Path, encoding: str, flag: str = "--data.encoding", newline: str | None = None
+) -> Iterator[TextIO]:
+    with path.open("rb") as file, decoded(file, path, encoding, flag, newline) as text:
+        yield text
+
+
+@contextmanager
+def decoded(
+    file: Any, source: object, encoding: str, flag: str, newline: str | None
+) -> Iterator[TextIO]:
+    """The text of a stream of bytes, which stays open."""
+    codec = codec_of(encoding, flag)
+    start = file.peek(4)[:4] if hasattr(file, "peek") else b""
+    # Any bytes pass for cp1252, so that a wrong encoding would give wrong text and no error.
+    marked = next((name for mark, name in _MARKS.items() if start.startswith(mark)), None)
+    marked = marked or ("utf-16-le" if start[1::2] == b"\0\0" else None)
+    if marked and not codec.startswith(marked[:6]):
+        raise UsageError(f"{source} is not {encoding.upper()} text. Give {flag} {marked}.")
+    text = io.TextIOWrapper(file, "utf-8-sig" if codec == "utf-8" else codec, newline=newline)
     try:
-        codec = "utf-8-sig" if codecs.lookup(encoding).name == "utf-8" else encoding
+        yield text
+    except UnicodeError as error:
+        raise UsageError(
+            f"{source} is not {encoding.upper()} text ({getattr(error, 'reason', error)}). Name "
+            f"its encoding with {flag}, such as cp1252, or save it as UTF-8."
+        ) from None
+    finally:
+        text.detach()
+
+
+def codec_of(encoding: str, flag: str) -> str:
+    try:
+        "".encode(encoding)  # unlike the lookup, this refuses what is no encoding of text
+        return codecs.lookup(encoding).name
     except LookupError:
         raise UsageError(
             f"{flag} {encoding} is unknown. Common ones are utf-8, cp1252 and utf-16."
         ) from None
-    try:
-        with path.open(encoding=codec) as file:
-            yield file
-    except UnicodeError as error:
-        raise UsageError(
-            f"{path} is not {encoding.upper()} text ({getattr(error, 'reason', error)}). Name its "
-            f"encoding with {flag}, such as cp1252 or utf-16, or save it as UTF-8."
-        ) from None
 
 
 def read_lines(path: Path, encoding: str, flag: str = "--data.encoding") -> list[str]:
-    """Each line without the space around it. Empty lines at the end are not counted."""
-    with opened(path, encoding, flag) as file:
-        text = file.read().rstrip()
-    return [line.strip() for line in text.split("\n")] if text else []
+    with opened(path, encoding, flag, newline="") as file:
+        return lines_of(file.read())
+
+
+def lines_of(text: str) -> list[str]:
+    """Each line without the space around it. Empty lines at the end are not counted.
+
+    A lone carriage return is a space, unless the lines end in nothing else.
+    """
+    text = text.rstrip()
+    lines = text.split("\n" if "\n" in text else "\r") if text else []
+    return [line.lstrip("\ufeff").replace("\r", " ").strip() for line in lines]
 
 
 def pieces(path: Path, encoding: str, start: int = 0, stop: int | None = None) -> Iterator[str]:

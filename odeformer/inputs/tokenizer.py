@@ -1,7 +1,8 @@
 """Turning text into token ids and back, on the tokenizers library."""
 
+import re
 import unicodedata
-from collections.abc import Callable, Iterable, Sequence
+from collections.abc import Callable, Iterable, Iterator, Sequence
 from pathlib import Path
 from typing import Self
 
@@ -14,6 +15,8 @@ UNKNOWN, MASK, END = "[UNK]", "[MASK]", "[END]"
 TRAINED = ("char", "bpe")
 _OTHER_NAMES = {MASK: ("<mask>",), END: ("<|endoftext|>", "</s>", "[SEP]", "<eos>")}
 _SMALLEST_BPE = 256 + 2  # every byte, and the two special tokens
+_LONG_RUN = re.compile(r"\S{64}|\s{64}")
+CHARACTERS_A_TOKEN = 64  # seldom more, which bounds the part of a text that a model can see
 
 
 class Tokenizer:
@@ -84,7 +87,7 @@ class Tokenizer:
             initial_alphabet=pre_tokenizers.ByteLevel.alphabet(),
             show_progress=False,
         )
-        inner.train_from_iterator(texts, trainer)
+        inner.train_from_iterator(_with_short_words(texts), trainer)
         return cls(inner)
 
     @classmethod
@@ -124,6 +127,17 @@ class Tokenizer:
             raise UsageError("Each text must be a str of valid Unicode.") from None
         return [encoding.ids for encoding in encoded]
 
+    def encode_starts(self, texts: Sequence[str], count: int) -> list[list[int]]:
+        """The first `count` tokens of each text, at a cost that the rest does not add to."""
+        length = (count + 1) * CHARACTERS_A_TOKEN
+        rows = self.encode_batch([text[:length] for text in texts])
+        for n, text in enumerate(texts):
+            seen = length
+            while len(rows[n]) <= count and seen < len(text):  # its tokens are longer than usual
+                seen *= 4
+                rows[n] = self.encode(text[:seen])
+        return [row[:count] for row in rows]
+
     def decode(self, ids: Iterable[int]) -> str:
         """Special tokens are left out."""
         return self._inner.decode([int(n) for n in ids])
@@ -150,3 +164,13 @@ class Tokenizer:
     def joins_spaces(self) -> bool:
         """Whether the space before a word belongs to the word's token."""
         return self._inner.pre_tokenizer is not None
+
+
+def _with_short_words(texts: Iterable[str]) -> Iterator[str]:
+    """Learning a merge costs each word's length, which in text without spaces has no bound."""
+    for text in texts:
+        start = 0
+        for run in _LONG_RUN.finditer(text):
+            yield text[start : run.end()]
+            start = run.end()
+        yield text[start:]

@@ -2,7 +2,7 @@ import numpy as np
 import pytest
 from PIL import Image
 
-from odeformer.inputs.images import find_images, read_image, upright_size
+from odeformer.inputs.images import find_images, read_image, upright_size, white_levels
 
 PIXELS = np.kron(np.array([[0, 60, 120], [180, 220, 255]], np.uint8), np.ones((16, 16), np.uint8))
 PICTURE = Image.fromarray(PIXELS)
@@ -29,6 +29,7 @@ SAVED = {
     "see through é.png": see_through,
     "turned.jpg": turned,
     "turned.png": turned,
+    "float.tif": Image.fromarray(PIXELS / np.float32(255)).save,
 }
 
 
@@ -62,3 +63,52 @@ def test_a_picture_past_the_limit_is_refused(tmp_path):
     Image.new("1", (9000, 9000)).save(tmp_path / "vast.png")
     with pytest.raises(ValueError, match="vast.png is over the limit of 80,000,000 pixels"):
         read_image(tmp_path / "vast.png", (8, 8), 3)
+
+
+@pytest.mark.parametrize("suffix", ["png", "tif", "webp"])
+@pytest.mark.parametrize("orientation", range(1, 9))
+def test_every_orientation_comes_out_upright(tmp_path, suffix, orientation):
+    # The standard says where the stored picture's first row and first column lie.
+    flipped = [PIXELS, PIXELS[:, ::-1], PIXELS[::-1, ::-1], PIXELS[::-1]]
+    stored = [*flipped, *[pixels.T for pixels in flipped]][orientation - 1]
+    exif = Image.Exif()
+    exif[0x0112] = orientation
+    Image.fromarray(stored).save(path := tmp_path / f"a.{suffix}", exif=exif, lossless=True)
+    assert upright_size(path) == (32, 48)
+    assert (read_image(path, (32, 48), 1) == PIXELS).all()
+
+
+@pytest.mark.parametrize("suffix", ["png", "jpg", "webp"])
+def test_damaged_exif_costs_no_picture(tmp_path, suffix):
+    exif = Image.Exif()
+    exif.update({0x0112: 3, 0x010F: "maker", 0x011A: 72.0, 0x8769: {0x9003: "2020:01:01"}})
+    whole, rng = exif.tobytes(), np.random.default_rng(0)
+    for _ in range(40):
+        damaged = np.frombuffer(whole, np.uint8).copy()
+        damaged[rng.integers(6, len(whole), 3)] = rng.integers(0, 13, 3)
+        PICTURE.save(path := tmp_path / f"a.{suffix}", exif=damaged.tobytes())
+        assert abs(read_image(path, upright_size(path), 1).mean() - PIXELS.mean()) < 2
+
+
+@pytest.mark.parametrize(
+    ("name", "dtype", "white"),
+    [("a.tif", "f4", 1), ("a.tif", "f4", 255), ("a.png", "u2", 4095), ("a.tif", "i4", 65535)],
+)
+def test_brightness_hangs_on_the_whole_set_and_not_on_one_picture(tmp_path, name, dtype, white):
+    bright = PIXELS * (white / 255) * (1.01 if white == 1 else 1)
+    hot = bright.copy()
+    hot[0, 0] = 9 * white
+    pictures = {"bright": bright, "dark": bright / 32, "hot": hot}
+    for kind, values in pictures.items():
+        Image.fromarray(values.astype(dtype)).save(tmp_path / (kind + name))
+    levels = white_levels(tmp_path.iterdir())
+    assert list(levels.values()) == [white]
+    for kind, wanted in {"bright": PIXELS, "dark": PIXELS / 32, "hot": PIXELS}.items():
+        got = read_image(tmp_path / (kind + name), (32, 48), 1, white=levels)
+        assert np.abs(got.astype(float) - wanted)[0, 1:].max() <= 3
+
+
+def test_a_picture_that_a_model_would_see_as_black_is_reported(tmp_path):
+    Image.fromarray(PIXELS.astype(np.uint16) * 16).save(tmp_path / "a.png")
+    with pytest.warns(UserWarning, match="which value is white"):
+        read_image(tmp_path / "a.png", (8, 8), 1)

@@ -2,9 +2,12 @@ import csv
 import io
 import json
 
+import openpyxl
 import pytest
 
-from odeformer.inputs.labelled import read_labelled
+from odeformer.inputs.labelled import read_labelled, read_texts
+from odeformer.inputs.report import Report
+from odeformer.inputs.rows import Layout
 
 PAIRS = [
     ("Fine, but; long", "good"),
@@ -22,9 +25,11 @@ def table(rows, separator=",", end="\n", **settings):
     return text.getvalue().replace("\n", end)
 
 
-def read(tmp_path, content, name="a.csv", text=None, label=None):
+def read(
+    tmp_path, content, name="a.csv", text=None, label=None, kind="classes", report=None, **how
+):
     (tmp_path / name).write_bytes(content.encode())
-    return read_labelled(tmp_path / name, "utf-8", text, label)
+    return read_labelled(tmp_path / name, "utf-8", text, label, kind, Layout(**how), report)
 
 
 CLEAN = [("text", "label"), *PAIRS]
@@ -46,6 +51,14 @@ SAVED = {
     "more columns": table([(n or "id", *row[::-1], "") for n, row in enumerate(CLEAN)]),
     "other usual names": table([("Review", "Sentiment"), *PAIRS]),
     "two files joined": table([*CLEAN[:3], CLEAN[0], *CLEAN[3:]]),
+    "two exports joined": "".join(
+        "\ufeff" + table([header, *rows], quoting=csv.QUOTE_ALL)
+        for header, rows in [(CLEAN[0], PAIRS[:3]), (("Text", "Label"), PAIRS[3:])]
+    ),
+    "old mac": table(CLEAN, end="\r"),
+    "python on windows": table(CLEAN, end="\r\r\n"),
+    "a space after each comma": table(CLEAN, quoting=csv.QUOTE_ALL).replace('","', '", "'),
+    "notes above the header": table([("Exported", "March"), ("By", "Ana"), *CLEAN]),
 }
 
 
@@ -98,8 +111,127 @@ def test_rows_that_lack_a_label_are_counted(tmp_path):
         ("a.csv", "only\none\ncolumn\n", "no row with two cells"),
         ("a.jsonl", '{"text": "a", "label": 1}\n{"text"\n', "line 2 is not JSON"),
         ("a.xlsx", "PK", "Save it as CSV"),
+        ("a.parquet", "PAR1", "cannot be read as Parquet"),
+        ("a.xls", "?", "Save it as CSV"),
+        ("a.csv", "text,label\n", "no rows below its header"),
+        ("a.csv", "stars,text,label\n1,a,\n2,b,\n1,c,\n", "'label' .* is blank.*label_column"),
+        ("a.csv", "id,text\n1,a\n2,b\n", "not plain"),
+        ("a.csv", "text,label\na,x\nlabel,text\ny,b\n", "line 3 repeats the header in another"),
+        ("a.csv", "text,label,note\na,x,\nwell, no,y,\nb,x,\n", "line 3 has 4 cells"),
+        ("a.csv", "a, b;x\nc, d;y\ne, f;x\n", "--data.separator"),
+        ("a.csv", "What did you think of it?,Verdict\na,x\nb,x\nc,y\nd,y\n", "--data.header"),
+        ("a.jsonl", "".join(f'{{"k{n}": 1}}\n' for n in range(2001)), "limit of 2,000"),
     ],
+    ids=lambda value: value[:20],
 )
 def test_a_broken_table_is_named_with_its_line(tmp_path, name, content, message):
     with pytest.raises(ValueError, match=message):
         read(tmp_path, content, name)
+
+
+NOTES = [(f"note number {n} of many", "xy"[n % 2]) for n in range(12)]
+
+
+@pytest.mark.parametrize("place", [1, 5, 12])
+def test_a_text_that_reads_like_a_columns_name_costs_no_row(tmp_path, place):
+    pairs = [*NOTES[:place], ("message", "other"), *NOTES[place:]]
+    assert read(tmp_path, table(pairs)) == pairs
+
+
+@pytest.mark.parametrize("start", ["lone text\t\n" * 3, "lone text\n" * 3, "\tx\n" * 3])
+def test_incomplete_rows_at_the_top_are_counted_too(tmp_path, start):
+    report = Report()
+    assert read(tmp_path, start + table(NOTES, "\t"), "a.tsv", report=report) == NOTES
+    assert report.left_out == 3
+
+
+def test_examples_above_a_header_are_counted(tmp_path):
+    report = Report()
+    assert read(tmp_path, table([*NOTES[:4], CLEAN[0], *NOTES[4:]]), report=report) == NOTES[4:]
+    assert report.left_out == 4
+
+
+@pytest.mark.parametrize("separator", ",\t")
+@pytest.mark.parametrize("order", [1, -1])
+@pytest.mark.parametrize("last", [3, 9])
+@pytest.mark.parametrize("kind", ["classes", "numbers"])
+def test_two_stray_quotation_marks_swallow_no_rows(tmp_path, separator, order, last, kind):
+    pairs = [(t, c if kind == "classes" else str(n + 0.5)) for n, (t, c) in enumerate(NOTES)]
+    pairs[2], pairs[last] = ('"so it began', pairs[2][1]), ('a record of 12"', pairs[last][1])
+    content = "".join(separator.join(row[::order]) + "\n" for row in [CLEAN[0], *pairs])
+    with pytest.raises(ValueError, match=f"lines 4 and {last + 2} .*--data.quotes false"):
+        read(tmp_path, content, kind=kind)
+    assert read(tmp_path, content, kind=kind, quotes=False) == pairs
+    assert len(read(tmp_path, content, kind=kind, quotes=True)) == 14 - last
+
+
+@pytest.mark.parametrize("inner", ["\n\tindented\n\tagain", ", and\nthen, too\nmore", ";\nb;\nc"])
+def test_separators_and_line_breaks_in_quoted_cells_are_text(tmp_path, inner):
+    pairs = [(text + inner, label) for text, label in NOTES]
+    assert read(tmp_path, table(pairs)) == read(tmp_path, table([CLEAN[0], *pairs])) == pairs
+
+
+def test_a_lone_carriage_return_does_not_end_a_row(tmp_path):
+    assert read(tmp_path, "text,label\na\rb,x\nc,y\n") == [("a\nb", "x"), ("c", "y")]
+
+
+def test_the_flags_settle_each_doubt(tmp_path):
+    rows = [("What did you think of it?", "Verdict"), *NOTES]
+    assert read(tmp_path, table(rows), header=True) == NOTES
+    assert read(tmp_path, table(rows), header=False) == rows
+    assert read(tmp_path, table([("My", "survey"), *rows]), header=2) == NOTES
+    assert read(tmp_path, table(NOTES, "~"), separator="~") == NOTES
+
+
+@pytest.mark.parametrize(
+    ("cells", "wanted"),
+    [
+        (["1.5", "-2", "1e3", "NA"], [1.5, -2, 1000]),
+        (["1,5", "−2", "1,250"], [1.5, -2, 1.25]),
+        (["1,250", "2"], "'1,250' in line 2 has a comma"),
+        (["1.5", "2,5"], "'2,5' in line 3 has a comma"),
+        (["1", "50%"], "'50%' in line 3 is not a plain number"),
+        (["1", "1e999"], "over the limit"),
+    ],
+)
+def test_numbers_are_read_or_refused_with_their_line(tmp_path, cells, wanted):
+    content = table([("text", "score"), *[("a text", cell) for cell in cells]], ";")
+    if isinstance(wanted, str):
+        with pytest.raises(ValueError, match=wanted):
+            read(tmp_path, content, kind="numbers")
+    else:
+        assert [float(value) for _, value in read(tmp_path, content, kind="numbers")] == wanted
+
+
+def test_a_workbook_names_the_sheets_that_were_not_read(tmp_path):
+    book = openpyxl.Workbook()  # its first sheet stays empty
+    for title, rows in {"March": [*NOTES, ("lost", "#N/A")], "April": PAIRS}.items():
+        sheet = book.create_sheet(title)
+        for row in [CLEAN[0], *rows]:
+            sheet.append(row)
+    book.save(path := tmp_path / "a.xlsx")
+    with pytest.warns(UserWarning, match="'March' .* not 'April'.*--data.sheet"):
+        assert read_labelled(path, "utf-8", None, None) == NOTES
+    assert read_labelled(path, "utf-8", None, None, layout=Layout(sheet="april")) == PAIRS
+
+
+TEXTS = ["Fine, but long", "dull", "what a film; go", "message"]
+
+
+@pytest.mark.parametrize(
+    "content",
+    [
+        table([[text] for text in ["text", *TEXTS]]),
+        "\n".join(["Text", *TEXTS]),
+        "\n".join(TEXTS),
+        table([("", "text"), *enumerate(TEXTS)]),
+        table([("Datum", "Satz"), *[("May", text) for text in TEXTS]], ";"),
+        table([CLEAN[0], *[(text, "") for text in TEXTS]]),
+        table([("good", text) for text in TEXTS], "\t"),
+        table(enumerate(TEXTS)),
+    ],
+)
+def test_the_texts_of_a_table_without_labels_are_found(tmp_path, content):
+    (path := tmp_path / "a.csv").write_text(content, encoding="utf-8")
+    found, column = read_texts(path, "utf-8", None, "classes", Layout(), {"text": "Satz"})
+    assert found.column(column) == TEXTS

@@ -77,3 +77,41 @@ def test_a_hub_tokenizer_keeps_its_ids_and_loses_its_truncation(monkeypatch):
     assert (tokenizer.end_id, tokenizer.mask_id, tokenizer.vocab_size) == (1, 4, 5)
     with pytest.raises(ValueError, match="'chars' is not char, bpe or a file"):
         Tokenizer.named("chars")
+
+
+@pytest.mark.parametrize(
+    ("saved", "given", "advice"),
+    [
+        ("utf-16", "utf-8", "utf-16"),
+        ("utf-16", "cp1252", "utf-16"),
+        ("utf-16-le", "utf-8", "utf-16-le"),
+        ("utf-8-sig", "cp1252", "utf-8"),
+    ],
+)
+def test_the_advice_on_an_encoding_works(tmp_path, saved, given, advice):
+    (tmp_path / "a.txt").write_bytes("Größe\n".encode(saved))
+    with pytest.raises(ValueError, match=f"Give --data.encoding {advice}\\.$"):
+        text.read_lines(tmp_path / "a.txt", given)
+    assert text.read_lines(tmp_path / "a.txt", advice) == ["Größe"]
+
+
+@pytest.mark.parametrize("saved", ["a b\rc\r", "a\rb\nc\n", "a b\r\r\nc", "a\rb\r\n\ufeffc"])
+def test_a_lone_carriage_return_ends_a_line_only_where_nothing_else_does(tmp_path, saved):
+    (tmp_path / "a.txt").write_bytes(saved.encode())
+    assert text.read_lines(tmp_path / "a.txt", "utf-8") == ["a b", "c"]
+
+
+def test_bpe_learns_from_text_without_spaces_in_bounded_words():
+    sample = "猫が好き" * 2000
+    tokenizer = Tokenizer.bpe([sample], 1000)
+    ids = tokenizer.encode(sample)
+    assert tokenizer.decode(ids) == sample
+    assert max(len(tokenizer.decode([n])) for n in ids) <= 64 < len(sample) / len(ids) * 16
+
+
+def test_the_start_of_a_text_has_the_tokens_of_the_whole():
+    words = tokenizers.Tokenizer(tokenizers.models.WordLevel({"[UNK]": 0, "a": 1}, "[UNK]"))
+    words.pre_tokenizer = tokenizers.pre_tokenizers.Whitespace()
+    texts = [SAMPLE, "a", ("a" + " " * 900) * 9]
+    for tokenizer in (Tokenizer.bpe([SAMPLE], 300), Tokenizer(words)):
+        assert tokenizer.encode_starts(texts, 5) == [tokenizer.encode(t)[:5] for t in texts]
