@@ -25,5 +25,5 @@ $(BIN)/python:
 	touch $@
 
 .venv/.installed-all: pyproject.toml | $(BIN)/python
-	$(BIN)/python -m pip install -e '.[onnx,torchdyn,transformers,dev]'
+	$(BIN)/python -m pip install -e '.[onnx,tables,torchdyn,transformers,dev]'
 	touch $@ .venv/.installed
