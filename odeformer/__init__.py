@@ -13,7 +13,7 @@ if TYPE_CHECKING:
     from odeformer.integrate.solution import Solution, SolveError, Stats
     from odeformer.integrate.solve import solve
     from odeformer.integrate.solver import Solver
-    from odeformer.models.saving import load
+    from odeformer.models.registry import load
     from odeformer.models.transformer import ODETransformer
     from odeformer.pretrained.convert import from_pretrained
     from odeformer.training.classification import ImageClassification, TextClassification
@@ -46,7 +46,7 @@ _HOMES = {
     "Translation": "training.translation",
     "check_gradients": "diagnostics.gradients",
     "from_pretrained": "pretrained.convert",
-    "load": "models.saving",
+    "load": "models.registry",
     "solve": "integrate.solve",
 }
 

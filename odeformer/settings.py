@@ -1,7 +1,7 @@
 """Declaring a setting once, as a dataclass field, and deriving keywords and help from it."""
 
 import inspect
-from collections.abc import Callable, Collection
+from collections.abc import Callable, Collection, Iterable
 from dataclasses import MISSING, field, fields
 from typing import Any, TypeVar
 
@@ -21,32 +21,36 @@ def check_settings(config: Any) -> None:
             check(declared.name, value)
 
 
-def keywords_of(config: Any, without: Collection[str] = ()) -> Callable[[F], F]:
-    """Show a config's fields as the keywords behind a function's `**settings`, with their help.
+def values_of(config: Any) -> dict[str, Any]:
+    return {declared.name: getattr(config, declared.name) for declared in fields(config)}
 
-    A keyword that the function names itself keeps its own place and default.
+
+def keywords_of(
+    *configs: Any, without: Collection[str] = (), more: Iterable[inspect.Parameter] = ()
+) -> Callable[[F], F]:
+    """Show the configs' fields, and `more`, as the keywords behind a function's `**settings`.
+
+    A keyword that the function names itself keeps its own place and default. Each gets its help.
     """
+    offered = [one for config in configs for one in fields(config) if one.name not in without]
+    derived = {
+        declared.name: inspect.Parameter(
+            declared.name,
+            inspect.Parameter.KEYWORD_ONLY,
+            default=inspect.Parameter.empty if declared.default is MISSING else declared.default,
+            annotation=declared.type,
+        )
+        for declared in offered
+    } | {parameter.name: parameter for parameter in more}
 
     def decorate(function: F) -> F:
         signature = inspect.signature(function)
         named = [p for p in signature.parameters.values() if p.kind is not p.VAR_KEYWORD]
-        offered = [declared for declared in fields(config) if declared.name not in without]
-        derived = [
-            inspect.Parameter(
-                declared.name,
-                inspect.Parameter.KEYWORD_ONLY,
-                default=inspect.Parameter.empty
-                if declared.default is MISSING
-                else declared.default,
-                annotation=declared.type,
-            )
-            for declared in offered
-            if declared.name not in signature.parameters
-        ]
-        text = inspect.getdoc(function) if function.__doc__ else "Args:"
+        named += [p for name, p in derived.items() if name not in signature.parameters]
+        text = inspect.getdoc(function) if function.__doc__ else "\nArgs:"
         lines = [f"    {declared.name}: {declared.metadata['help']}" for declared in offered]
         function.__doc__ = "\n".join([str(text), *lines])
-        function.__signature__ = signature.replace(parameters=named + derived)  # type: ignore[attr-defined]
+        function.__signature__ = signature.replace(parameters=named)  # type: ignore[attr-defined]
         return function
 
     return decorate

@@ -44,9 +44,11 @@ def at_other_steps(run: Path, text: Path) -> Row:
 
 def with_layers(original: Path, kept: tuple[int, ...], out: Path) -> Path:
     model = of.load(original)
-    for n in sorted({1, 2, 3, 4} - set(kept), reverse=True):
-        del model.encoder.blocks[n]
-    model.settings |= {"depth": len(kept) + 2, "weight_sets": len(kept) + 2}
+    layers = [model.encoder.blocks[n] for n in (0, *sorted(kept), 5)]
+    shape = {"depth": len(layers), "weight_sets": len(layers)}
+    model.encoder = of.ODETransformer(**model.encoder.config.settings() | shape)
+    for block, layer in zip(model.encoder.blocks, layers, strict=True):
+        block.load_state_dict(layer.state_dict())
     model.save_pretrained(out)
     return out
 

@@ -1,17 +1,17 @@
 """Putting `fit`'s task and data together from a config and the earlier runs that it names."""
 
-from dataclasses import asdict
+from dataclasses import asdict, replace
 from pathlib import Path
 from typing import Any
 
-import odeformer
 from odeformer.cli.builder import Builder
 from odeformer.cli.config import Config
-from odeformer.cli.start import describe_to_model, inherit_settings, refuse_changes
+from odeformer.cli.start import check_data_class, fill_from_data, inherit_settings, refuse_changes
 from odeformer.data.base import Data
 from odeformer.errors import UsageError
 from odeformer.models import saving
 from odeformer.models.base import Model, solving_parts
+from odeformer.models.registry import TASKS, load, load_task_model
 from odeformer.models.transfer import transfer
 from odeformer.training.distillation import TEACHER_SHARE, Teacher
 from odeformer.training.model_task import ModelTask
@@ -26,24 +26,22 @@ def assemble(
     # Until the run has stored a model, only --init has the tokenizer and the preprocessing.
     source = _earlier(config, "init") if fresh or not trained else None
     teacher = _teacher(builder, config)
-    resumed = (
-        saving.load(out) if trained and saving.read_config(out)["task"] in saving.MODELS else None
-    )
+    resumed = load(out) if trained and saving.read_config(out)["task"] in TASKS else None
     if isinstance(data, Data):
         if resumed is not None:
-            data.adopt(resumed)
-        elif source is not None:  # a teacher's logits need the classes numbered its way
-            taught = teacher is not None and source.classes == teacher.model.classes
-            data.adopt(source, classes=taught and source.classes is not None)
-        elif teacher is not None:
-            data.adopt(teacher.model, classes=teacher.model.classes is not None)
+            data.follow(resumed.spec)
+        elif earlier := source or (teacher and teacher.model):
+            # A new head is for the data's classes, unless a teacher's logits number them.
+            shared = teacher is not None and earlier.classes == teacher.model.classes
+            classes = earlier.classes if shared else None
+            data.follow(replace(earlier.spec, classes=classes), trained=False)
 
     accepted = builder.resolved({"model": config["model"]})["model"]["init_args"]
     settings = config["model"]["init_args"]
     if source is not None:
         inherit_settings(settings, source, accepted)
     if hasattr(data, "describe"):
-        describe_to_model(settings, data.describe(), accepted)
+        fill_from_data(settings, data.describe(), accepted)
     config |= {k: v for k, v in builder.resolved(config).items() if k in ("model", "data")}
 
     task = builder.build("model", config)
@@ -52,7 +50,7 @@ def assemble(
     if stored:
         refuse_changes(stored["model"], config["model"], out)
     if isinstance(data, Data) and (source is not None or isinstance(task, ModelTask)):
-        data.equip(task.model)
+        task.model.spec = task.model.spec.completed(data.spec)
     if source is not None:
         transfer(source, task.model)
     if resumed is not None:
@@ -67,10 +65,9 @@ def assemble(
 
 def _data(builder: Builder, config: Config) -> Any:
     kind = builder.find(config["model"])
-    fitting = getattr(kind, "data_classes", None)
     name = config.get("data", {}).get("class_path")
-    if fitting and name not in fitting and (name is None or name in odeformer.__all__):
-        raise UsageError(f"For {kind.__name__}, --data must be one of: {', '.join(fitting)}.")
+    if issubclass(kind, ModelTask):
+        check_data_class(kind.model_class.task, name)
     return builder.build("data", config) if name else None
 
 
@@ -78,7 +75,7 @@ def _earlier(config: Config, flag: str) -> Model | None:
     if not config.get(flag):
         return None
     folder = Path(config[flag]).expanduser()
-    model = saving.load_task_model(folder)
+    model = load_task_model(folder)
     config[flag] = str(folder.resolve())
     return model
 

@@ -1,4 +1,4 @@
-"""LightningCLI, as the subcommands use it: to read flags and to build classes from a config."""
+"""Reading flags and building classes from a config, with the parser of LightningCLI."""
 
 import inspect
 import sys
@@ -10,18 +10,29 @@ from typing import Any
 
 import lightning
 import yaml
-from lightning.pytorch.cli import LightningArgumentParser, LightningCLI
+from lightning.pytorch.cli import LightningArgumentParser
 
 import odeformer
 from odeformer.cli.arguments import take_dotted
 from odeformer.cli.config import Config, public_name
+from odeformer.errors import UsageError
 from odeformer.integrate.solver import merged
 from odeformer.training.callbacks import check_strategy
 from odeformer.training.distillation import TEACHER_SHARE
 from odeformer.training.task import Task, solver_settings
 
 
-class Builder(LightningCLI):
+class _Parser(LightningArgumentParser):
+    """The command line alone may lack what a stored config has, so it is checked later."""
+
+    defers_checks = False  # as the parsers that it makes for nested classes must not
+
+    def validate(self, *args: Any, **kwargs: Any) -> None:
+        if not self.defers_checks:
+            super().validate(*args, **kwargs)
+
+
+class Builder:
     """Parses and builds on request, where LightningCLI would do it all at once."""
 
     def __init__(self, command: str, description: str = "") -> None:
@@ -29,39 +40,26 @@ class Builder(LightningCLI):
             getattr(odeformer, name)
         if str(Path.cwd()) not in sys.path:  # for the user's own classes, as `python -m` would
             sys.path.append(str(Path.cwd()))
-        self.command = command
-        super().__init__(
-            Task,
-            subclass_mode_model=True,
-            save_config_callback=None,
-            seed_everything_default=0,
-            parser_kwargs={"prog": f"odeformer {command}", "description": description},
-            run=False,
-            auto_configure_optimizers=False,
-            load_from_checkpoint_support=False,
+        self.parser = parser = _Parser(
+            prog=f"odeformer {command}",
+            description=description,
+            exit_on_error=False,
+            print_config=None,
         )
-
-    def init_parser(self, **kwargs: Any) -> LightningArgumentParser:
-        return super().init_parser(**kwargs, exit_on_error=False, print_config=None)
-
-    def add_arguments_to_parser(self, parser: LightningArgumentParser) -> None:
-        if self.command == "fit":
-            add = parser.add_argument
+        parser.defers_checks = True
+        add = parser.add_argument
+        add("-c", "--config", action="config", help="A YAML or JSON file of these settings.")
+        add("--seed_everything", type=bool | int, default=0, help="Or true for a random seed.")
+        parser.add_lightning_class_args(lightning.Trainer, "trainer")
+        for key, base in (("model", Task), ("data", lightning.LightningDataModule)):
+            parser.add_lightning_class_args(base, key, subclass_mode=True, required=False)
+        if command == "fit":
             add("--out", type=str | None, help="The run folder. By default a new one under runs/.")
             add("--resume", action="store_true", help="Go on with the run in --out.")
             add("--init", type=str | None, help="A run to take the weights and tokenizer from.")
             add("--teacher", type=str | None, help="A run whose predictions to learn from.")
             add("--teacher_share", type=float, default=TEACHER_SHARE, help="Of the objective.")
             add("--print_config", action="store_true", help="Print the config and stop.")
-
-    def parse_arguments(self, parser: LightningArgumentParser, args: Any) -> None:
-        self.config = parser.parse_args([], _skip_validation=True)
-
-    def _set_seed(self) -> None:
-        """`fit` seeds, once it has the whole config."""
-
-    def instantiate_classes(self) -> None:
-        """See `build`."""
 
     def given(self, argv: Sequence[str], stored: Config) -> Config:
         """Only what the command line and its config files say.
@@ -73,7 +71,7 @@ class Builder(LightningCLI):
         ours = [key for key in ("model", "data") if key in stored]
         ours = [key for key in ours if stored[key]["class_path"] in odeformer.__all__]
         classes = [f"--{key}={stored[key]['class_path']}" for key in ours]
-        parsed = self.parser.parse_args([*classes, *rest], defaults=False, _skip_validation=True)
+        parsed = self.parser.parse_args([*classes, *rest], defaults=False)
         config = self._plain(parsed)
         if solver and "model" in config:
             settings = config["model"]["init_args"]
@@ -82,7 +80,12 @@ class Builder(LightningCLI):
 
     def resolved(self, config: Config) -> Config:
         """The config, checked, with every default filled in."""
-        whole = self._plain(self.parser.parse_object(deepcopy(config), _skip_required=True))
+        parsed = self.parser.parse_object(deepcopy(config))
+        try:
+            LightningArgumentParser.validate(self.parser, parsed, skip_required=True)
+        except (TypeError, KeyError) as error:
+            raise UsageError(str(error)) from None
+        whole = self._plain(parsed)
         return {key: whole[key] for key in whole if key not in ("out", "resume", "print_config")}
 
     def _plain(self, parsed: Any) -> Config:
@@ -110,9 +113,7 @@ class Builder(LightningCLI):
             return kind(**self.resolved({key: config[key]})[key]["init_args"])
         parser = LightningArgumentParser(exit_on_error=False)
         parser.add_class_arguments(kind, key, fail_untyped=False)
-        return parser.instantiate(parser.parse_object({key: deepcopy(config[key]["init_args"])}))[
-            key
-        ]
+        return _instantiate(parser, key, config[key]["init_args"])
 
     def trainer_settings(self, config: Config) -> dict[str, Any]:
         """The trainer's arguments that the config gives, with their objects built."""
@@ -120,6 +121,14 @@ class Builder(LightningCLI):
         check_strategy(given.get("strategy"))
         parser = LightningArgumentParser(exit_on_error=False)
         parser.add_lightning_class_args(lightning.Trainer, "trainer")
-        built = parser.instantiate(parser.parse_object({"trainer": deepcopy(given)}))["trainer"]
+        built = _instantiate(parser, "trainer", given)
         defaults = inspect.signature(lightning.Trainer).parameters
         return {name: built[name] for name in given if given[name] != defaults[name].default}
+
+
+def _instantiate(parser: LightningArgumentParser, key: str, settings: Config) -> Any:
+    """Classes that the user named refuse their settings with a plain `ValueError`."""
+    try:
+        return parser.instantiate(parser.parse_object({key: deepcopy(settings)}))[key]
+    except ValueError as error:
+        raise UsageError(str(error)) from error

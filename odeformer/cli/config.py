@@ -86,9 +86,9 @@ def require_named(stored: Config, given: Config, key: str, folder: Path) -> None
             f"imported on a file's word. If you trust it, add: --{key} {name}"
         )
     if key in stored:
-        own = given.get(key, {}).get("init_args", {})
+        repeated = given.get(key, {}).get("init_args", {})
         for name, value in stored[key]["init_args"].items():
-            if name not in own and "class_path" in str(value) and not isinstance(value, str):
+            if name not in repeated and "class_path" in str(value) and not isinstance(value, str):
                 raise UsageError(
                     f"{folder} names a class for {key}.{name}, which is never imported on a "
                     f"file's word. If you trust it, give --{key}.{name} again."

@@ -24,13 +24,14 @@ from odeformer.cli.start import fill_adjoint_recipe, usual_classes
 from odeformer.data.base import Data
 from odeformer.errors import UsageError
 from odeformer.files import require_writable
+from odeformer.models.registry import TASKS
 from odeformer.training.run_folder import CHECKPOINT, RunFolder, holds_run
 from odeformer.training.text_task import TextTask
 
-_DESCRIPTION = """Train a model into a run folder. --model is ImageClassification,
-LanguageModeling, MaskedLanguageModeling, TextClassification or Translation. --data is ImageFolder,
-Digits, FashionMNIST, CIFAR10, CIFAR100, TextCorpus, LabelledText or ParallelText. Either also takes
-the import path of your own class. For a class's settings: --model.help NAME, --data.help NAME."""
+_DATA = dict.fromkeys(name for entry in TASKS.values() for name in entry.data)
+_DESCRIPTION = f"""Train a model into a run folder. --model is one of {", ".join(TASKS)}. --data is
+one of {", ".join(_DATA)}. Either also takes the import path of your own class. For a class's
+settings: --model.help NAME, --data.help NAME."""
 _LONG_EPOCH = 1000  # batches; validation comes at least this often
 
 
@@ -147,8 +148,8 @@ def _trainer(settings: dict[str, Any], folder: RunFolder, data: Any) -> lightnin
     callbacks = [*_as_list(settings.pop("callbacks", None)), folder]
     loggers = [folder.metrics, *_as_list(settings.pop("logger", None))]
     settings.pop("enable_checkpointing", None)  # a run folder always has its checkpoint
-    own_bar = any(isinstance(callback, ProgressBar) for callback in callbacks)
-    if settings.get("enable_progress_bar", True) and not own_bar:
+    has_bar = any(isinstance(callback, ProgressBar) for callback in callbacks)
+    if settings.get("enable_progress_bar", True) and not has_bar:
         callbacks.append(Progress())
     defaults: dict[str, Any] = {
         "default_root_dir": folder.folder,

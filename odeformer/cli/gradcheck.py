@@ -10,6 +10,7 @@ from odeformer.cli.output import report
 from odeformer.cli.runs import open_run
 from odeformer.diagnostics.gradients import check_gradients
 from odeformer.diagnostics.sweep import explicit
+from odeformer.errors import UsageError
 from odeformer.integrate.methods import METHODS
 from odeformer.integrate.solution import SolveError
 from odeformer.integrate.solver import Solver
@@ -22,10 +23,10 @@ _OTHERS = ("euler", "rk4", "dopri5", "leapfrog")
 def run(arguments: Namespace) -> None:
     checks.whole("--samples", arguments.samples)
     opened = open_run(arguments)
-    task, own = opened.task.train(), opened.task.solver
+    task, stored = opened.task.train(), opened.task.solver
     torch.manual_seed(0)
     batch = first(opened.batch("train"), arguments.samples)
-    bases = [own, *[Solver(name, max_nfe=own.max_nfe) for name in _OTHERS]]
+    bases = [stored, *[Solver(name, max_nfe=stored.max_nfe) for name in _OTHERS]]
     solvers = dict.fromkeys(
         explicit(base, opened.depth).replace(gradient=mode)
         for base in bases
@@ -38,12 +39,12 @@ def run(arguments: Namespace) -> None:
             try:
                 with solving_with(task, solver):  # where a block refuses a solver
                     pass
-            except ValueError as error:
+            except UsageError as error:
                 refusals[str(error)] = None
                 continue
             try:
                 rows += check_gradients(task, loss, [solver], memory=True)
-            except (SolveError, ValueError) as error:
+            except (SolveError, UsageError) as error:
                 named = ("method", "gradient", "steps", "rtol")
                 rows.append({name: getattr(solver, name) for name in named} | {"error": str(error)})
     for refusal in refusals:

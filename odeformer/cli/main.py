@@ -2,7 +2,9 @@
 
 import logging
 import os
+import re
 import sys
+import traceback
 import warnings
 from collections.abc import Sequence
 from contextlib import redirect_stdout
@@ -12,8 +14,13 @@ from typing import Any
 from odeformer.cli.arguments import parse
 
 # What a user can put right. Any other exception is a fault, and keeps its traceback.
-_MISTAKES = {"UsageError", "OSError", "ImportError", "SolveError"}
+_MISTAKES = {"UsageError", "OSError", "ImportError", "SolveError", "UnicodeError"}
 _MISTAKES |= {"ArgumentError", "MisconfigurationException"}
+# The parts of Lightning that refuse a user's --trainer.* or seed with a plain ValueError.
+_CHECKS_OF_FLAGS = re.compile(
+    r"lightning\.\w+\.(accelerators|callbacks|loops|plugins|profilers|strategies|trainer|"
+    r"utilities\.(seed|device_parser))(?!.*logger_connector)"
+)
 
 
 def main(argv: Sequence[str] | None = None) -> int:
@@ -29,12 +36,19 @@ def main(argv: Sequence[str] | None = None) -> int:
     except BrokenPipeError:  # the reader, such as `head`, has seen enough
         os.dup2(os.open(os.devnull, os.O_WRONLY), sys.stdout.fileno())
     except Exception as error:
-        mistake = any(kind.__name__ in _MISTAKES for kind in type(error).__mro__)
-        if not mistake or os.environ.get("ODEFORMER_TRACEBACK"):
+        if not _is_mistake(error) or os.environ.get("ODEFORMER_TRACEBACK"):
             raise
         print(f"error: {error}", file=sys.stderr)
         return 1
     return 0
+
+
+def _is_mistake(error: Exception) -> bool:
+    if any(kind.__name__ in _MISTAKES for kind in type(error).__mro__):
+        return True
+    *_, (frame, _line) = traceback.walk_tb(error.__traceback__)
+    origin = frame.f_globals.get("__name__", "")
+    return isinstance(error, ValueError) and bool(_CHECKS_OF_FLAGS.match(origin))
 
 
 def _quieten() -> None:

@@ -14,12 +14,13 @@ from torch import Tensor
 import odeformer
 from odeformer.cli.builder import Builder
 from odeformer.cli.config import Config, layered, read_stored, require_named
-from odeformer.cli.start import usual_classes
+from odeformer.cli.start import check_data_class, usual_classes
 from odeformer.data.base import Data
 from odeformer.errors import UsageError
 from odeformer.integrate.solver import Solver
 from odeformer.models import saving
 from odeformer.models.base import ode_transformers
+from odeformer.models.registry import TASKS, load_task_model
 from odeformer.training.run_folder import stored_model
 
 
@@ -89,10 +90,10 @@ def open_run(arguments: Namespace) -> Run:
 
     if "model" in given:
         require_named(stored, given, "model", folder)
-        task = _own_task(builder, config, folder, described)
+        task = _users_task(builder, config, folder, described)
     else:
-        loaded = saving.load_task_model(folder)
-        task = getattr(odeformer, loaded.task).around(loaded)
+        loaded = load_task_model(folder)
+        task = getattr(odeformer, loaded.task).from_model(loaded)
     if arguments.solver:
         task.solver = task.solver.replace(**arguments.solver)
 
@@ -101,19 +102,17 @@ def open_run(arguments: Namespace) -> Run:
     if data is None and "model" not in given:
         raise UsageError(
             f"{folder} does not say what it was trained on. Give --data.path, and for other "
-            f"data than {task.data_classes[0]} also --data."
+            f"data than {TASKS[described['task']].data[0]} also --data."
         )
     if isinstance(data, Data) and model is not None:
-        fitting = task.data_classes
-        if config["data"]["class_path"] in set(odeformer.__all__) - set(fitting):
-            raise UsageError(f"For {model.task}, --data must be one of: {', '.join(fitting)}.")
-        data.adopt(model)
+        check_data_class(model.task, config["data"]["class_path"])
+        data.follow(model.spec)
     return Run(task.eval(), data, builder.trainer_settings(given))
 
 
-def _own_task(builder: Builder, config: Config, folder: Path, described: Config) -> Any:
+def _users_task(builder: Builder, config: Config, folder: Path, described: Config) -> Any:
     task = builder.build("model", config)
-    if described["task"] in saving.MODELS:
+    if described["task"] in TASKS:
         task.model = odeformer.load(folder)
     else:
         saving.load_weights(task, folder)

@@ -9,12 +9,13 @@ import odeformer
 from odeformer.cli.config import Config
 from odeformer.errors import UsageError
 from odeformer.inputs.images import as_size
+from odeformer.inputs.spec import SIZES
 from odeformer.integrate.solver import merged
 from odeformer.models import saving
 from odeformer.models.base import Model, ode_transformers
+from odeformer.models.registry import TASKS
 from odeformer.training.task import solver_settings
 
-_FROM_DATA = ("num_classes", "image_size", "channels", "vocab_size", "context", "mask_id", "end_id")
 _FREE_ON_RESUME = ("watch", "compile")  # they change no result
 # Text trains through the adjoint only if the penalty keeps its paths short and straight.
 _ADJOINT_METHOD, _ADJOINT_KINETIC = "midpoint", 0.1
@@ -24,10 +25,17 @@ _PRETRAINED_RATE = 1e-4  # the tasks' own rates would undo what a converted mode
 def usual_classes(run: Path) -> Config:
     """The run's task and that task's first data class, for flags that name none."""
     task = saving.read_config(run)["task"]
-    if task not in saving.MODELS:
+    if task not in TASKS:
         return {}
-    names = {"model": task, "data": getattr(odeformer, task).data_classes[0]}
+    names = {"model": task, "data": TASKS[task].data[0]}
     return {key: {"class_path": name, "init_args": {}} for key, name in names.items()}
+
+
+def check_data_class(task: str, data: str | None) -> None:
+    """Refuse none, or one of ours that is for another task."""
+    fitting = TASKS[task].data
+    if data not in fitting and (data is None or data in odeformer.__all__):
+        raise UsageError(f"For {task}, --data must be one of: {', '.join(fitting)}.")
 
 
 def fill_adjoint_recipe(settings: Config) -> None:
@@ -46,7 +54,7 @@ def fill_adjoint_recipe(settings: Config) -> None:
         print(f"For text under the adjoint, using {' '.join(filled)}")
 
 
-def describe_to_model(settings: Config, described: Config, accepted: Collection[str]) -> None:
+def fill_from_data(settings: Config, described: Config, accepted: Collection[str]) -> None:
     for name, value in described.items():
         if name not in accepted:
             continue
@@ -64,9 +72,9 @@ def describe_to_model(settings: Config, described: Config, accepted: Collection[
 def inherit_settings(settings: Config, source: Model, accepted: Collection[str]) -> None:
     """`--init`: the earlier model's shape and solver, where the user gave none."""
     for name, value in source.settings.items():
-        if name in accepted and name not in (*_FROM_DATA, "dropout"):
+        if name in accepted and name not in (*SIZES, "dropout"):
             settings.setdefault(name, value)
-    if source.settings["plain"] and "lr" in accepted and "lr" not in settings:
+    if source.config.has("pretrained") and "lr" in accepted and "lr" not in settings:
         settings["lr"] = _PRETRAINED_RATE
         print(f"For a pretrained model, using --model.lr {_PRETRAINED_RATE}")
     if "causal" in accepted:

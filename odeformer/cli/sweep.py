@@ -29,11 +29,11 @@ def run(arguments: Namespace) -> None:
         raise UsageError(f"--plot must end in .png or .svg, not {plot.name}.")
 
     opened = open_run(arguments)
-    task, own = opened.task, explicit(opened.task.solver, opened.depth)
+    task, stored = opened.task, explicit(opened.task.solver, opened.depth)
     chosen = (arguments.methods, arguments.steps, arguments.tolerances)
-    solvers = candidates(own, opened.depth, *chosen)
-    if own not in solvers and (not any(chosen) or budget.max_drop is not None):
-        solvers.insert(0, own)
+    solvers = candidates(stored, opened.depth, *chosen)
+    if stored not in solvers and (not any(chosen) or budget.max_drop is not None):
+        solvers.insert(0, stored)
     rows = sweep(task, partial(_score, opened, opened.batch("val")), solvers)
     if all("error" in row for row in rows):
         report(arguments, rows)
@@ -43,7 +43,8 @@ def run(arguments: Namespace) -> None:
 
     try:
         if budgeted:
-            pick = budget.pick(rows, rows[solvers.index(own)] if own in solvers else None, quality)
+            reference = rows[solvers.index(stored)] if stored in solvers else None
+            pick = budget.pick(rows, reference, quality)
             for row in rows:
                 row["picked"] = row is pick
     finally:  # a budget that nothing meets should not cost the measurements

@@ -8,20 +8,12 @@ import torch
 
 from odeformer.errors import UsageError
 from odeformer.inputs.text import read_lines
-from odeformer.models.saving import load_task_model
-
-_COMMANDS = {
-    "ImageClassification": "predict",
-    "TextClassification": "predict",
-    "LanguageModeling": "generate",
-    "MaskedLanguageModeling": "generate",
-    "Translation": "translate",
-}
+from odeformer.models.registry import TASKS, load_task_model
 
 
 def open_model(arguments: Namespace) -> Any:
     model = load_task_model(arguments.run)
-    command = _COMMANDS[model.task]
+    command = TASKS[model.task].command
     if arguments.command not in (command, "export"):
         raise UsageError(
             f"{arguments.run} holds a model for {model.task}. Use: odeformer {command} "

@@ -11,7 +11,7 @@ from torch.utils.data import BatchSampler, DataLoader, Dataset, RandomSampler, S
 
 from odeformer import checks
 from odeformer.errors import UsageError
-from odeformer.models.base import Model
+from odeformer.inputs.spec import InputSpec
 
 PARTS = {"train": "train", "training": "train", "test": "test", "testing": "test"}
 PARTS |= dict.fromkeys(("val", "valid", "validation", "dev"), "val")
@@ -55,7 +55,14 @@ class Data(lightning.LightningDataModule):
 
     Args:
         batch_size: Examples in a batch, on each device.
+
+    Attributes:
+        given: The spec that it follows. What that leaves open comes from the data.
+        serves_trained: Whether that spec's model is scored or resumed, not just a start.
     """
+
+    given = InputSpec()
+    serves_trained = False
 
     def __init__(self, batch_size: int) -> None:
         super().__init__()
@@ -66,17 +73,22 @@ class Data(lightning.LightningDataModule):
     def read(self, part: str) -> Examples:
         raise NotImplementedError
 
+    @property
+    def spec(self) -> InputSpec:
+        """How it reads its inputs, for a model to be built for and to store."""
+        return self.given
+
+    def follow(self, spec: InputSpec, *, trained: bool = True) -> None:
+        """Read inputs as the model with that spec expects them."""
+        self.check_spec(spec, trained)
+        self.given, self.serves_trained, self._parts = spec, trained, {}
+
+    def check_spec(self, spec: InputSpec, trained: bool) -> None:
+        """Refuse one that it cannot follow."""
+
     def describe(self) -> dict[str, Any]:
         """The arguments that a task needs from this data, such as its number of classes."""
-        raise NotImplementedError
-
-    def equip(self, model: Model) -> None:
-        """Give a new model the names that it is stored with: its classes or its tokenizer."""
-        raise NotImplementedError
-
-    def adopt(self, model: Model, *, classes: bool = True) -> None:
-        """Read inputs as a trained model expects them; with `classes`, number classes its way."""
-        raise NotImplementedError
+        return self.spec.sizes()
 
     @property
     def has_test(self) -> bool:
@@ -140,10 +152,3 @@ def class_numbers(names: Sequence[str], classes: Sequence[str], source: object) 
 
 def listed(names: Sequence[str], most: int = 12) -> str:
     return ", ".join(map(repr, names[:most])) + (", ..." if len(names) > most else "")
-
-
-def require_kind(data: Data, model: Model, setting: str) -> None:
-    if setting not in model.settings:
-        raise UsageError(
-            f"{type(data).__name__} cannot feed a model for {model.task}. Choose another --data."
-        )

@@ -8,7 +8,7 @@ from typing import Any
 
 import numpy as np
 
-from odeformer.data.base import PARTS, class_numbers, existing, hold_out, require_kind
+from odeformer.data.base import PARTS, class_numbers, existing, hold_out
 from odeformer.data.images import ImageData, Pictures
 from odeformer.errors import UsageError
 from odeformer.inputs.images import (
@@ -20,7 +20,7 @@ from odeformer.inputs.images import (
     read_image,
     upright_size,
 )
-from odeformer.models.base import Model
+from odeformer.inputs.spec import InputSpec
 
 MAX_SIDE = 64  # of the size chosen by default
 _LAYOUT = "a folder with a folder of images for each class, or with train/, val/ and test/ of those"
@@ -61,16 +61,18 @@ class ImageFolder(ImageData):
     def has_test(self) -> bool:
         return "test" in self._files
 
-    def adopt(self, model: Model, *, classes: bool = True) -> None:
-        require_kind(self, model, "image_size")
-        self._size = self._size or as_size(model.settings["image_size"])
-        self._channels, self.preprocessing = model.settings["channels"], model.preprocessing
-        if self.preprocessing is not None and self._size != as_size(self.preprocessing.size):
+    def follow(self, spec: InputSpec, *, trained: bool = True) -> None:
+        super().follow(spec, trained=trained)
+        self._size = self._size or as_size(spec.image_size or ())
+        if spec.preprocessing is not None and self._size != as_size(spec.preprocessing.size):
             raise UsageError(
-                f"A pretrained model keeps its image_size of {self.preprocessing.size}. Leave "
+                f"A pretrained model keeps its image_size of {spec.preprocessing.size}. Leave "
                 "--data.image_size out."
             )
-        self._classes = model.classes if classes else None
+        self._channels, self._classes, self._decoded = spec.channels, spec.classes, {}
+
+    def check_classes(self, classes: list[str] | None) -> None:
+        """Its folders are numbered by name, and an unknown one is refused when it is read."""
 
     def describe(self) -> dict[str, Any]:
         self.class_names()
@@ -104,7 +106,7 @@ class ImageFolder(ImageData):
             files = self._labelled(part)
             with tempfile.TemporaryFile() as file:
                 for path, _ in files:
-                    file.write(read_image(path, size, channels, self.preprocessing).tobytes())
+                    file.write(read_image(path, size, channels, self.given.preprocessing).tobytes())
                 file.flush()
                 pixels = np.memmap(file, np.uint8, "r", shape=(len(files), channels, *size))
             self._decoded[part] = pixels

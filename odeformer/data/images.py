@@ -1,17 +1,17 @@
 """What the image data modules share: batches of bytes, and their augmentation."""
 
+from dataclasses import replace
 from functools import partial
-from typing import Any
 
 import numpy as np
 import torch
 from torch import Tensor
 
 from odeformer import checks
-from odeformer.data.base import Data, Examples, require_kind
+from odeformer.data.base import Data, Examples
 from odeformer.errors import UsageError
 from odeformer.inputs.preprocessing import Preprocessing, as_input
-from odeformer.models.base import Model
+from odeformer.inputs.spec import InputSpec
 
 Pictures = tuple[np.ndarray, np.ndarray]  # bytes of (count, channels, height, width), and labels
 
@@ -22,7 +22,6 @@ class ImageData(Data):
         if shift is not None:
             checks.whole("shift", shift, 0)
         self.shift, self.flip = shift, flip
-        self.preprocessing: Preprocessing | None = None
 
     def pictures(self, part: str) -> Pictures:
         raise NotImplementedError
@@ -34,21 +33,23 @@ class ImageData(Data):
         pixels, labels = self.pictures(part)
         shift = round(min(pixels.shape[2:]) / 20) if self.shift is None else self.shift
         augmentation = (shift, self.flip) if part == "train" else (0, False)
-        batch = partial(_batch, pixels, labels, *augmentation, self.preprocessing)
+        batch = partial(_batch, pixels, labels, *augmentation, self.given.preprocessing)
         return Examples(len(labels), batch)
 
-    def describe(self) -> dict[str, Any]:
+    @property
+    def spec(self) -> InputSpec:
+        classes = self.class_names()
         channels, *size = self.part("val").batch([0])[0].shape[1:]
-        return {"num_classes": len(self.class_names()), "image_size": size, "channels": channels}
+        return replace(self.given, classes=classes, image_size=size, channels=channels)
 
-    def equip(self, model: Model) -> None:
-        model.classes = model.classes or self.class_names()
-        model.preprocessing = model.preprocessing or self.preprocessing
+    def check_spec(self, spec: InputSpec, trained: bool) -> None:
+        if spec.image_size is None:
+            raise UsageError(f"{type(self).__name__} cannot feed a text model. Change --data.")
+        if trained or spec.classes is not None:
+            self.check_classes(spec.classes)
 
-    def adopt(self, model: Model, *, classes: bool = True) -> None:
-        require_kind(self, model, "image_size")
-        self.preprocessing = model.preprocessing
-        if classes and model.classes != self.class_names():
+    def check_classes(self, classes: list[str] | None) -> None:
+        if classes != self.class_names():
             raise UsageError(
                 f"The model was trained on other classes than those of {type(self).__name__}. "
                 "Choose another --data."

@@ -2,8 +2,8 @@
 
 import warnings
 from collections import Counter
+from dataclasses import replace
 from functools import cached_property
-from typing import Any
 
 import numpy as np
 import torch
@@ -13,7 +13,7 @@ from odeformer.data.base import Examples, class_numbers, existing, hold_out, lis
 from odeformer.data.text import TextData
 from odeformer.errors import UsageError
 from odeformer.inputs.labelled import read_labelled
-from odeformer.models.base import Model
+from odeformer.inputs.spec import InputSpec
 from odeformer.models.text import padded, sentence_ids
 
 _LAYOUT = "a CSV, TSV or JSON Lines file, or a folder with such files named train, valid and test"
@@ -49,7 +49,6 @@ class LabelledText(TextData):
         found = existing(path, _LAYOUT)
         super().__init__(found, batch_size, tokenizer, vocab_size, context, encoding)
         self.text_column, self.label_column = text_column, label_column
-        self._classes: list[str] | None = None
 
     @property
     def has_test(self) -> bool:
@@ -58,30 +57,24 @@ class LabelledText(TextData):
     def texts(self, kind: str) -> list[str]:
         return [text for text, _ in self._rows["train"]]
 
-    def describe(self) -> dict[str, Any]:
-        return {"num_classes": len(self.class_names()), **super().describe()}
-
-    def equip(self, model: Model) -> None:
-        super().equip(model)
-        model.classes = model.classes or self.class_names()
-
-    def adopt(self, model: Model, *, classes: bool = True) -> None:
-        super().adopt(model, classes=classes)
-        self._classes = model.classes if classes else None
+    @property
+    def spec(self) -> InputSpec:
+        classes = self.class_names()
+        return replace(super().spec, classes=classes)
 
     def class_names(self) -> list[str]:
-        if self._classes is None:
-            labels = [label for _, label in self._rows["train"]]
-            names = sorted(set(labels))
-            if len(names) < 2 or not self._rows["val"] or len(names) > max(20, len(labels) / 2):
-                raise UsageError(
-                    f"{self.path} has {len(names)} label(s) in {len(labels)} training rows: "
-                    f"{listed([name[:30] for name in names])}. Training needs at least two "
-                    "classes, with several texts of each. If those are not the labels, pick the "
-                    "columns with --data.label_column and --data.text_column."
-                )
-            self._classes = names
-        return self._classes
+        if self.given.classes is not None:
+            return self.given.classes
+        labels = [label for _, label in self._rows["train"]]
+        names = sorted(set(labels))
+        if len(names) < 2 or not self._rows["val"] or len(names) > max(20, len(labels) / 2):
+            raise UsageError(
+                f"{self.path} has {len(names)} label(s) in {len(labels)} training rows: "
+                f"{listed([name[:30] for name in names])}. Training needs at least two "
+                "classes, with several texts of each. If those are not the labels, pick the "
+                "columns with --data.label_column and --data.text_column."
+            )
+        return names
 
     def read(self, part: str) -> Examples:
         if not self._rows.get(part):
@@ -114,7 +107,7 @@ class LabelledText(TextData):
     def _spellings(self, counts: Counter[str]) -> dict[str, str]:
         """Labels that differ only in letter case are one class, under its commonest spelling."""
         usual: dict[str, str] = {}
-        for label in [*(self._classes or ()), *[label for label, _ in counts.most_common()]]:
+        for label in [*(self.given.classes or ()), *[label for label, _ in counts.most_common()]]:
             usual.setdefault(label.casefold(), label)
         if others := [label for label in counts if usual[label.casefold()] != label]:
             warnings.warn(

@@ -101,7 +101,7 @@ class ParallelText(TextData):
         every = [path for path in entries(self.path) if path.is_file()]
         every = [path for path in every if name_words(path)[:1] not in (["readme"], ["license"])]
         if any(part_of(path) == "train" for path in every) or (
-            self._trained and all(map(part_of, every))
+            self.serves_trained and all(map(part_of, every))
         ):
             every = [path for path in every if part_of(path)]
         files: dict[str, dict[str, Path]] = {}
@@ -113,7 +113,7 @@ class ParallelText(TextData):
                     f"{self.path} has two files for one part and language, "
                     f"{found[words[-1]].name} and {path.name}. Join them, or move one away."
                 )
-        if not files or ("train" not in files and not self._trained):
+        if not files or ("train" not in files and not self.serves_trained):
             raise UsageError(f"{self.path} has no train files. --data.path must be {_LAYOUT}.")
         return files
 
@@ -121,7 +121,7 @@ class ParallelText(TextData):
         source, target = self.source, self.target
         if len(found) == 2 and not source and not target:
             source = next((name for name in _SOURCES if name in found), None)
-            if source == "en" and not self._trained:
+            if source == "en" and not self.serves_trained:
                 warnings.warn(
                     "Translating from en. For the other direction, give --data.target en.",
                     stacklevel=2,

@@ -3,16 +3,17 @@
 import re
 import warnings
 from collections.abc import Iterable
+from dataclasses import replace
 from functools import cached_property
 from pathlib import Path
 from typing import Any, ClassVar
 
 from odeformer import checks
-from odeformer.data.base import PARTS, Data, require_kind
+from odeformer.data.base import PARTS, Data
 from odeformer.errors import UsageError
 from odeformer.inputs.images import entries
+from odeformer.inputs.spec import InputSpec
 from odeformer.inputs.tokenizer import TRAINED, Tokenizer
-from odeformer.models.base import Model
 
 
 class TextData(Data):
@@ -36,9 +37,6 @@ class TextData(Data):
             checks.whole("context", context, 2)
         self.path, self.vocab_size, self.encoding = path, vocab_size, encoding
         self._tokenizer_name, self._context = tokenizer, context
-        self._vectors: int | None = None  # a model's, which may be more than it has tokens
-        self._positions = 0  # a pretrained model's, which it keeps when it trains on fewer
-        self._trained = False  # whether it serves a trained model
 
     def texts(self, kind: str) -> Iterable[str]:
         """What a tokenizer of that kind learns from."""
@@ -49,8 +47,12 @@ class TextData(Data):
             return Tokenizer.characters(self.texts(kind))
         return Tokenizer.bpe(self.texts(kind), self.vocab_size)
 
-    @cached_property
+    @property
     def tokenizer(self) -> Tokenizer:
+        return self.given.tokenizer or self._chosen_tokenizer
+
+    @cached_property
+    def _chosen_tokenizer(self) -> Tokenizer:
         name = self._tokenizer_name or self.default_tokenizer
         if name.lower() in TRAINED:
             return self.train_tokenizer(name.lower())
@@ -58,39 +60,37 @@ class TextData(Data):
 
     @property
     def context(self) -> int:
-        return self._context or self.default_context
+        return self._context or self.given.context or self.default_context
+
+    @property
+    def spec(self) -> InputSpec:
+        given, tokenizer = self.given, self.tokenizer
+        context = max(self.context, given.context or 0) if given.keeps_context else self.context
+        vocab_size = given.vocab_size or tokenizer.vocab_size
+        return replace(given, tokenizer=tokenizer, vocab_size=vocab_size, context=context)
 
     def describe(self) -> dict[str, Any]:
         for part in ("train", "val", "test")[: 2 + self.has_test]:  # to fail before training
             self.part(part)
-        special = {"mask_id": self.tokenizer.mask_id, "end_id": self.tokenizer.end_id}
-        vocab_size = self._vectors or self.tokenizer.vocab_size
-        return {"vocab_size": vocab_size, "context": max(self.context, self._positions), **special}
+        return super().describe()
 
-    def equip(self, model: Model) -> None:
-        if model.tokenizer is None:
-            model.tokenizer = self.tokenizer
-
-    def adopt(self, model: Model, *, classes: bool = True) -> None:
-        require_kind(self, model, "vocab_size")
-        if model.tokenizer is None:
+    def check_spec(self, spec: InputSpec, trained: bool) -> None:
+        if spec.vocab_size is None:
+            raise UsageError(f"{type(self).__name__} cannot feed a picture model. Change --data.")
+        if spec.tokenizer is None:
             raise UsageError("The model was trained on ids and has no tokenizer to read text with.")
-        if self._tokenizer_name and not classes:
+        if self._tokenizer_name and not trained:
             warnings.warn(
                 f"--init brings its own tokenizer, so --data.tokenizer {self._tokenizer_name} is "
                 "not used.",
-                stacklevel=2,
+                stacklevel=3,
             )
-        self.tokenizer, self._trained = model.tokenizer, classes
-        self._vectors = model.settings["vocab_size"]
-        self._positions = model.settings["context"] if model.settings["plain"] else 0
-        self._context = self._context or model.settings["context"]
 
     def files(self, layout: str) -> dict[str, Path]:
         """One file for each part. A lone file is `train`, or to a trained model maybe `test`."""
         if self.path.is_file():
             return {
-                "test" if self._trained and part_of(self.path) == "test" else "train": self.path
+                "test" if self.serves_trained and part_of(self.path) == "test" else "train": self.path
             }
         every = [path for path in entries(self.path) if path.is_file()]
         found: dict[str, Path] = {}
@@ -104,7 +104,7 @@ class TextData(Data):
                 found[part] = path
         if not found and len(every) == 1:
             return {"train": every[0]}
-        if "train" not in found and not (found and self._trained):
+        if "train" not in found and not (found and self.serves_trained):
             raise UsageError(f"{self.path} has no train file. --data.path must be {layout}.")
         return found
 

@@ -1,40 +1,99 @@
 """What the task models share, and reaching the solvers inside any module."""
 
-from collections.abc import Iterator
+from collections.abc import Iterator, Mapping
 from contextlib import contextmanager
-from typing import Any, ClassVar
+from dataclasses import asdict, fields
+from typing import Any, ClassVar, Self
 
 from torch import nn
 
 from odeformer.errors import UsageError
 from odeformer.inputs.preprocessing import Preprocessing
+from odeformer.inputs.spec import InputSpec
 from odeformer.integrate.solution import Stats
 from odeformer.integrate.solver import Solver
+from odeformer.models.config import ModelConfig
 from odeformer.models.hub import Shareable
 from odeformer.models.transformer import ODETransformer
+from odeformer.settings import values_of
 
 
 class Model(Shareable):
     """A transformer with its embedding and head.
 
+    Its keywords are the fields of `config_class`, and the transformer's that are not `fixed`.
+
     Attributes:
         task: The public name of the task that trains it, which stored files call it by.
-        settings: The arguments that build it again, but for the solver.
         classes: The name of each logit, for a classifier.
         tokenizer: What turns text into its token ids, for a text model.
         preprocessing: What turns pictures into its input, for a pretrained image model.
         base_model: The Hub name of the model that it descends from.
     """
 
-    task: ClassVar[str]
+    config_class: ClassVar[type[ModelConfig]]
+    fixed: ClassVar[Mapping[str, Any]] = {"causal": False, "cross_attention": False}
 
     def __init__(self, **settings: Any) -> None:
         super().__init__()
-        self.settings = {name: value for name, value in settings.items() if name != "solver"}
+        names = settings.keys() & {declared.name for declared in fields(self.config_class)}
+        self.config: Any = self.config_class(**{name: settings.pop(name) for name in names})
+        self.encoder = ODETransformer(**self.fixed, **settings)
+        self.plain = self.config.plain
         self.classes: list[str] | None = None
         self.tokenizer: Any = None
         self.preprocessing: Preprocessing | None = None
         self.base_model: str | None = None
+
+    @property
+    def settings(self) -> dict[str, Any]:
+        """The arguments that build it again as it is now, but for the solver."""
+        settings = values_of(self.config) | ode_transformers(self)[0].config.settings()
+        if "num_classes" in settings:  # a user may have put another head on
+            settings["num_classes"] = getattr(self.head, "out_features", settings["num_classes"])
+        return {name: value for name, value in settings.items() if name not in self.fixed}
+
+    @property
+    def spec(self) -> InputSpec:
+        """How its inputs are read. Setting it takes the classes, tokenizer and preprocessing."""
+        sizes = ("image_size", "channels", "vocab_size", "context")
+        return InputSpec(
+            classes=self.classes,
+            tokenizer=self.tokenizer,
+            preprocessing=self.preprocessing,
+            keeps_context=self.config.has("pretrained"),
+            **{name: getattr(self.config, name) for name in sizes if hasattr(self.config, name)},
+        )
+
+    @spec.setter
+    def spec(self, spec: InputSpec) -> None:
+        self.classes, self.tokenizer = spec.classes, spec.tokenizer
+        self.preprocessing = spec.preprocessing
+
+    def description(self) -> dict[str, Any]:
+        return {
+            "task": self.task,
+            "base_model": self.base_model,
+            "settings": self.settings,
+            "classes": self.classes,
+            "preprocessing": self.preprocessing and asdict(self.preprocessing),
+            "tokenizer": self.tokenizer is not None,
+            "stop_ids": self.tokenizer and self.tokenizer.stop_ids,
+        }
+
+    @classmethod
+    def from_description(cls, described: dict[str, Any]) -> Self:
+        model = super().from_description(described)
+        model.classes, model.base_model = described.get("classes"), described.get("base_model")
+        if described.get("preprocessing"):
+            model.preprocessing = Preprocessing(**described["preprocessing"])
+        return model
+
+    def end_norms(self) -> tuple[nn.Module, nn.Module]:
+        """New norms for before and after the solve."""
+        dim, eps = self.encoder.config.dim, self.encoder.config.norm_eps
+        entry = self.config.make_norm(dim, eps) if self.config.has("entry_norm") else nn.Identity()
+        return entry, self.config.make_norm(dim, eps)
 
     @property
     def solver(self) -> Solver:
@@ -56,13 +115,6 @@ class Model(Shareable):
         """The evaluations of the latest call, over all its solves."""
         parts = [transformer.stats for transformer in ode_transformers(self)]
         return Stats(sum(s.nfe for s in parts), sum(s.nfe_backward for s in parts))
-
-
-def end_norms(plain: bool, dim: int, transformer: dict[str, Any]) -> tuple[nn.Module, nn.LayerNorm]:
-    """The norms before and after the solve. A state that enters tiny makes the field stiff."""
-    if plain:
-        return nn.Identity(), nn.LayerNorm(dim, transformer.get("norm_eps", 1e-5))
-    return nn.LayerNorm(dim), nn.LayerNorm(dim)
 
 
 def ode_transformers(module: nn.Module) -> list[ODETransformer]:
@@ -88,9 +140,9 @@ def solving_with(module: nn.Module, solver: Solver | None = None, **changes: Any
             "there is no solver to change."
         )
     try:
-        for part, own in before:
-            part.solver = solver or own.replace(**changes)
+        for part, earlier in before:
+            part.solver = solver or earlier.replace(**changes)
         yield
     finally:
-        for part, own in before:
-            part.solver = own
+        for part, earlier in before:
+            part.solver = earlier

@@ -3,21 +3,15 @@
 from collections.abc import Sequence
 from os import PathLike
 from pathlib import Path
-from typing import Any, Self
+from typing import Any, ClassVar, Self
 
 from torch import nn
 
 from odeformer.errors import UsageError
 from odeformer.files import write_text
+from odeformer.models import saving
 
 CARD = "README.md"
-_PIPELINES = {
-    "ImageClassification": "image-classification",
-    "LanguageModeling": "text-generation",
-    "MaskedLanguageModeling": "fill-mask",
-    "TextClassification": "text-classification",
-    "Translation": "translation",
-}
 _CARD = """---
 {header}
 ---
@@ -40,12 +34,36 @@ model = of.from_pretrained("this folder, or its name on the Hub")
 
 
 class Shareable(nn.Module):
-    """`saving` knows every subclass, so it is imported on use."""
+    """A module that its settings build again. As it stands it serves a bare transformer.
+
+    Attributes:
+        task: What stored files call it.
+        pipeline: The Hub's tag for what it does.
+    """
+
+    task: ClassVar[str] = "ODETransformer"
+    pipeline: ClassVar[str | None] = None
+
+    def description(self: Any) -> dict[str, Any]:
+        """What `config.json` says of it, but for the solver."""
+        described = {"task": self.task, "settings": self.config.settings()}
+        if type(norm := self.final_norm) is nn.LayerNorm:
+            affine = {"elementwise_affine": norm.elementwise_affine, "bias": norm.bias is not None}
+            described["final_norm"] = {"eps": norm.eps, **affine}
+        elif not isinstance(norm, nn.Identity):
+            raise UsageError(f"Of final norms only nn.LayerNorm can be stored, not {norm}.")
+        return described
+
+    @classmethod
+    def from_description(cls, described: dict[str, Any]) -> Self:
+        """A new module of that description, with its `solver`."""
+        model = cls(**described["settings"], solver=described["solver"])
+        if norm := described.get("final_norm"):
+            model.final_norm = nn.LayerNorm(described["settings"]["dim"], **norm)
+        return model
 
     def save_pretrained(self, save_directory: str | PathLike[str]) -> None:
         """Write the model into a folder, with a model card unless the folder has one."""
-        from odeformer.models import saving
-
         folder = Path(save_directory).expanduser()
         saving.save(self, folder)
         if not (folder / CARD).exists():
@@ -56,15 +74,13 @@ class Shareable(nn.Module):
         cls, name_or_folder: str | PathLike[str], *, revision: str | None = None
     ) -> Self:
         """A model of this class that `save_pretrained` or `fit` wrote, in evaluation mode."""
-        from odeformer.models import saving
-
-        model = saving.load(locate(name_or_folder, saving.FILES, revision))
-        if not isinstance(model, cls):
+        folder = locate(name_or_folder, saving.FILES, revision)
+        if (task := saving.read_config(folder)["task"]) != cls.task:
             raise UsageError(
-                f"{name_or_folder} holds a {type(model).__name__}, not a {cls.__name__}. "
+                f"{name_or_folder} holds a model for {task}, not a {cls.__name__}. "
                 "of.from_pretrained opens any kind."
             )
-        return model
+        return saving.restore(cls, folder)
 
 
 def locate(name: str | PathLike[str], files: Sequence[str], revision: str | None) -> Path:
@@ -88,12 +104,12 @@ def locate(name: str | PathLike[str], files: Sequence[str], revision: str | None
         ) from None
 
 
-def _card(model: nn.Module, config: dict[str, Any]) -> str:
+def _card(model: Shareable, config: dict[str, Any]) -> str:
     from huggingface_hub import ModelCardData
 
     header = ModelCardData(
         library_name="odeformer",
-        pipeline_tag=_PIPELINES.get(config["task"]),
+        pipeline_tag=model.pipeline,
         base_model=config.get("base_model"),
         tags=["neural-ode"],
     )

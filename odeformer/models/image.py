@@ -1,7 +1,7 @@
 """An image classifier: a tokenizer, the solve, and a head."""
 
 import math
-from collections.abc import Iterable, Sequence
+from collections.abc import Iterable
 from pathlib import Path
 from typing import Any
 
@@ -10,12 +10,11 @@ import torch
 import torch.nn.functional as F
 from torch import Tensor, nn
 
-from odeformer import checks
 from odeformer.errors import UsageError
 from odeformer.inputs.images import Size, as_size, read_image
 from odeformer.inputs.preprocessing import as_input
-from odeformer.models.base import Model, end_norms
-from odeformer.models.transformer import ODETransformer
+from odeformer.models.base import Model
+from odeformer.models.config import ImageConfig
 
 _GRID = 8  # by default a picture becomes at most 8 × 8 tokens
 
@@ -81,44 +80,21 @@ class ImageClassifier(Model):
     Their values go from 0 to 1, unless the model has a `preprocessing`.
     """
 
-    task = "ImageClassification"
+    task, pipeline = "ImageClassification", "image-classification"
+    config_class = ImageConfig
 
-    def __init__(
-        self,
-        *,
-        num_classes: int,
-        image_size: int | Sequence[int],
-        channels: int,
-        tokenizer: str,
-        patch_size: int | None,
-        plain: bool = False,
-        **transformer: Any,
-    ) -> None:
-        checks.whole("num_classes", num_classes, 2)
-        checks.whole("channels", channels)
-        checks.one_of("tokenizer", tokenizer, TOKENIZERS)
-        if patch_size is not None:
-            checks.whole("patch_size", patch_size)
-        size = as_size(image_size)
-        super().__init__(
-            num_classes=num_classes,
-            image_size=list(size),
-            channels=channels,
-            tokenizer=tokenizer,
-            patch_size=patch_size,
-            plain=plain,
-            **transformer,
-        )
-        self.image_size, self.channels, self.plain = size, channels, plain
-        self.encoder = ODETransformer(**transformer)
-        dim = self.encoder.dim
-        self.tokens = TOKENIZERS[tokenizer](size, channels, dim, patch_size)
+    def __init__(self, **settings: Any) -> None:
+        super().__init__(**settings)
+        config, dim = self.config, self.encoder.config.dim
+        self.image_size, self.channels = as_size(config.image_size), config.channels
+        tokenizer = TOKENIZERS[config.tokenizer]
+        self.tokens = tokenizer(self.image_size, self.channels, dim, config.patch_size)
         content, place = self.tokens.scales
         self.positions = nn.Parameter(place * torch.randn(self.tokens.count, dim))
-        self.entry_norm, self.norm = end_norms(plain, dim, transformer)
-        if isinstance(self.entry_norm, nn.LayerNorm):
+        self.entry_norm, self.norm = self.end_norms()
+        if isinstance(self.entry_norm, nn.LayerNorm | nn.RMSNorm):
             nn.init.constant_(self.entry_norm.weight, content)
-        self.head = nn.Linear(dim, num_classes)
+        self.head = nn.Linear(dim, config.num_classes)
 
     def forward(self, images: Tensor) -> Tensor:
         return self.head(self.tokens.pool(self.norm(self.encoder(self.embed(images)))))
@@ -133,11 +109,11 @@ class ImageClassifier(Model):
             )
         if not images.is_floating_point():
             raise UsageError(f"Images must be floats, not {images.dtype}. Divide them by 255.")
-        centred = images if self.plain else 4 * images - 2
+        centred = 4 * images - 2 if self.config.has("centre_pixels") else images
         return self.entry_norm(self.tokens(centred)) + self.positions
 
     def preprocess(self, paths: Iterable[str | Path]) -> Tensor:
         """Picture files as a batch, read as they were in training."""
         form = self.image_size, self.channels, self.preprocessing
         pixels = np.stack([read_image(Path(path), *form) for path in paths])
-        return as_input(torch.from_numpy(pixels), self.preprocessing).to(self.positions)
+        return as_input(torch.from_numpy(pixels), self.preprocessing).to(next(self.parameters()))

@@ -3,8 +3,8 @@
 import math
 import unicodedata
 import warnings
-from collections.abc import Iterator, Sequence
-from typing import Any
+from collections.abc import Iterator, Mapping, Sequence
+from typing import Any, ClassVar
 
 import torch
 from torch import Tensor
@@ -12,14 +12,15 @@ from torch import Tensor
 from odeformer import checks
 from odeformer.errors import UsageError
 from odeformer.inputs.tokenizer import MASK
+from odeformer.models.config import MaskedConfig, TokenConfig
 from odeformer.models.decoding import Decoder, Sampling, evaluating, seeded
-from odeformer.models.text import TextModel, TokenHead, ids_and_mask, padded, special_id
+from odeformer.models.text import TextModel, TokenHead, ids_and_mask, padded
 
 
 class _TokenModel(TextModel):
-    def __init__(self, own: dict[str, Any], is_causal: bool, **settings: Any) -> None:
-        super().__init__(own, is_causal, **settings)
-        self.head = TokenHead(settings["vocab_size"], self.encoder.dim, self.plain)
+    def __init__(self, **settings: Any) -> None:
+        super().__init__(**settings)
+        self.head = TokenHead(self.config, self.encoder.config.dim)
 
     def forward(self, ids: Tensor, attention_mask: Tensor | None = None) -> Tensor:
         """Logits (batch, tokens, vocabulary) for token ids (batch, tokens)."""
@@ -47,10 +48,9 @@ class _TokenModel(TextModel):
 class LanguageModel(_TokenModel):
     """Predicts each token's successor."""
 
-    task = "LanguageModeling"
-
-    def __init__(self, **settings: Any) -> None:
-        super().__init__({}, True, **settings)
+    task, pipeline = "LanguageModeling", "text-generation"
+    config_class = TokenConfig
+    fixed: ClassVar[Mapping[str, Any]] = {"causal": True, "cross_attention": False}
 
     def generate(
         self,
@@ -155,7 +155,7 @@ class LanguageModel(_TokenModel):
                 if len(window) > self.context:
                     del window[: max(1, self.context // 4)]
                     decoder.forget()
-            ids, keep = ids_and_mask(padded(windows, "left").to(self.norm.weight.device))
+            ids, keep = ids_and_mask(padded(windows, "left").to(self.embedding.tokens.device))
             equal = len({len(window) for window in windows}) == 1
             with evaluating(self):  # not around the yield, which hands control to the caller
                 logits = self._text_logits(self.norm(decoder.last(ids, None if equal else keep)))
@@ -172,12 +172,12 @@ class LanguageModel(_TokenModel):
 class MaskedLanguageModel(_TokenModel):
     """Predicts hidden tokens from both sides."""
 
-    task = "MaskedLanguageModeling"
+    task, pipeline = "MaskedLanguageModeling", "fill-mask"
+    config_class = MaskedConfig
 
-    def __init__(self, *, mask_id: int | None, **settings: Any) -> None:
-        mask_id = special_id("mask_id", mask_id, settings["vocab_size"])
-        super().__init__({"mask_id": mask_id}, False, **settings)
-        self.mask_id = mask_id
+    @property
+    def mask_id(self) -> int:
+        return self.config.mask_id
 
     def generate(
         self,
@@ -203,7 +203,7 @@ class MaskedLanguageModel(_TokenModel):
             )
         prompt = prompt.replace(f" {MASK}", MASK) if tokenizer.joins_spaces else prompt
         row = [n for part in prompt.split(MASK) for n in (*self._known_ids(part), self.mask_id)]
-        ids = torch.tensor([row[:-1]], device=self.norm.weight.device)
+        ids = torch.tensor([row[:-1]], device=self.embedding.tokens.device)
         with evaluating(self):
             for gap in (ids[0] == self.mask_id).nonzero()[:, 0].tolist():
                 first = max(0, min(gap - self.context // 2, ids.shape[1] - self.context))

@@ -1,8 +1,9 @@
 """A model on disk: `config.json`, `model.safetensors`, and for text `tokenizer.json`."""
 
 import json
+from collections.abc import Iterator
+from contextlib import contextmanager
 from dataclasses import asdict
-from os import PathLike
 from pathlib import Path
 from typing import Any
 
@@ -13,107 +14,57 @@ from torch import nn
 
 from odeformer.errors import UsageError
 from odeformer.files import replacing, write_text
-from odeformer.inputs.preprocessing import Preprocessing
 from odeformer.inputs.tokenizer import Tokenizer
 from odeformer.integrate.solver import Solver
-from odeformer.models.base import Model
-from odeformer.models.image import ImageClassifier
-from odeformer.models.language import LanguageModel, MaskedLanguageModel
-from odeformer.models.text import TextClassifier
-from odeformer.models.transformer import ODETransformer
-from odeformer.models.translator import Translator
+from odeformer.models.weights import plain_weights
 
-# 2 adds `plain`, `preprocessing`, `stop_ids` and a bare transformer. Their defaults read 1.
-FORMAT_VERSION = 2
+# Each version only adds settings, whose defaults build what the earlier ones meant.
+FORMAT_VERSION = 3
 CONFIG, WEIGHTS, TOKENIZER = "config.json", "model.safetensors", "tokenizer.json"
 FILES = (CONFIG, WEIGHTS, TOKENIZER)
-_BARE = "ODETransformer"
-MODELS: dict[str, type[Model]] = {
-    model.task: model
-    for model in (ImageClassifier, LanguageModel, MaskedLanguageModel, TextClassifier, Translator)
-}
 
 
-def load(folder: str | PathLike[str]) -> Any:
-    """The model of a run folder, as a plain `nn.Module` on the CPU, in evaluation mode.
-
-    It runs no code from the folder, and does not import Lightning.
-    """
-    folder = Path(folder)
+def restore(kind: Any, folder: Path) -> Any:
+    """The folder's model, which is of that `Shareable` class, in evaluation mode."""
     config = read_config(folder)
-    if config["task"] not in (*MODELS, _BARE):
-        raise UsageError(
-            f"{folder} holds a {config['task']}, a class from outside odeformer, which is never "
-            f"imported on a file's word. Name it on the command line with --model {config['task']}"
-            f", or build it and call safetensors.torch.load_model(task, '{folder / WEIGHTS}')."
-        )
     try:
         with torch.random.fork_rng([]):
-            model = _bare(config) if config["task"] == _BARE else _model(config)
+            model = kind.from_description(config)
     except (TypeError, ValueError) as error:
         raise UsageError(f"{folder / CONFIG} does not describe a model: {error}") from None
-    if config.get("tokenizer") and isinstance(model, Model):
+    if config.get("tokenizer"):
         model.tokenizer = Tokenizer.stored(folder / TOKENIZER, config.get("stop_ids"))
     load_weights(model, folder)
     return model.eval()
 
 
-def load_task_model(folder: str | PathLike[str]) -> Model:
-    model = load(folder)
-    if not isinstance(model, Model):
-        raise UsageError(
-            f"{folder} holds a bare ODETransformer, with no embedding or head. Use it from Python."
-        )
-    return model
-
-
-def _model(config: dict[str, Any]) -> Model:
-    model = MODELS[config["task"]](**config["settings"], solver=config["solver"])
-    model.classes, model.base_model = config.get("classes"), config.get("base_model")
-    if config.get("preprocessing"):
-        model.preprocessing = Preprocessing(**config["preprocessing"])
-    return model
-
-
-def _bare(config: dict[str, Any]) -> ODETransformer:
-    model = ODETransformer(**config["settings"], solver=config["solver"])
-    if config.get("final_norm"):
-        model.final_norm = nn.LayerNorm(model.dim, **config["final_norm"])
-    return model
-
-
-def save(model: Any, folder: Path, notes: dict[str, str] | None = None) -> None:
-    described = _describe(model) if isinstance(model, Model) else _describe_bare(model)
+def stored_weights(model: Any) -> dict[str, torch.Tensor]:
+    """The weights of a `Shareable`, or an error if it would load as another model."""
+    described = model.description() | {"solver": model.solver}
     if callable(described["settings"].get("block")):
         raise UsageError(
             "A block of your own cannot be stored by name, since loading runs no code. Save the "
             "weights with safetensors.torch.save_model, and build the model again to load them."
         )
+    ours = next(kind for kind in type(model).__mro__ if kind.__module__.startswith("odeformer."))
+    with torch.device("meta"):
+        built = ours.from_description(described)  # type: ignore[attr-defined]
+    return plain_weights(model, built)
+
+
+def save(model: Any, folder: Path, notes: dict[str, str] | None = None) -> None:
+    weights, described = stored_weights(model), model.description()
+    if any(weight.is_meta for weight in weights.values()):
+        raise UsageError("The model is on the meta device, so it has no weights to store yet.")
     if described.get("tokenizer"):
         write_text(folder / TOKENIZER, model.tokenizer.to_json())
-    save_module(model, described, model.solver, folder, notes)
-
-
-def _describe(model: Model) -> dict[str, Any]:
-    return {
-        "task": model.task,
-        "base_model": model.base_model,
-        "settings": model.settings,
-        "classes": model.classes,
-        "preprocessing": model.preprocessing and asdict(model.preprocessing),
-        "tokenizer": model.tokenizer is not None,
-        "stop_ids": model.tokenizer and model.tokenizer.stop_ids,
-    }
-
-
-def _describe_bare(model: ODETransformer) -> dict[str, Any]:
-    described: dict[str, Any] = {"task": _BARE, "settings": model.config.settings()}
-    if type(norm := model.final_norm) is nn.LayerNorm:
-        affine = {"elementwise_affine": norm.elementwise_affine, "bias": norm.bias is not None}
-        described["final_norm"] = {"eps": norm.eps, **affine}
-    elif not isinstance(norm, nn.Identity):
-        raise UsageError(f"Of final norms only nn.LayerNorm can be stored, not {norm}.")
-    return described
+    apart, seen = {}, set()
+    for name, weight in weights.items():  # safetensors refuses two names for the same memory
+        address = weight.untyped_storage().data_ptr()
+        apart[name] = (weight.clone() if address in seen else weight).contiguous()
+        seen.add(address)
+    with _weights_file(folder, described, model.solver) as path:
+        safetensors.torch.save_file(apart, path, notes)
 
 
 def save_module(
@@ -123,11 +74,18 @@ def save_module(
     folder: Path,
     notes: dict[str, str] | None,
 ) -> None:
+    """Store a user's own module as it is. Only its class can open it again."""
+    with _weights_file(folder, described, solver) as path:
+        safetensors.torch.save_model(module, path, notes)
+
+
+@contextmanager
+def _weights_file(folder: Path, described: dict[str, Any], solver: Solver | None) -> Iterator[str]:
     """The weights go last, so that a folder that has them is whole."""
     stored = None if solver is None else asdict(solver)
     _write_config(folder, {"format_version": FORMAT_VERSION, **described, "solver": stored})
     with replacing(folder / WEIGHTS) as scratch:
-        safetensors.torch.save_model(module, str(scratch), notes)
+        yield str(scratch)
         scratch.chmod((folder / CONFIG).stat().st_mode)  # safetensors hides it from other users
 
 

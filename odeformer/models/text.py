@@ -2,21 +2,20 @@
 
 import math
 import warnings
-from collections.abc import Sequence
-from typing import Any
+from collections.abc import Mapping, Sequence
+from typing import Any, ClassVar
 
 import torch
 import torch.nn.functional as F
 from torch import Tensor, nn
 from torch.nn.utils.rnn import pad_sequence
 
-from odeformer import checks
 from odeformer.errors import UsageError
 from odeformer.fields.products import linear
 from odeformer.fields.scope import as_mask
 from odeformer.inputs.tokenizer import Tokenizer
-from odeformer.models.base import Model, end_norms
-from odeformer.models.transformer import ODETransformer
+from odeformer.models.base import Model
+from odeformer.models.config import TextClassifierConfig, TokenConfig
 
 _SCALE = 0.02  # of the stored vectors: small, so that Adam's steps move them far
 
@@ -74,38 +73,31 @@ class Embedding(nn.Module):
 
 
 class TokenHead(nn.Module):
-    """Logits over the vocabulary, from the embedding's own vectors."""
+    """Logits over the vocabulary, from the embedding's vectors unless it has its own."""
 
-    def __init__(self, vocab_size: int, dim: int, plain: bool) -> None:
+    def __init__(self, config: TokenConfig, dim: int) -> None:
         super().__init__()
-        # Without a projection, each token starts by predicting itself.
-        self.project = nn.Identity() if plain else nn.Linear(dim, dim)
-        self.bias = None if plain else nn.Parameter(torch.zeros(vocab_size))
+        # Without a projection, each token of a tied head starts by predicting itself.
+        self.project = nn.Linear(dim, dim) if config.has("head_projection") else nn.Identity()
+        count = config.vocab_size
+        self.bias = nn.Parameter(torch.zeros(count)) if config.has("head_bias") else None
+        self.tokens = None if config.tied_head else nn.Parameter(_SCALE * torch.randn(count, dim))
 
     def forward(self, x: Tensor, embedding: Embedding) -> Tensor:
-        return linear(self.project(x), embedding.tokens, self.bias)
+        vectors = embedding.tokens if self.tokens is None else self.tokens
+        return linear(self.project(x), vectors, self.bias)
 
 
 class TextModel(Model):
-    """An embedding, a solve and a norm. `own` are the settings that a subclass keeps."""
+    """An embedding, a solve and a norm."""
 
-    def __init__(
-        self,
-        own: dict[str, Any],
-        is_causal: bool,
-        vocab_size: int,
-        context: int,
-        plain: bool = False,
-        **transformer: Any,
-    ) -> None:
-        checks.whole("vocab_size", vocab_size, 2)
-        checks.whole("context", context)
-        super().__init__(vocab_size=vocab_size, context=context, plain=plain, **own, **transformer)
-        self.context, self.plain = context, plain
-        self.encoder = ODETransformer(causal=is_causal, **transformer)
-        dim, dropout = self.encoder.dim, self.encoder.dropout
-        entry, last = end_norms(plain, dim, transformer)
-        self.embedding = Embedding(vocab_size, context, dim, entry, dropout)
+    def __init__(self, **settings: Any) -> None:
+        super().__init__(**settings)
+        self.context, inner = self.config.context, self.encoder.config
+        entry, last = self.end_norms()
+        self.embedding = Embedding(
+            self.config.vocab_size, self.context, inner.dim, entry, inner.dropout
+        )
         self.norm = last  # a checkpoint's optimiser state follows this order
 
     def encode(self, ids: Tensor, attention_mask: Tensor | None = None) -> Tensor:
@@ -116,7 +108,7 @@ class TextModel(Model):
         """Texts as a batch of ids and its mask, read as they were in training."""
         texts = [texts] if isinstance(texts, str) else texts
         ids = padded(sentence_ids(self._tokenizer(), texts, self.context, "the input"))
-        return ids_and_mask(ids.to(self.norm.weight.device))
+        return ids_and_mask(ids.to(self.embedding.tokens.device))
 
     def _tokenizer(self) -> Tokenizer:
         if self.tokenizer is None:
@@ -127,12 +119,13 @@ class TextModel(Model):
 class TextClassifier(TextModel):
     """Maps token ids (batch, tokens) to logits, through the mean of the real tokens' states."""
 
-    task = "TextClassification"
+    task, pipeline = "TextClassification", "text-classification"
+    config_class = TextClassifierConfig
+    fixed: ClassVar[Mapping[str, Any]] = {"cross_attention": False}
 
-    def __init__(self, *, num_classes: int, causal: bool, **settings: Any) -> None:
-        checks.whole("num_classes", num_classes, 2)
-        super().__init__({"num_classes": num_classes, "causal": causal}, causal, **settings)
-        self.head = nn.Linear(self.encoder.dim, num_classes)
+    def __init__(self, **settings: Any) -> None:
+        super().__init__(**settings)
+        self.head = nn.Linear(self.encoder.config.dim, self.config.num_classes)
 
     def forward(self, ids: Tensor, attention_mask: Tensor | None = None) -> Tensor:
         states = self.encode(ids, attention_mask)
@@ -140,17 +133,6 @@ class TextClassifier(TextModel):
             return self.head(states.mean(1))
         keep = attention_mask[..., None].to(states.dtype)
         return self.head((states * keep).sum(1) / keep.sum(1).clamp(min=1))
-
-
-def special_id(name: str, value: int | None, vocab_size: int) -> int:
-    """By default the last id."""
-    checks.whole("vocab_size", vocab_size, 2)
-    if value is None:
-        return vocab_size - 1
-    checks.whole(name, value, 0)
-    if value >= vocab_size:
-        raise UsageError(f"{name} must be below vocab_size={vocab_size}, not {value}.")
-    return value
 
 
 def sentence_ids(

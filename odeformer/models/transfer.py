@@ -9,7 +9,7 @@ from odeformer.models.base import Model
 def transfer(source: Model, target: Model) -> None:
     """Copy all but the head, and that too if it gives the same classes or tokens."""
     old, new = source.state_dict(), target.state_dict()
-    if source.settings["plain"] != target.settings["plain"]:
+    if _reading(source) != _reading(target):
         raise _mismatch(source, target, "the embedding")
     same_head = source.task == target.task and source.classes == target.classes
     copied = {}
@@ -34,12 +34,20 @@ def transfer(source: Model, target: Model) -> None:
         if value.shape != weight.shape:
             raise _mismatch(source, target, name)
         copied[name] = value
-    if unused := [name for name in old if name.startswith("encoder.") and name not in new]:
+    kept = ("encoder.", "embedding.", "tokens.", "positions", *["head."] * same_head)
+    if unused := [name for name in old if name.startswith(kept) and name not in new]:
         raise _mismatch(source, target, unused[0])
     if source.settings["heads"] != target.settings["heads"]:
         raise _mismatch(source, target, "the attention")
     target.load_state_dict(copied, strict=False)
     target.base_model = source.base_model
+
+
+def _reading(model: Model) -> tuple[object, ...]:
+    """What changes the meaning of the weights at the ends, and not always their shapes."""
+    config = model.config
+    centred = hasattr(config, "centre_pixels") and config.has("centre_pixels")
+    return config.has("entry_norm"), config.end_norm, centred
 
 
 def _mismatch(source: Model, target: Model, name: str) -> UsageError:

@@ -2,14 +2,16 @@
 
 import math
 from collections.abc import Sequence
+from dataclasses import replace
 from typing import Any
 
 import torch
-from torch import Tensor, nn
+from torch import Tensor
 
 from odeformer import checks
+from odeformer.models.config import TranslatorConfig
 from odeformer.models.decoding import Decoder, evaluating
-from odeformer.models.text import TextModel, TokenHead, special_id
+from odeformer.models.text import TextModel, TokenHead
 from odeformer.models.transformer import ODETransformer
 
 _BATCH = 32  # sentences that are searched together
@@ -18,23 +20,16 @@ _BATCH = 32  # sentences that are searched together
 class Translator(TextModel):
     """Both languages share one vocabulary. A target starts, and ends, with `end_id`."""
 
-    task = "Translation"
+    task, pipeline = "Translation", "translation"
+    config_class = TranslatorConfig
 
-    def __init__(
-        self,
-        *,
-        vocab_size: int,
-        context: int,
-        end_id: int | None,
-        plain: bool = False,
-        **transformer: Any,
-    ) -> None:
-        end_id = special_id("end_id", end_id, vocab_size)
-        super().__init__({"end_id": end_id}, False, vocab_size, context, plain, **transformer)
-        self.end_id = end_id
-        self.decoder = ODETransformer(causal=True, cross_attention=True, **transformer)
-        self.target_norm = nn.LayerNorm(self.decoder.dim)
-        self.head = TokenHead(vocab_size, self.decoder.dim, plain)
+    def __init__(self, **settings: Any) -> None:
+        super().__init__(**settings)
+        self.end_id = self.config.end_id
+        inner = replace(self.encoder.config, causal=True, cross_attention=True)
+        self.decoder = ODETransformer.from_config(inner, self.encoder.solver)
+        self.target_norm = self.config.make_norm(inner.dim)
+        self.head = TokenHead(self.config, inner.dim)
 
     def forward(
         self,

@@ -8,7 +8,7 @@ from typing import Any
 import torch
 
 from odeformer.errors import UsageError
-from odeformer.models import saving
+from odeformer.models import registry, saving
 from odeformer.models.base import Model
 from odeformer.models.hub import locate
 from odeformer.pretrained import inputs, weights
@@ -39,7 +39,7 @@ def from_pretrained(
     stored = _read_config(locate(name_or_folder, [saving.CONFIG], revision), name_or_folder)
     folding = weight_sets is not None or sandwich != 0
     if "format_version" in stored:
-        model = saving.load(locate(name_or_folder, saving.FILES, revision))
+        model = registry.load(locate(name_or_folder, saving.FILES, revision))
     else:
         family, config = _family(stored, name_or_folder)  # before a download that may be long
         folded_shape(config.num_hidden_layers, weight_sets, sandwich)
@@ -111,6 +111,6 @@ def _converted(family: Family, config: Any, folder: Path) -> Model:
             activation=ACTIVATIONS[getattr(config, family.activation)],
             norm="layer",
         )
-    inputs.equip(model, config, folder)
+    model.spec = inputs.read_spec(model, config, folder)
     weights.fill(model, family, config, folder)
     return model.eval()

@@ -47,7 +47,6 @@ def fold(model: Model, weight_sets: int | None, sandwich: int) -> Model:
             "weight set each, with no sandwich, smooth basis or time conditioning."
         )
     shape = folded_shape(model.settings["depth"], weight_sets, sandwich)
-    model.settings |= shape
     for name, part in model.named_children():
         if isinstance(part, ODETransformer):
             setattr(model, name, _folded(part, shape))
@@ -55,14 +54,10 @@ def fold(model: Model, weight_sets: int | None, sandwich: int) -> Model:
 
 
 def _is_layers(part: ODETransformer) -> bool:
-    own = part.config.settings()
-    unshared = part.weight_sets == part.depth and part.basis == "piecewise"
-    return (
-        unshared
-        and bool(part.blocks[0].has_skip)
-        and not own["time_conditioning"]
-        and not own["sandwich"]
-    )
+    config = part.config
+    unshared = config.weight_sets == config.depth and config.basis == "piecewise"
+    ordinary = not config.time_conditioning and not config.sandwich
+    return unshared and ordinary and bool(part.blocks[0].has_skip)
 
 
 def _folded(source: ODETransformer, shape: dict[str, Any]) -> ODETransformer:

@@ -9,6 +9,7 @@ import tokenizers
 
 from odeformer.errors import UsageError
 from odeformer.inputs.preprocessing import Preprocessing
+from odeformer.inputs.spec import InputSpec
 from odeformer.inputs.tokenizer import Tokenizer
 from odeformer.models.base import Model
 from odeformer.models.image import ImageClassifier
@@ -20,14 +21,14 @@ _RESAMPLING = {2: "bilinear", 3: "bicubic"}  # by Pillow's numbers
 _PROBE = "A naïve test, of 2 lines.\n The end"
 
 
-def equip(model: Model, config: Any, folder: Path) -> None:
+def read_spec(model: Model, config: Any, folder: Path) -> InputSpec:
     if isinstance(model, ImageClassifier):
-        model.classes = [str(config.id2label[n]) for n in range(config.num_labels)]
-        model.preprocessing = _preprocessing(model, folder)
-    elif any((folder / name).exists() for name in _VOCABULARIES):
-        model.tokenizer = _tokenizer(config, folder)
-    else:
-        warnings.warn(f"{folder} has no tokenizer, so the model takes only ids.", stacklevel=4)
+        classes = [str(config.id2label[n]) for n in range(config.num_labels)]
+        return InputSpec(classes=classes, preprocessing=_preprocessing(model, folder))
+    if any((folder / name).exists() for name in _VOCABULARIES):
+        return InputSpec(tokenizer=_tokenizer(config, folder))
+    warnings.warn(f"{folder} has no tokenizer, so the model takes only ids.", stacklevel=4)
+    return InputSpec()
 
 
 def _tokenizer(config: Any, folder: Path) -> Tokenizer:

@@ -12,6 +12,7 @@ from torch import Tensor
 from odeformer.data.text_corpus import TextCorpus
 from odeformer.models.language import LanguageModel, MaskedLanguageModel
 from odeformer.models.text import ids_and_mask
+from odeformer.training.model_task import task_keywords
 from odeformer.training.task import Figures
 from odeformer.training.text_task import TextTask, tensors_of
 
@@ -26,21 +27,13 @@ class LanguageModeling(TextTask):
     """Predicts the next token. A batch is ids (batch, tokens + 1), or (inputs, targets).
 
     A negative id is padding.
-
-    Args:
-        vocab_size: The number of token ids. The command takes it from the data.
-        context: The most tokens that the model sees. The command takes it from the data.
-        dim: The width of a token.
-        heads: Attention heads.
-        depth: The length of the interval. One unit is one ordinary layer.
-        lr: AdamW's peak learning rate.
     """
 
     model_class = LanguageModel
-    data_classes = ("TextCorpus",)
     metric = "perplexity"
     budget: ClassVar[Mapping[str, int]] = {"max_steps": 2000}
 
+    @task_keywords(model_class)
     def __init__(
         self,
         vocab_size: int | None = None,
@@ -50,10 +43,10 @@ class LanguageModeling(TextTask):
         heads: int = 5,
         depth: int = 4,
         lr: float = 2e-3,
-        **kwargs: Any,
+        **settings: Any,
     ) -> None:
-        own = {"vocab_size": vocab_size, "context": context}
-        super().__init__(own, dim=dim, heads=heads, depth=depth, lr=lr, **kwargs)
+        settings |= {"vocab_size": vocab_size, "context": context}
+        super().__init__(dim=dim, heads=heads, depth=depth, lr=lr, **settings)
 
     def step(self, batch: Any) -> Figures:
         inputs, *rest = tensors_of(batch, (1, 2), "ids, or (inputs, targets)")
@@ -75,23 +68,13 @@ class LanguageModeling(TextTask):
 
 
 class MaskedLanguageModeling(TextTask):
-    """Predicts hidden tokens. A batch is ids (batch, tokens); a negative id is padding.
-
-    Args:
-        vocab_size: The number of token ids. The command takes it from the data.
-        context: The most tokens that the model sees. The command takes it from the data.
-        mask_id: The id that hides a token; by default the last. The data sets it too.
-        dim: The width of a token.
-        heads: Attention heads.
-        depth: The length of the interval. One unit is one ordinary layer.
-        lr: AdamW's peak learning rate.
-    """
+    """Predicts hidden tokens. A batch is ids (batch, tokens); a negative id is padding."""
 
     model_class = MaskedLanguageModel
-    data_classes = ("TextCorpus",)
     metric = "perplexity"
     budget: ClassVar[Mapping[str, int]] = {"max_steps": 2000}
 
+    @task_keywords(model_class)
     def __init__(
         self,
         vocab_size: int | None = None,
@@ -102,10 +85,10 @@ class MaskedLanguageModeling(TextTask):
         heads: int = 4,
         depth: int = 4,
         lr: float = 2e-3,
-        **kwargs: Any,
+        **settings: Any,
     ) -> None:
-        own = {"vocab_size": vocab_size, "context": context, "mask_id": mask_id}
-        super().__init__(own, dim=dim, heads=heads, depth=depth, lr=lr, **kwargs)
+        settings |= {"vocab_size": vocab_size, "context": context, "mask_id": mask_id}
+        super().__init__(dim=dim, heads=heads, depth=depth, lr=lr, **settings)
 
     def step(self, batch: Any) -> Figures:
         (ids,) = tensors_of(batch, (1,), "ids")
@@ -116,7 +99,7 @@ class MaskedLanguageModeling(TextTask):
         choice = choice.masked_fill(~keep, 1)
         hidden = keep & ((choice < _HIDDEN) | (choice == choice.amin(1, keepdim=True)))
         # Of the hidden tokens 80% are masked, 10% swapped and 10% left (Devlin et al., 2019).
-        other = (other * self.model.settings["vocab_size"]).to(ids.dtype)
+        other = (other * self.model.config.vocab_size).to(ids.dtype)
         shown = torch.where(action < 0.8, self.model.mask_id, torch.where(action < 0.9, other, ids))
         inputs = torch.where(hidden, shown, ids), None if keep.all() else keep
         return self.token_figures(

@@ -1,93 +1,64 @@
 """The base of the built-in tasks, each of which trains one of our models."""
 
+import inspect
+from collections.abc import Callable, Mapping
 from dataclasses import asdict
 from typing import Any, ClassVar, Self
 
 from torch import Tensor
 
 from odeformer.data.base import Data
+from odeformer.fields.config import TransformerConfig
 from odeformer.integrate.solver import Solver
 from odeformer.models.base import Model
+from odeformer.settings import F, keywords_of
 from odeformer.training.distillation import Teacher
 from odeformer.training.elastic import check_elastic
-from odeformer.training.task import Figures, Task
+from odeformer.training.task import Figures, Task, solver_settings
 
-_TRAINING = ("lr", "weight_decay", "warmup", "clip", "elastic_steps", "kinetic", "watch")
+_TRAINING = {n: p for n, p in inspect.signature(Task).parameters.items() if p.default is not p.empty}
+
+
+def task_keywords(model: type[Model]) -> Callable[[F], F]:
+    """Give a task's constructor the keywords of its model, of the transformer and of `Task`."""
+    # As a flag, a block is only ever a name, so that a config file cannot import one.
+    block = inspect.Parameter(
+        "block", inspect.Parameter.KEYWORD_ONLY, default=TransformerConfig.block, annotation=str
+    )
+    more = [block, *_TRAINING.values()]
+    return keywords_of(model.config_class, TransformerConfig, without=model.fixed, more=more)
 
 
 class ModelTask(Task):
-    """A task around `self.model`. The arguments are those of `ODETransformer`.
-
-    Args:
-        dim: The width of a token.
-        heads: Attention heads.
-        depth: The length of the interval. One unit is one ordinary layer.
-        block: parallel, sequential, macaron, sas or sas-p.
-        weight_sets: Sets of weights along the depth, from 1 to depth.
-        basis: piecewise, one set after another, or smooth, blended in t.
-        time_conditioning: Whether t scales, shifts and gates the block's branches.
-        sandwich: Ordinary unshared layers on each side of the solve.
-        mlp_ratio: The MLP's width, as a multiple of dim.
-        dropout: The rate on each branch's output. One mask serves a solve and weight set.
-        activation: gelu, gelu_tanh, silu or relu.
-        norm: layer, rms or none.
-        norm_eps: The norm's epsilon.
-        plain: The ends of GPT-2 and ViT, with no norm on entry. --init takes it from a conversion.
-    """
+    """A task around `self.model`, which gets each keyword that `Task` does not take."""
 
     model_class: ClassVar[type[Model]]
-    data_classes: ClassVar[tuple[str, ...]]
     teacher: Teacher | None = None
+    _first_settings: Mapping[str, Any] = {}
 
-    def __init__(
-        self,
-        own: dict[str, Any],
-        *,
-        dim: int,
-        heads: int,
-        depth: int,
-        block: str = "parallel",
-        weight_sets: int = 1,
-        basis: str = "piecewise",
-        time_conditioning: bool = True,
-        sandwich: int = 0,
-        mlp_ratio: float = 4.0,
-        dropout: float = 0.0,
-        activation: str = "gelu",
-        norm: str = "layer",
-        norm_eps: float = 1e-5,
-        plain: bool = False,
-        **kwargs: Any,
-    ) -> None:
-        super().__init__(**kwargs)
-        solver = Solver(**self._solver_changes)
-        self._solver_changes = {}
-        self.model: Any = self.model_class(
-            **own,
-            dim=dim,
-            heads=heads,
-            depth=depth,
-            block=block,
-            weight_sets=weight_sets,
-            basis=basis,
-            time_conditioning=time_conditioning,
-            sandwich=sandwich,
-            mlp_ratio=mlp_ratio,
-            dropout=dropout,
-            activation=activation,
-            norm=norm,
-            norm_eps=norm_eps,
-            plain=plain,
-            solver=solver,
-        )
+    def __init__(self, **settings: Any) -> None:
+        training = {name: settings.pop(name, p.default) for name, p in _TRAINING.items()}
+        changes = training.pop("solver")
+        super().__init__(**training)
+        solver = Solver(**solver_settings(changes))
+        self.model: Any = self.model_class(**settings, solver=solver)
         if self.elastic_steps is not None:
             check_elastic(self, self.elastic_steps[0])
-        stored = {name: value for name, value in self.model.settings.items() if not callable(value)}
-        stored |= {name: getattr(self, name) for name in _TRAINING} | self._optimizing
-        self.save_hyperparameters(stored | {"solver": asdict(solver), "compile": self.compiles})
+        self._remember(training | {"solver": asdict(solver), "elastic_steps": self.elastic_steps})
+
+    def _remember(self, training: dict[str, Any]) -> None:
+        """Not in `__init__`, where Lightning would look for a variable for each keyword."""
+        self._first_settings = {k: v for k, v in self.model.settings.items() if not callable(v)}
+        self.save_hyperparameters(self._first_settings | training)
+
+    def on_save_checkpoint(self, checkpoint: dict[str, Any]) -> None:
+        super().on_save_checkpoint(checkpoint)
+        now = self.model.settings if isinstance(self.model, Model) else self._first_settings
+        if changed := {k: now[k] for k, v in self._first_settings.items() if now.get(k, v) != v}:
+            checkpoint["hyper_parameters"] = checkpoint.get("hyper_parameters", {}) | changed
 
     @classmethod
-    def around(cls, model: Model) -> Self:
+    def from_model(cls, model: Model) -> Self:
         """The task of a trained model, to evaluate it."""
         task = cls.__new__(cls)
         Task.__init__(task)
@@ -99,8 +70,8 @@ class ModelTask(Task):
 
     def setup(self, stage: str) -> None:
         data = self.trainer.datamodule  # type: ignore[attr-defined]
-        if isinstance(data, Data):
-            data.equip(self.model)
+        if isinstance(data, Data) and not data.serves_trained and isinstance(self.model, Model):
+            self.model.spec = self.model.spec.completed(data.spec)
 
     def on_fit_start(self) -> None:
         if self.teacher is not None:
@@ -114,6 +85,6 @@ class ModelTask(Task):
         return super().objective(figures)
 
 
-def widened(logits: Tensor) -> Tensor:
+def at_least_float32(logits: Tensor) -> Tensor:
     """A loss is taken in float32 or wider."""
     return logits if logits.element_size() >= 4 else logits.float()

@@ -10,7 +10,7 @@ from torch.utils.checkpoint import checkpoint
 
 from odeformer.errors import UsageError
 from odeformer.training.distillation import divergence
-from odeformer.training.model_task import ModelTask, widened
+from odeformer.training.model_task import ModelTask, at_least_float32
 from odeformer.training.task import Figures
 
 _LOGITS = 2**25  # at a time: with a large vocabulary they would outweigh the solve's activations
@@ -29,7 +29,7 @@ class TextTask(ModelTask):
 
         `states_of(model)` gives the states (tokens, dim) that predict the targets (tokens,).
         """
-        vocabulary = self.model.settings["vocab_size"]
+        vocabulary = self.model.config.vocab_size
         if len(targets) and int(targets.max()) >= vocabulary:
             raise UsageError(
                 f"With vocab_size={vocabulary}, ids go up to {vocabulary - 1}, but a target is "
@@ -38,7 +38,7 @@ class TextTask(ModelTask):
         teacher = self.teacher if self.training else None
 
         def totals(states: Tensor, targets: Tensor, *taught: Tensor) -> dict[str, Tensor]:
-            logits = widened(self.model.head(states, self.model.embedding))
+            logits = at_least_float32(self.model.head(states, self.model.embedding))
             loss = F.cross_entropy(logits, targets, reduction="sum", label_smoothing=smoothing)
             sums = {"loss": loss}
             if accuracy:
@@ -50,9 +50,9 @@ class TextTask(ModelTask):
 
         rows = [states_of(self.model), targets.long(), *([teacher(states_of)] if teacher else [])]
         chunks = list(zip(*[r.split(max(1, _LOGITS // vocabulary)) for r in rows], strict=True))
-        again = len(chunks) > 1 and torch.is_grad_enabled()
+        recompute = len(chunks) > 1 and torch.is_grad_enabled()
         parts = [
-            checkpoint(totals, *c, use_reentrant=False) if again else totals(*c) for c in chunks
+            checkpoint(totals, *c, use_reentrant=False) if recompute else totals(*c) for c in chunks
         ]
         means = {name: sum(p[name] for p in parts) / max(1, len(targets)) for name in parts[0]}
         return {**means, "count": len(targets)}

@@ -9,6 +9,7 @@ from sacrebleu.metrics import BLEU
 
 from odeformer.models.text import ids_and_mask
 from odeformer.models.translator import Translator
+from odeformer.training.model_task import task_keywords
 from odeformer.training.task import Figures
 from odeformer.training.text_task import TextTask, tensors_of
 
@@ -19,25 +20,15 @@ _TEST_BEAM = 4  # validation, which runs often, is greedy
 class Translation(TextTask):
     """Translates. A batch is (source, target): ids that end with `end_id`, then -1 as padding.
 
-    A third entry may hold the targets as text, for BLEU.
-
-    Args:
-        vocab_size: The number of token ids, for both sides. The command takes it from the data.
-        context: The most tokens in a sentence. The command takes it from the data.
-        end_id: The id that ends a sentence; by default the last. The data sets it too.
-        dim: The width of a token.
-        heads: Attention heads.
-        depth: The length of the encoder's interval, and of the decoder's.
-        dropout: The rate on the embeddings and on each branch's output.
-        lr: AdamW's peak learning rate.
+    A third entry may hold the targets as text, for BLEU. `depth` is that of each side.
     """
 
     model_class = Translator
-    data_classes = ("ParallelText",)
     metric = "bleu"
     higher_is_better = True
     budget: ClassVar[Mapping[str, int]] = {"max_epochs": 10}
 
+    @task_keywords(model_class)
     def __init__(
         self,
         vocab_size: int | None = None,
@@ -49,10 +40,10 @@ class Translation(TextTask):
         depth: int = 3,
         dropout: float = 0.05,
         lr: float = 3e-3,
-        **kwargs: Any,
+        **settings: Any,
     ) -> None:
-        own = {"vocab_size": vocab_size, "context": context, "end_id": end_id}
-        super().__init__(own, dim=dim, heads=heads, depth=depth, dropout=dropout, lr=lr, **kwargs)
+        settings |= {"vocab_size": vocab_size, "context": context, "end_id": end_id}
+        super().__init__(dim=dim, heads=heads, depth=depth, dropout=dropout, lr=lr, **settings)
 
     def step(self, batch: Any) -> Figures:
         source, target = tensors_of(batch[:2], (2,), "(source, target)")

@@ -1,0 +1,47 @@
+"""The one value in which data and model meet."""
+
+from dataclasses import dataclass, replace
+from typing import Any, Self
+
+from odeformer.errors import UsageError
+from odeformer.inputs.preprocessing import Preprocessing
+from odeformer.inputs.tokenizer import Tokenizer
+
+SIZES = ("num_classes", "image_size", "channels", "vocab_size", "context", "mask_id", "end_id")
+
+
+@dataclass(frozen=True, kw_only=True)
+class InputSpec:
+    """How inputs are read. Data makes one or follows one, and a model stores one.
+
+    Attributes:
+        vocab_size: The model's vectors, which may be more than the tokenizer has tokens.
+        keeps_context: Whether the model keeps all its positions when it trains on shorter texts.
+    """
+
+    classes: list[str] | None = None
+    image_size: list[int] | None = None
+    channels: int | None = None
+    preprocessing: Preprocessing | None = None
+    tokenizer: Tokenizer | None = None
+    vocab_size: int | None = None
+    context: int | None = None
+    keeps_context: bool = False
+
+    def sizes(self) -> dict[str, Any]:
+        """The arguments that a task takes from its data."""
+        known = vars(self) | {"num_classes": self.classes and len(self.classes)}
+        if self.tokenizer is not None:
+            known |= {"mask_id": self.tokenizer.mask_id, "end_id": self.tokenizer.end_id}
+        return {name: known[name] for name in SIZES if known.get(name) is not None}
+
+    def completed(self, data: "InputSpec") -> Self:
+        """A model's, with what it lacks taken from its data's."""
+        ours, theirs = self.tokenizer, data.tokenizer
+        if ours and theirs and ours is not theirs and ours.to_json() != theirs.to_json():
+            raise UsageError(
+                "The data has another tokenizer than the model, so their ids mean different text. "
+                "Call data.follow(task.model.spec) first."
+            )
+        names = ("classes", "preprocessing", "tokenizer")
+        return replace(self, **{n: getattr(self, n) or getattr(data, n) for n in names})

@@ -1,0 +1,128 @@
+"""The settings of a task's model around its transformer, which `TransformerConfig` describes."""
+
+from dataclasses import MISSING, dataclass
+from functools import partial
+
+from torch import nn
+
+from odeformer import checks
+from odeformer.errors import UsageError
+from odeformer.inputs.images import as_size
+from odeformer.settings import check_settings, setting
+
+_FROM_DATA = " The command takes it from the data."
+_UNLESS_PLAIN = " By default true, unless plain."
+_two_or_more = partial(checks.whole, least=2)
+
+
+@dataclass(frozen=True, kw_only=True)
+class ModelConfig:
+    plain: bool = setting(
+        False, "The ends of GPT-2 and ViT: it changes the default of each setting that names it."
+    )
+    entry_norm: bool | None = setting(
+        None, f"Whether a norm comes before the solve, where a tiny state is stiff.{_UNLESS_PLAIN}"
+    )
+    end_norm: str = setting(
+        "layer",
+        "The kind of norm before and after the solve: layer, rms or none.",
+        partial(checks.one_of, valid=("layer", "rms", "none")),
+    )
+    end_norm_eps: float | None = setting(
+        None, "Their epsilon. By default 1e-5, or if plain norm_eps.", checks.positive
+    )
+    pretrained: bool | None = setting(
+        None, "Whether --init from it keeps its context and takes a low lr. By default as plain."
+    )
+
+    def __post_init__(self) -> None:
+        check_settings(self)
+
+    def has(self, switch: str) -> bool:
+        """The value of a switch whose default follows `plain`."""
+        value = getattr(self, switch)
+        return self.plain == (switch == "pretrained") if value is None else value
+
+    def make_norm(self, dim: int, eps_if_plain: float = 1e-5) -> nn.Module:
+        kind = {"layer": nn.LayerNorm, "rms": nn.RMSNorm, "none": nn.Identity}[self.end_norm]
+        return kind(dim, self.end_norm_eps or (eps_if_plain if self.plain else 1e-5))
+
+    def _default_to_last_id(self, name: str, vocab_size: int) -> None:
+        if (value := getattr(self, name)) is None:
+            object.__setattr__(self, name, vocab_size - 1)
+        elif value >= vocab_size:
+            raise UsageError(f"{name} must be below vocab_size={vocab_size}, not {value}.")
+
+
+@dataclass(frozen=True, kw_only=True)
+class _Classes:
+    num_classes: int = setting(MISSING, f"The number of classes.{_FROM_DATA}", _two_or_more)
+
+
+@dataclass(frozen=True, kw_only=True)
+class ImageConfig(_Classes, ModelConfig):
+    image_size: int | list[int] = setting(MISSING, f"A side, or [height, width].{_FROM_DATA}")
+    channels: int = setting(3, f"1 for grey, 3 for colour.{_FROM_DATA}", checks.whole)
+    tokenizer: str = setting(
+        "conv",
+        "conv, convolutions with attention pooling, or patch, with a class token.",
+        partial(checks.one_of, valid=("conv", "patch")),
+    )
+    patch_size: int | None = setting(
+        None, "Pixels a side for each token; by default for at most 8 × 8 tokens.", checks.whole
+    )
+    centre_pixels: bool | None = setting(
+        None, f"Whether values from 0 to 1 are spread from -2 to 2.{_UNLESS_PLAIN}"
+    )
+
+    def __post_init__(self) -> None:
+        super().__post_init__()
+        object.__setattr__(self, "image_size", list(as_size(self.image_size)))
+
+
+@dataclass(frozen=True, kw_only=True)
+class TextConfig(ModelConfig):
+    vocab_size: int = setting(MISSING, f"The number of token ids.{_FROM_DATA}", _two_or_more)
+    context: int = setting(MISSING, f"The most tokens seen at once.{_FROM_DATA}", checks.whole)
+    tied_head: bool = setting(True, "Whether a head over tokens shares the embedding's vectors.")
+
+
+@dataclass(frozen=True, kw_only=True)
+class TextClassifierConfig(_Classes, TextConfig):
+    pass
+
+
+@dataclass(frozen=True, kw_only=True)
+class TokenConfig(TextConfig):
+    """Of a model that predicts tokens."""
+
+    head_projection: bool | None = setting(
+        None, f"Whether a square matrix comes before the head.{_UNLESS_PLAIN}"
+    )
+    head_bias: bool | None = setting(None, f"Whether each logit has a bias.{_UNLESS_PLAIN}")
+
+
+@dataclass(frozen=True, kw_only=True)
+class MaskedConfig(TokenConfig):
+    mask_id: int | None = setting(
+        None,
+        f"The id that hides a token; by default the last.{_FROM_DATA}",
+        partial(checks.whole, least=0),
+    )
+
+    def __post_init__(self) -> None:
+        super().__post_init__()
+        self._default_to_last_id("mask_id", self.vocab_size)
+
+
+@dataclass(frozen=True, kw_only=True)
+class TranslatorConfig(TokenConfig):
+    end_id: int | None = setting(
+        None,
+        f"The id that ends a sentence; by default the last.{_FROM_DATA}",
+        partial(checks.whole, least=0),
+    )
+
+    def __post_init__(self) -> None:
+        super().__post_init__()
+        self._default_to_last_id("end_id", self.vocab_size)

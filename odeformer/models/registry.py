@@ -1,0 +1,58 @@
+"""The built-in tasks, by the public names that commands and stored files use."""
+
+from os import PathLike
+from pathlib import Path
+from typing import Any, NamedTuple
+
+from odeformer.errors import UsageError
+from odeformer.models import saving
+from odeformer.models.base import Model
+from odeformer.models.image import ImageClassifier
+from odeformer.models.language import LanguageModel, MaskedLanguageModel
+from odeformer.models.text import TextClassifier
+from odeformer.models.transformer import ODETransformer
+from odeformer.models.translator import Translator
+
+
+class Entry(NamedTuple):
+    model: type[Model]
+    command: str  # that runs the model on new input
+    data: tuple[str, ...]  # the classes that feed it, the usual one first
+
+
+_PICTURES = ("ImageFolder", "Digits", "FashionMNIST", "CIFAR10", "CIFAR100")
+TASKS = {
+    entry.model.task: entry
+    for entry in (
+        Entry(ImageClassifier, "predict", _PICTURES),
+        Entry(LanguageModel, "generate", ("TextCorpus",)),
+        Entry(MaskedLanguageModel, "generate", ("TextCorpus",)),
+        Entry(TextClassifier, "predict", ("LabelledText",)),
+        Entry(Translator, "translate", ("ParallelText",)),
+    )
+}
+
+
+def load(folder: str | PathLike[str]) -> Any:
+    """The model of a run folder, as a plain `nn.Module` on the CPU, in evaluation mode.
+
+    It runs no code from the folder, and does not import Lightning.
+    """
+    folder = Path(folder)
+    task = saving.read_config(folder)["task"]
+    if task not in (*TASKS, ODETransformer.task):
+        raise UsageError(
+            f"{folder} holds a {task}, a class from outside odeformer, which is never imported on "
+            f"a file's word. Name it on the command line with --model {task}, or build it and "
+            f"call safetensors.torch.load_model(task, '{folder / saving.WEIGHTS}')."
+        )
+    return saving.restore(TASKS[task].model if task in TASKS else ODETransformer, folder)
+
+
+def load_task_model(folder: str | PathLike[str]) -> Model:
+    model = load(folder)
+    if not isinstance(model, Model):
+        raise UsageError(
+            f"{folder} holds a bare ODETransformer, with no embedding or head. Use it from Python."
+        )
+    return model
