@@ -1,6 +1,7 @@
 """The package's shape: which way imports point, and which names are promised."""
 
 import ast
+import graphlib
 import re
 from pathlib import Path
 
@@ -43,6 +44,18 @@ def test_imports_point_one_way(part):
     allowed = tuple(f"odeformer.{other}" for other in ORDER[: ORDER.index(part) + 1])
     ours = [name for name in imports(part) if name.startswith("odeformer")]
     assert [name for name in ours if not name.startswith(allowed)] == []
+
+
+def test_no_files_import_each_other_in_a_circle():
+    files = {
+        ".".join(p.relative_to(ROOT).with_suffix("").parts) for p in ROOT.glob("odef*/**/*.py")
+    }
+    graph = {}
+    for file in files:
+        names = set(imports(file.removeprefix("odeformer.").replace(".", "/")))
+        graph[file] = files & (names | {name.rpartition(".")[0] for name in names})
+    assert "odeformer.models.hub" in graph["odeformer.models.base"]
+    graphlib.TopologicalSorter(graph).prepare()  # which raises, and names the circle
 
 
 def test_only_data_training_and_the_command_import_lightning():

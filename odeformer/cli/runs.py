@@ -21,7 +21,6 @@ from odeformer.integrate.solver import Solver
 from odeformer.models import saving
 from odeformer.models.base import ode_transformers
 from odeformer.models.registry import TASKS, load_task_model
-from odeformer.training.run_folder import stored_model
 
 
 @dataclass
@@ -98,15 +97,14 @@ def open_run(arguments: Namespace) -> Run:
         task.solver = task.solver.replace(**arguments.solver)
 
     data = builder.build("data", config) if "data" in config else None
-    model = stored_model(task)
     if data is None and "model" not in given:
         raise UsageError(
             f"{folder} does not say what it was trained on. Give --data.path, and for other "
             f"data than {TASKS[described['task']].data[0]} also --data."
         )
-    if isinstance(data, Data) and model is not None:
-        check_data_class(model.task, config["data"]["class_path"])
-        data.follow(model.spec)
+    if isinstance(data, Data) and described["task"] in TASKS:
+        check_data_class(task.model.task, config["data"]["class_path"])
+        data.follow(task.model.spec)
     return Run(task.eval(), data, builder.trainer_settings(given))
 
 

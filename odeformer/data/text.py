@@ -90,7 +90,9 @@ class TextData(Data):
         """One file for each part. A lone file is `train`, or to a trained model maybe `test`."""
         if self.path.is_file():
             return {
-                "test" if self.serves_trained and part_of(self.path) == "test" else "train": self.path
+                "test"
+                if self.serves_trained and part_of(self.path) == "test"
+                else "train": self.path
             }
         every = [path for path in entries(self.path) if path.is_file()]
         found: dict[str, Path] = {}

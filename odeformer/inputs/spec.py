@@ -8,6 +8,7 @@ from odeformer.inputs.preprocessing import Preprocessing
 from odeformer.inputs.tokenizer import Tokenizer
 
 SIZES = ("num_classes", "image_size", "channels", "vocab_size", "context", "mask_id", "end_id")
+STORED = ("classes", "preprocessing", "tokenizer")  # as a model's attributes; sizes are settings
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -43,5 +44,4 @@ class InputSpec:
                 "The data has another tokenizer than the model, so their ids mean different text. "
                 "Call data.follow(task.model.spec) first."
             )
-        names = ("classes", "preprocessing", "tokenizer")
-        return replace(self, **{n: getattr(self, n) or getattr(data, n) for n in names})
+        return replace(self, **{n: getattr(self, n) or getattr(data, n) for n in STORED})

@@ -9,7 +9,7 @@ from torch import nn
 
 from odeformer.errors import UsageError
 from odeformer.inputs.preprocessing import Preprocessing
-from odeformer.inputs.spec import InputSpec
+from odeformer.inputs.spec import STORED, InputSpec
 from odeformer.integrate.solution import Stats
 from odeformer.integrate.solver import Solver
 from odeformer.models.config import ModelConfig
@@ -31,6 +31,9 @@ class Model(Shareable):
         base_model: The Hub name of the model that it descends from.
     """
 
+    classes: list[str] | None
+    tokenizer: Any
+    preprocessing: Preprocessing | None
     config_class: ClassVar[type[ModelConfig]]
     fixed: ClassVar[Mapping[str, Any]] = {"causal": False, "cross_attention": False}
 
@@ -40,9 +43,7 @@ class Model(Shareable):
         self.config: Any = self.config_class(**{name: settings.pop(name) for name in names})
         self.encoder = ODETransformer(**self.fixed, **settings)
         self.plain = self.config.plain
-        self.classes: list[str] | None = None
-        self.tokenizer: Any = None
-        self.preprocessing: Preprocessing | None = None
+        self.spec = InputSpec()
         self.base_model: str | None = None
 
     @property
@@ -58,24 +59,22 @@ class Model(Shareable):
         """How its inputs are read. Setting it takes the classes, tokenizer and preprocessing."""
         sizes = ("image_size", "channels", "vocab_size", "context")
         return InputSpec(
-            classes=self.classes,
-            tokenizer=self.tokenizer,
-            preprocessing=self.preprocessing,
+            **{name: getattr(self, name) for name in STORED},
             keeps_context=self.config.has("pretrained"),
             **{name: getattr(self.config, name) for name in sizes if hasattr(self.config, name)},
         )
 
     @spec.setter
     def spec(self, spec: InputSpec) -> None:
-        self.classes, self.tokenizer = spec.classes, spec.tokenizer
-        self.preprocessing = spec.preprocessing
+        for name in STORED:
+            setattr(self, name, getattr(spec, name))
 
     def description(self) -> dict[str, Any]:
         return {
             "task": self.task,
             "base_model": self.base_model,
             "settings": self.settings,
-            "classes": self.classes,
+            **{name: getattr(self, name) for name in STORED},
             "preprocessing": self.preprocessing and asdict(self.preprocessing),
             "tokenizer": self.tokenizer is not None,
             "stop_ids": self.tokenizer and self.tokenizer.stop_ids,
@@ -84,7 +83,8 @@ class Model(Shareable):
     @classmethod
     def from_description(cls, described: dict[str, Any]) -> Self:
         model = super().from_description(described)
-        model.classes, model.base_model = described.get("classes"), described.get("base_model")
+        for name in {"base_model", *STORED} - {"tokenizer"}:  # which has a file of its own
+            setattr(model, name, described.get(name))
         if described.get("preprocessing"):
             model.preprocessing = Preprocessing(**described["preprocessing"])
         return model

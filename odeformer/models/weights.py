@@ -1,7 +1,6 @@
 """The weights that make a newly built model compute what a changed one does."""
 
 from collections.abc import Iterator
-from dataclasses import is_dataclass
 from typing import Any
 
 import torch
@@ -9,7 +8,8 @@ from torch import Tensor, nn
 from torch.nn.utils import parametrize
 
 from odeformer.errors import UsageError
-from odeformer.fields.config import ACTIVATIONS
+from odeformer.fields.config import ACTIVATIONS, TransformerConfig
+from odeformer.integrate.solver import Solver
 
 
 @torch.no_grad()
@@ -57,8 +57,8 @@ def _unwrapped(part: Any, built: nn.Module, path: str) -> nn.Module:
 
 
 def _is_setting(name: str, value: object) -> bool:
-    if name in ("config", "_solver"):
-        return is_dataclass(value)
+    if isinstance(value, TransformerConfig | Solver):
+        return True
     if name.startswith("_") or name in ("training", "p"):  # dropout is off in evaluation
         return False
     return isinstance(value, int | float | str) or any(value is f for f in ACTIVATIONS.values())

@@ -1,6 +1,7 @@
 """The base of the built-in tasks, each of which trains one of our models."""
 
 import inspect
+import traceback
 from collections.abc import Callable, Mapping
 from dataclasses import asdict
 from typing import Any, ClassVar, Self
@@ -16,7 +17,9 @@ from odeformer.training.distillation import Teacher
 from odeformer.training.elastic import check_elastic
 from odeformer.training.task import Figures, Task, solver_settings
 
-_TRAINING = {n: p for n, p in inspect.signature(Task).parameters.items() if p.default is not p.empty}
+_TRAINING = {
+    n: p for n, p in inspect.signature(Task).parameters.items() if p.default is not p.empty
+}
 
 
 def task_keywords(model: type[Model]) -> Callable[[F], F]:
@@ -44,12 +47,11 @@ class ModelTask(Task):
         self.model: Any = self.model_class(**settings, solver=solver)
         if self.elastic_steps is not None:
             check_elastic(self, self.elastic_steps[0])
-        self._remember(training | {"solver": asdict(solver), "elastic_steps": self.elastic_steps})
-
-    def _remember(self, training: dict[str, Any]) -> None:
-        """Not in `__init__`, where Lightning would look for a variable for each keyword."""
+        training |= {"solver": asdict(solver), "elastic_steps": self.elastic_steps}
         self._first_settings = {k: v for k, v in self.model.settings.items() if not callable(v)}
-        self.save_hyperparameters(self._first_settings | training)
+        # From a constructor's frame, Lightning would look for a variable for each keyword.
+        *_, (outermost, _line) = traceback.walk_stack(inspect.currentframe())
+        self.save_hyperparameters(self._first_settings | training, frame=outermost)
 
     def on_save_checkpoint(self, checkpoint: dict[str, Any]) -> None:
         super().on_save_checkpoint(checkpoint)

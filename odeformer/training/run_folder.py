@@ -15,6 +15,7 @@ from lightning.pytorch.callbacks import Checkpoint
 from torch import Tensor, nn
 
 from odeformer.diagnostics.plots import save_figure, training_figure
+from odeformer.errors import UsageError
 from odeformer.files import write_text
 from odeformer.models import saving
 from odeformer.models.base import Model, solving_parts
@@ -32,10 +33,15 @@ def holds_run(folder: Path) -> bool:
 
 
 def stored_model(task: Any) -> Model | None:
-    """The task's model, if that is one of ours and all that the task trains."""
+    """The task's model, if that is one of ours, as built, and all that the task trains."""
     model = getattr(task, "model", None)
-    whole = isinstance(model, Model) and len(model.state_dict()) == len(task.state_dict())
-    return model if whole else None
+    if not isinstance(model, Model) or len(model.state_dict()) != len(task.state_dict()):
+        return None
+    try:
+        saving.stored_weights(model)
+    except UsageError:
+        return None
+    return model
 
 
 class RunFolder(Checkpoint):

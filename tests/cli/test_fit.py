@@ -122,6 +122,12 @@ def test_a_broken_image_is_named_before_training(on_photos, photos, tmp_path):
         (["--data.path", "nowhere"], "nowhere does not exist"),
         (["--model", "Translation"], "ParallelText"),
         (["--trainer.strategy", "fsdp"], "ddp"),
+        (["--trainer.accelerator", "abacus"], "abacus"),
+        (["--trainer.val_check_interval", 999], "val_check_interval"),
+        (["--trainer.max_time", "soon"], "soon"),
+        (["--trainer.callbacks", "GradientAccumulationScheduler"], "scheduling"),
+        (["--trainer.max_epoks", 3], "max_epoks"),
+        (["--seed_everything", -1], "bounds"),
         (["--ckpt_path", "a.ckpt"], "ckpt_path"),
         (["--config", "nowhere.yaml"], "nowhere.yaml"),
         (["--init", "nowhere"], "nowhere is not a folder"),
@@ -130,6 +136,12 @@ def test_a_broken_image_is_named_before_training(on_photos, photos, tmp_path):
 def test_a_mistake_is_named_and_leaves_no_run(on_photos, tmp_path, flags, message):
     assert message in refusal(*on_photos, *flags, "--out", tmp_path / "run")
     assert not (tmp_path / "run").exists()
+
+
+def test_a_fault_of_ours_keeps_its_traceback(on_photos, tmp_path, monkeypatch):
+    monkeypatch.setattr(of.ImageClassification, "step", lambda self, batch: int("a bug"))
+    with pytest.raises(ValueError, match="a bug"):
+        command(*on_photos, "--out", tmp_path)
 
 
 OWN = """

@@ -10,6 +10,7 @@ from helpers import gap
 
 import odeformer as of
 from odeformer.models import saving
+from odeformer.models.registry import TASKS
 
 STORED = sorted((Path(__file__).parents[1] / "stored").glob("*/*/"))
 
@@ -34,7 +35,7 @@ def test_a_model_of_every_released_format_still_gives_its_logits(run):
 
 def test_every_task_has_a_stored_model_of_the_current_format():
     current = {run.name for run in STORED if run.parent.name == str(saving.FORMAT_VERSION)}
-    assert current == set(saving.MODELS)
+    assert current == set(TASKS)
 
 
 def test_loading_imports_no_lightning_and_help_no_torch(folder):
@@ -77,7 +78,7 @@ def test_a_save_that_fails_leaves_the_old_model_whole(folder, monkeypatch):
         raise OSError("No space left")
 
     before = of.load(folder)
-    monkeypatch.setattr(safetensors.torch, "save_model", full_disk)
+    monkeypatch.setattr(safetensors.torch, "save_file", full_disk)
     with pytest.raises(OSError, match="No space"):
         saving.save(of.ImageClassification(3, 8, dim=8).model, folder)
     assert torch.equal(of.load(folder).head.weight, before.head.weight)

@@ -8,6 +8,7 @@ import torch.nn.functional as F
 from helpers import command, refusal, write_corpus, write_photos
 
 import odeformer as of
+from odeformer.inputs.tokenizer import Tokenizer
 
 SHORT = ["--trainer.limit_val_batches", 1, "--trainer.accelerator", "cpu"]
 
@@ -62,10 +63,14 @@ def test_a_run_that_stored_nothing_resumes_from_its_init(text, tmp_path):
     assert divergence("second", "first").abs() < 1e-4
 
 
-def test_a_teacher_with_another_tokenizer_is_refused(text, vit):
+def test_a_teacher_with_another_task_or_tokenizer_is_refused(text, vit):
     command("convert", vit, "--out", "pictures")
+    other = of.load("whole")
+    other.tokenizer = Tokenizer.characters(["the dog"])
+    other.save_pretrained("other")
     fit = ["fit", "--model", "LanguageModeling", *text, "--init", "folded", "--out", "run"]
     assert "differ in their task" in refusal(*fit, "--teacher", "pictures")
+    assert "differ in their tokenizer" in refusal(*fit, "--teacher", "other")
 
 
 def test_a_converted_classifier_predicts_and_keeps_its_classes_under_a_teacher(vit, tmp_path):
