@@ -1,1 +1,119 @@
-"""Every use of a private name of torch. `tests/test_internals.py` fails clearly when one moves."""
+"""Every use of torch's private interface. tests/test_internals.py fails if one of them moves."""
+
+from collections.abc import Callable, Iterator, Mapping, Sequence
+from contextlib import contextmanager
+from typing import Any
+
+import torch
+from torch import Tensor, nn
+
+_GRAPHS = 64  # all blocks and steps share one compiled function, and torch's limit is 8
+
+
+def transforming() -> bool:
+    """Whether a transform of `torch.func`, or forward-mode differentiation, is at work."""
+    if torch.compiler.is_compiling():
+        return False
+    forward_mode = torch.autograd.forward_ad._current_level >= 0
+    return forward_mode or torch._C._are_functorch_transforms_active()
+
+
+def batching() -> bool:
+    """Whether one of those transforms is `vmap`."""
+    stack = torch._C._functorch.get_interpreter_stack() if transforming() else None
+    return any(level.key().name == "Vmap" for level in stack or ())
+
+
+def intercepted() -> bool:
+    """Whether a tracer, counter or transform looks on. Those know only ordinary operators."""
+    if torch.compiler.is_compiling() or torch.jit.is_tracing():
+        return True
+    return transforming() or torch._C._len_torch_dispatch_stack() > 0
+
+
+def onednn_linear(x: Tensor, weight: Tensor, bias: Tensor | None) -> Tensor:
+    return torch.ops.mkldnn._linear_pointwise(x, weight, bias, "none", [], "")
+
+
+def break_graph(message: str) -> None:
+    torch._dynamo.graph_break(msg=message)
+
+
+def assert_in_graph(condition: Tensor, message: str) -> None:
+    torch._assert_async(condition, message)
+
+
+def compile_reusable(function: Callable[..., Any], options: Mapping[str, Any]) -> Any:
+    """`torch.compile`, with a backward graph that can run twice, as `retain_graph` needs."""
+    graph = torch.compile(function, **options)
+
+    def run(*args: Any) -> Any:
+        with (
+            torch._dynamo.config.patch(recompile_limit=_GRAPHS),
+            torch._functorch.config.patch(donated_buffer=False),
+        ):
+            result = graph(*args)
+        node = (result if isinstance(result, Tensor) else result[0]).grad_fn
+        if metadata := getattr(getattr(node, "_forward_cls", None), "metadata", None):
+            metadata.bw_donated_idxs = []  # torch would take its None for reused memory
+        return result
+
+    return run
+
+
+def backward_pass_id() -> int:
+    return torch._C._current_graph_task_id()
+
+
+def after_backward_pass(callback: Callable[[], None]) -> None:
+    torch.autograd.Variable._execution_engine.queue_callback(callback)
+
+
+@contextmanager
+def hooks_muted(tensors: Sequence[Tensor]) -> Iterator[None]:
+    """Without what `register_hook` and `retain_grad` do to these tensors."""
+    tables: list[Any] = [tensor._backward_hooks for tensor in tensors if tensor._backward_hooks]
+    hooks = [dict(table) for table in tables]
+    retained = [(tensor, tensor.grad) for tensor in tensors if tensor.retains_grad]
+    for table in tables:
+        table.clear()
+    try:
+        yield
+    finally:
+        for table, entries in zip(tables, hooks, strict=True):
+            table.update(entries)
+        for tensor, grad in retained:
+            tensor.grad = grad
+
+
+def has_hooks(module: nn.Module) -> bool:
+    """Whether a call runs more than the `forward` of its class."""
+    shared = torch.nn.modules.module
+    everywhere = shared._global_forward_hooks or shared._global_forward_pre_hooks
+    own = module._forward_hooks or module._forward_pre_hooks
+    return bool(everywhere) or bool(own) or "forward" in module.__dict__
+
+
+def tables(module: nn.Module) -> list[dict[Any, Any]]:
+    """The dictionaries that decide what a call does: buffers, attributes, weights, parts, hooks."""
+    return [
+        module._buffers,
+        vars(module),
+        module._parameters,
+        module._modules,
+        module._forward_hooks,
+        module._forward_hooks_with_kwargs,
+        module._forward_pre_hooks,
+        module._forward_pre_hooks_with_kwargs,
+    ]
+
+
+def named_weights(module: nn.Module) -> dict[str, Tensor]:
+    """`named_parameters`, which in a replica of `nn.DataParallel` would be empty."""
+    if not getattr(module, "_is_replica", False):
+        return dict(module.named_parameters())
+    return {
+        f"{prefix}.{name}".lstrip("."): weight
+        for prefix, part in module.named_modules()
+        for name, weight in getattr(part, "_former_parameters", {}).items()
+    }

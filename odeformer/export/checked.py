@@ -11,7 +11,7 @@ from odeformer.errors import UsageError
 from odeformer.export import onnx_file
 from odeformer.export.tracing import Inputs, sample, trace
 from odeformer.files import require_writable
-from odeformer.integrate.leapfrog import Lattice
+from odeformer.integrate.solver import resolution
 from odeformer.models.base import Model
 
 _TOLERANCE = 1e-4  # times the largest logit, where that is above 1
@@ -51,7 +51,7 @@ def _precision(model: Model) -> float:
     """Under leapfrog, the last bit can round an increment to the next point of the grid."""
     if model.solver.method != "leapfrog":
         return _TOLERANCE
-    return _TOLERANCE + 4 * Lattice(model.solver, torch.zeros(())).resolution
+    return _TOLERANCE + 4 * resolution(model.solver)
 
 
 def _write_program(model: Model, path: Path) -> Callable[[Inputs], Tensor]:

@@ -1,79 +1,122 @@
-"""G(x, X): attention to the sequence itself and to a context."""
+"""G(x, X): attention to the sequence itself and to a context.
+
+Heads are (batch, tokens, heads, width) at first, and (batch, heads, tokens, width) once placed.
+"""
+
+from contextlib import nullcontext
 
 import torch
 import torch.nn.functional as F
 from torch import Tensor, nn
+from torch.nn.attention import SDPBackend, sdpa_kernel
 
-from odeformer.fields.config import BlockConfig
-from odeformer.fields.layers import Linear
-from odeformer.fields.scope import KeysAndValues, Scope
+from odeformer import internals
+from odeformer.errors import UsageError
+from odeformer.fields.config import TransformerConfig
+from odeformer.fields.layers import Linear, matrix, output_matrix
+from odeformer.fields.rotary import rotate
+from odeformer.fields.scope import Scope
 
 
-class SelfAttention(nn.Module):
-    def __init__(self, config: BlockConfig, bias: bool = True) -> None:
+class HeadNorm(nn.Module):
+    """Brings each head to a root mean square of 1, and weighs its numbers."""
+
+    def __init__(self, config: TransformerConfig) -> None:
         super().__init__()
-        self.heads = config.heads
-        self.qkv = Linear(config.dim, 3 * config.dim, bias)
-        self.out = Linear(config.dim, config.dim, bias)
+        self.weight, self.eps = nn.Parameter(torch.ones(config.head_width)), config.norm_eps
+
+    def forward(self, x: Tensor) -> Tensor:
+        return F.rms_norm(x, x.shape[-1:], self.weight.to(x.dtype), self.eps).to(x.dtype)
+
+
+class Heads(nn.Module):
+    def __init__(self, config: TransformerConfig) -> None:
+        super().__init__()
+        self.heads, self.key_heads, self.width = config.heads, config.key_heads, config.head_width
+        self.q_norm = HeadNorm(config) if config.qk_norm else None
+        self.k_norm = HeadNorm(config) if config.qk_norm else None
+
+    def split(self, x: Tensor, *heads: int) -> tuple[Tensor, ...]:
+        return x.unflatten(-1, (-1, self.width)).split(list(heads), 2)
+
+    def placed(self, q: Tensor, k: Tensor, v: Tensor, scope: Scope) -> tuple[Tensor, ...]:
+        """Normalised, rotated, and with the earlier tokens' keys and values."""
+        if self.q_norm is not None and self.k_norm is not None:
+            q, k = self.q_norm(q), self.k_norm(k)
+        q, k = rotate(q, scope.rotation), rotate(k, scope.rotation)
+        q, k, v = q.transpose(1, 2), k.transpose(1, 2), v.transpose(1, 2)
+        return (q, k, v) if scope.cache is None else (q, *scope.cache.extend(k, v))
+
+
+class SelfAttention(Heads):
+    def __init__(self, config: TransformerConfig, bias: bool = True) -> None:
+        super().__init__(config)
+        self.qkv = matrix(config, config.dim, (self.heads + 2 * self.key_heads) * self.width, bias)
+        self.out = output_matrix(config, self.heads * self.width, bias)
 
     def forward(self, x: Tensor, scope: Scope) -> Tensor:
-        q, k, v = _split(self.qkv(x), 3, self.heads)
-        if scope.cache is not None:
-            k, v = scope.cache.extend(k, v)
-        return self.out(_merge(_attend(q, k, v, scope.visible, scope.causal)))
+        q, k, v = self.split(self.qkv(x), self.heads, self.key_heads, self.key_heads)
+        q, k, v = self.placed(q, k, v, scope)
+        return self.out(_attend(q, k, v, scope.visible, scope.causal))
 
 
-class CrossAttention(nn.Module):
-    def __init__(self, config: BlockConfig) -> None:
-        super().__init__()
-        self.heads = config.heads
-        self.q = Linear(config.dim, config.dim)
-        self.kv = Linear(config.dim, 2 * config.dim)
-        self.out = Linear(config.dim, config.dim)
+class CrossAttention(Heads):
+    """It has no positions: those of two sequences do not compare."""
 
-    def keys(self, context: Tensor | None) -> KeysAndValues:
-        k, v = _split(self.kv(context), 2, self.heads)
-        return k, v
+    def __init__(self, config: TransformerConfig) -> None:
+        super().__init__(config)
+        self.q = matrix(config, config.dim, self.heads * self.width, True)
+        self.kv = matrix(config, config.dim, 2 * self.key_heads * self.width, True)
+        self.out = output_matrix(config, self.heads * self.width, True)
+
+    def keys(self, context: Tensor | None) -> tuple[Tensor, Tensor]:
+        k, v = self.split(self.kv(context), self.key_heads, self.key_heads)
+        return (k if self.k_norm is None else self.k_norm(k)).transpose(1, 2), v.transpose(1, 2)
 
     def forward(self, x: Tensor, scope: Scope) -> Tensor:
-        (q,) = _split(self.q(x), 1, self.heads)
+        q = self.q(x).unflatten(-1, (-1, self.width))
+        q = (q if self.q_norm is None else self.q_norm(q)).transpose(1, 2)
         k, v = scope.context_keys or self.keys(scope.context)
-        return self.out(
-            _merge(_attend(q, k.to(q.dtype), v.to(q.dtype), scope.context_visible, False))
-        )
+        return self.out(_attend(q, k.to(q.dtype), v.to(q.dtype), scope.context_visible, False))
 
 
-class ShapedAttention(nn.Module):
+class ShapedAttention(Heads):
     """(αI + βA − γC)·X for each head, with no value or output matrix (He and Hofmann, 2024).
 
-    C is A at zero logits. The queries start at zero, so this starts as the identity.
+    C is A at zero queries. The queries start at zero, so this starts as the identity.
     """
 
-    def __init__(self, config: BlockConfig) -> None:
-        super().__init__()
-        self.heads = config.heads
-        self.qk = Linear(config.dim, 2 * config.dim, bias=False)
-        nn.init.zeros_(self.qk.weight[: config.dim])
+    def __init__(self, config: TransformerConfig, first: bool) -> None:
+        super().__init__(config)
+        if config.dim % config.heads:
+            raise UsageError(
+                f"The values of sas and sas-p are the tokens themselves, so heads={config.heads} "
+                f"must divide dim={config.dim}. Change one of them."
+            )
+        self.qk = matrix(config, config.dim, (self.heads + self.key_heads) * self.width, False)
+        nn.init.zeros_(self.qk.weight[: self.heads * self.width])
         self.alpha = nn.Parameter(torch.ones(config.heads))
         self.beta = nn.Parameter(torch.ones(config.heads))
         self.gamma = nn.Parameter(torch.ones(config.heads))
-        self.value = _NearIdentity(config.dim) if config.first_layer else nn.Identity()
+        self.value = NearIdentity(config.dim) if first else nn.Identity()
 
     def forward(self, x: Tensor, scope: Scope, gain: Tensor) -> Tensor:
         """The result times `gain`, which is folded into α, β and γ to save a pass."""
-        q, k = _split(self.qk(x), 2, self.heads)
-        own = self.value(x)
-        (v,) = _split(own, 1, self.heads)
-        if scope.cache is not None:
-            k, v = scope.cache.extend(k, v)
-        attended = _merge(_attend(q, k, v, scope.visible, scope.causal))
+        q, k = self.split(self.qk(x), self.heads, self.key_heads)
+        values = self.value(x)
+        q, k, v = self.placed(q, k, values.unflatten(-1, (self.heads, -1)), scope)
+        attended = _attend(q, k, v, scope.visible, scope.causal)
+        biased = scope.visible is not None and scope.visible.is_floating_point()
+        if biased or (scope.mask is not None and scope.mask.ndim == 3):
+            centre = _attend(torch.zeros_like(q), k, v, scope.visible, scope.causal)
+        else:
+            centre = _visible_mean(values if scope.cache is None else _merge(v), scope)
         gains = torch.stack([self.alpha, self.beta, self.gamma])
         alpha, beta, gamma = (gain * gains.repeat_interleave(v.shape[-1], 1)).unbind()  # (dim,)
-        centre = _visible_mean(own if scope.cache is None else _merge(v), scope)
-        return (alpha * own).add_(beta * attended).add_(-gamma * centre)
+        return (beta * attended + alpha * values).add_(-gamma * centre)
 
 
-class _NearIdentity(nn.Module):
+class NearIdentity(nn.Module):
     """The first layer's value matrix, aI + b·ΔW."""
 
     def __init__(self, dim: int) -> None:
@@ -89,11 +132,11 @@ class _NearIdentity(nn.Module):
 
 def _visible_mean(v: Tensor, scope: Scope) -> Tensor:
     """C·X without the matrix: the mean of the values (batch, keys, dim) that each query sees."""
-    if scope.keep is None:
+    if scope.mask is None:
         if not scope.causal:
             return v.sum(1, keepdim=True) / v.shape[1]  # mean's gradient would take a pass
         return v.cumsum(1) / torch.arange(1, v.shape[1] + 1, device=v.device)[:, None]
-    keep = scope.keep[..., None]
+    keep = scope.mask[..., None]
     if scope.causal:
         total, count, alone = (v * keep).cumsum(1), keep.cumsum(1), v
     else:
@@ -103,20 +146,27 @@ def _visible_mean(v: Tensor, scope: Scope) -> Tensor:
 
 
 def _attend(q: Tensor, k: Tensor, v: Tensor, visible: Tensor | None, causal: bool) -> Tensor:
-    """There is no dropout in the kernel: it could not repeat its mask at each evaluation."""
-    causal = causal and visible is None
-    if q.device.type != "cpu" or q.dtype not in (torch.bfloat16, torch.float16):
-        return F.scaled_dot_product_attention(q, k, v, visible, is_causal=causal)
-    with torch.autocast("cpu", enabled=False):  # the CPU kernel is far slower in half precision
-        wide = F.scaled_dot_product_attention(
-            q.float(), k.float(), v.float(), visible, is_causal=causal
+    """From (batch, heads, tokens, width) to (batch, tokens, heads·width).
+
+    There is no dropout in the kernel: it could not repeat its mask at each evaluation.
+    """
+    heads, dtype = q.shape[1], q.dtype
+    k, v = [
+        p if p.shape[1] == heads else p.repeat_interleave(heads // p.shape[1], 1) for p in (k, v)
+    ]
+    widened = q.is_cpu and dtype in (torch.bfloat16, torch.float16)  # where half is far slower
+    if widened:
+        q, k, v = q.float(), k.float(), v.float()
+    if visible is not None and visible.is_floating_point():
+        visible = visible.to(q.dtype)
+    with (
+        torch.autocast("cpu", enabled=False) if widened else nullcontext(),
+        sdpa_kernel(SDPBackend.MATH) if internals.transforming() else nullcontext(),
+    ):
+        result = F.scaled_dot_product_attention(
+            q, k, v, visible, is_causal=causal and visible is None
         )
-    return wide.to(q.dtype)
-
-
-def _split(x: Tensor, parts: int, heads: int) -> list[Tensor]:
-    """(batch, tokens, parts·dim) to `parts` of (batch, heads, tokens, dim // heads)."""
-    return [part.transpose(1, 2) for part in x.unflatten(-1, (parts, heads, -1)).unbind(2)]
+    return _merge(result.to(dtype) if widened else result)
 
 
 def _merge(x: Tensor) -> Tensor:

@@ -1,6 +1,6 @@
 """The blocks. Each returns the field L(X) − X of a discrete layer L.
 
-Only those that mirror ordinary layers give their matrices biases. A bias costs two passes over the
+By default only those that mirror ordinary layers have biases. A bias costs two passes over the
 widest tensors, and the norm's shift already offsets what the matrices read.
 """
 
@@ -8,7 +8,7 @@ import torch
 from torch import Tensor, nn
 
 from odeformer.fields.attention import CrossAttention, SelfAttention, ShapedAttention
-from odeformer.fields.config import BlockConfig
+from odeformer.fields.config import TransformerConfig
 from odeformer.fields.layers import MLP, TimedNorm, gated
 from odeformer.fields.scope import Scope
 
@@ -16,16 +16,18 @@ from odeformer.fields.scope import Scope
 class Block(nn.Module):
     """Called as `block(t, x, scope)`, with x of shape (batch, tokens, dim).
 
+    `first` is true for the first layer of a model that has a weight set for each layer.
+
     Attributes:
         has_skip: False if L has no skip connection, so that the field holds a −X.
-        dropout_sites: How many masks it takes from `scope.drop`.
+        dropout_sites: The masks that it takes from `scope.drop`, in the order of their drawing.
         cross: Its attention to a context, if any.
     """
 
     has_skip = True
-    dropout_sites = 1
+    dropout_sites: tuple[str, ...] = ("branches",)
 
-    def __init__(self, config: BlockConfig) -> None:
+    def __init__(self, config: TransformerConfig, first: bool = False) -> None:
         super().__init__()
         self.cross = CrossAttention(config) if config.cross_attention else None
 
@@ -33,7 +35,7 @@ class Block(nn.Module):
 class Parallel(Block):
     """dX/dt = F(x) + G(x, X), behind one norm."""
 
-    def __init__(self, config: BlockConfig) -> None:
+    def __init__(self, config: TransformerConfig, first: bool = False) -> None:
         super().__init__(config)
         self.norm = TimedNorm(config)
         self.mlp = MLP(config, bias=False)
@@ -44,50 +46,50 @@ class Parallel(Block):
         dx = self.mlp(h) + self.attention(h, scope)
         if self.cross is not None:
             dx = dx + self.cross(h, scope)
-        return scope.drop(gated(dx, gate), 0)
+        return scope.drop(gated(dx, gate), "branches")
 
 
 class Sequential(Block):
     """Pre-LN: attention, then the MLP, each with its norm and skip."""
 
-    def __init__(self, config: BlockConfig) -> None:
+    def __init__(self, config: TransformerConfig, first: bool = False) -> None:
         super().__init__(config)
         self.attention_norm = TimedNorm(config)
         self.attention = SelfAttention(config)
         self.cross_norm = TimedNorm(config) if config.cross_attention else None
         self.mlp_norm = TimedNorm(config)
         self.mlp = MLP(config)
-        self.dropout_sites = 2 + config.cross_attention
+        self.dropout_sites = ("attention", "mlp", "cross")[: 2 + config.cross_attention]
 
     def attend(self, t: Tensor, x: Tensor, scope: Scope) -> Tensor:
         h, gate = self.attention_norm(t, x, scope)
-        dx = scope.drop(gated(self.attention(h, scope), gate), 0)
+        dx = scope.drop(gated(self.attention(h, scope), gate), "attention")
         if self.cross is not None and self.cross_norm is not None:
             h, gate = self.cross_norm(t, x + dx, scope)
-            dx = dx + scope.drop(gated(self.cross(h, scope), gate), -1)
+            dx = dx + scope.drop(gated(self.cross(h, scope), gate), "cross")
         return dx
 
     def forward(self, t: Tensor, x: Tensor, scope: Scope) -> Tensor:
         dx = self.attend(t, x, scope)
         h, gate = self.mlp_norm(t, x + dx, scope)
-        return dx + scope.drop(gated(self.mlp(h), gate), 1)
+        return dx + scope.drop(gated(self.mlp(h), gate), "mlp")
 
 
 class Macaron(Sequential):
     """Half an MLP, attention, then half of a second MLP."""
 
-    def __init__(self, config: BlockConfig) -> None:
+    def __init__(self, config: TransformerConfig, first: bool = False) -> None:
         super().__init__(config)
         self.first_norm = TimedNorm(config)
         self.first_mlp = MLP(config)
-        self.dropout_sites += 1
+        self.dropout_sites = ("attention", "mlp", "first_mlp", *self.dropout_sites[2:])
 
     def forward(self, t: Tensor, x: Tensor, scope: Scope) -> Tensor:
         h, gate = self.first_norm(t, x, scope)
-        dx = scope.drop(gated(self.first_mlp(h), gate), 2) / 2
+        dx = scope.drop(gated(self.first_mlp(h), gate), "first_mlp") / 2
         dx = dx + self.attend(t, x + dx, scope)
         h, gate = self.mlp_norm(t, x + dx, scope)
-        return dx + scope.drop(gated(self.mlp(h), gate), 1) / 2
+        return dx + scope.drop(gated(self.mlp(h), gate), "mlp") / 2
 
 
 class SimplifiedParallel(Block):
@@ -98,10 +100,10 @@ class SimplifiedParallel(Block):
 
     has_skip = False
 
-    def __init__(self, config: BlockConfig) -> None:
+    def __init__(self, config: TransformerConfig, first: bool = False) -> None:
         super().__init__(config)
         self.norm = TimedNorm(config)
-        self.attention = ShapedAttention(config)
+        self.attention = ShapedAttention(config, first)
         self.mlp = MLP(config, bias=False)
         self.attention_gain = nn.Parameter(torch.ones(()))
         self.mlp_gain = nn.Parameter(torch.tensor(0.2 if config.dim < 256 else 0.1))
@@ -112,26 +114,26 @@ class SimplifiedParallel(Block):
         if self.cross is not None:
             branch = branch + self.cross(h, scope)
         layer = self.attention(h, scope, gated(self.attention_gain, gate))
-        return layer.add_(gated(self.mlp_gain, gate) * scope.drop(branch, 0)).sub_(x)
+        return layer + gated(self.mlp_gain, gate) * scope.drop(branch, "branches") - x
 
 
 class Simplified(SimplifiedParallel):
     """SAS: X' = b_SA·SA(N₁X), then L(X) = X' + b_FF·MLP(N₂X')."""
 
-    def __init__(self, config: BlockConfig) -> None:
-        super().__init__(config)
+    def __init__(self, config: TransformerConfig, first: bool = False) -> None:
+        super().__init__(config, first)
         self.cross_norm = TimedNorm(config) if config.cross_attention else None
         self.mlp_norm = TimedNorm(config)
-        self.dropout_sites = 1 + config.cross_attention
+        self.dropout_sites = ("mlp", "cross")[: 1 + config.cross_attention]
 
     def forward(self, t: Tensor, x: Tensor, scope: Scope) -> Tensor:
         h, gate = self.norm(t, x, scope)
         layer = self.attention(h, scope, gated(self.attention_gain, gate))
         if self.cross is not None and self.cross_norm is not None:
             h, gate = self.cross_norm(t, layer, scope)
-            layer = layer + scope.drop(gated(self.cross(h, scope), gate), 1)
+            layer = layer + scope.drop(gated(self.cross(h, scope), gate), "cross")
         h, gate = self.mlp_norm(t, layer, scope)
-        return layer + gated(self.mlp_gain, gate) * scope.drop(self.mlp(h), 0) - x
+        return layer + gated(self.mlp_gain, gate) * scope.drop(self.mlp(h), "mlp") - x
 
 
 BLOCKS: dict[str, type[Block]] = {

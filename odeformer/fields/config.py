@@ -12,17 +12,33 @@ from odeformer import checks
 from odeformer.errors import UsageError
 from odeformer.settings import check_settings, setting
 
+
+def _relu2(x: Tensor) -> Tensor:
+    return F.relu(x).square()
+
+
+def _swiglu(x: Tensor) -> Tensor:
+    gate, value = x.chunk(2, -1)
+    return F.silu(gate) * value
+
+
+GATED = ("swiglu",)  # these read twice as many numbers as they give
 ACTIVATIONS: dict[str, Callable[[Tensor], Tensor]] = {
     "gelu": F.gelu,
     "gelu_tanh": partial(F.gelu, approximate="tanh"),
     "silu": F.silu,
     "relu": F.relu,
+    "relu2": _relu2,
+    "swiglu": _swiglu,
 }
 
 
 @dataclass(frozen=True, kw_only=True)
 class TransformerConfig:
-    """A setting marked `live` shapes no weight, so it can be changed on a built transformer."""
+    """A setting marked `live` shapes no weight, so it can be changed on a built transformer.
+
+    One marked `built_in` is refused with a user's own block.
+    """
 
     dim: int = setting(MISSING, "The width of a token.", checks.whole)
     heads: int = setting(MISSING, "Attention heads.", checks.whole)
@@ -59,13 +75,49 @@ class TransformerConfig:
         "layer", "layer, rms or none.", partial(checks.one_of, valid=("layer", "rms", "none"))
     )
     norm_eps: float = setting(1e-5, "The norm's epsilon.", checks.positive)
+    rotary: float | None = setting(
+        None, "The base of rotary positions, such as 10000.", checks.positive, built_in=True
+    )
+    kv_heads: int | None = setting(
+        None, "Heads of keys and values; by default, heads.", checks.whole, built_in=True
+    )
+    head_dim: int | None = setting(
+        None, "A head's width; by default, dim // heads.", checks.whole, built_in=True
+    )
+    qk_norm: bool = setting(False, "Whether queries and keys are normalised.", built_in=True)
+    bias: bool | None = setting(
+        None, "Whether the matrices have biases; by default, as suits the block.", built_in=True
+    )
+    zero_init: bool = setting(False, "Whether output matrices start at zero.", built_in=True)
+    convolution: int | None = setting(
+        None,
+        "The size of a depthwise convolution over neighbouring tokens.",
+        partial(checks.whole, least=2),
+        built_in=True,
+    )
 
     def __post_init__(self) -> None:
         check_settings(self)
-        if self.dim % self.heads:
+        if self.dim % self.heads and self.head_dim is None:
             raise UsageError(
                 f"dim={self.dim} is not divisible by heads={self.heads}. Change one of them."
             )
+        if self.heads % self.key_heads:
+            raise UsageError(
+                f"kv_heads={self.kv_heads} does not divide heads={self.heads}. Choose one of: "
+                f"{', '.join(str(n) for n in range(1, self.heads + 1) if self.heads % n == 0)}."
+            )
+        if self.rotary is not None and self.head_width % 2:
+            raise UsageError(
+                f"rotary turns pairs of numbers, but a head is {self.head_width} wide. "
+                "Set an even head_dim, or change dim or heads."
+            )
+        for declared in fields(self) if callable(self.block) else ():
+            if "built_in" in declared.metadata and getattr(self, declared.name) != declared.default:
+                raise UsageError(
+                    f"{declared.name} shapes the built-in blocks, so your own would ignore it. "
+                    "Leave it out, and build that into the block."
+                )
         if self.weight_sets > self.depth:
             raise UsageError(
                 f"weight_sets must be from 1 to depth={self.depth}, not {self.weight_sets}."
@@ -73,20 +125,14 @@ class TransformerConfig:
         if isinstance(self.block, nn.Module):
             raise UsageError("block must build the layer, not be one: pass `lambda dim: layer`.")
 
+    @property
+    def key_heads(self) -> int:
+        return self.kv_heads or self.heads
+
+    @property
+    def head_width(self) -> int:
+        return self.head_dim or self.dim // self.heads
+
     def settings(self) -> dict[str, Any]:
         """The keywords that build it again."""
         return {declared.name: getattr(self, declared.name) for declared in fields(self)}
-
-
-@dataclass(frozen=True, kw_only=True)
-class BlockConfig:
-    dim: int
-    heads: int
-    depth: int
-    time_conditioning: bool
-    cross_attention: bool
-    mlp_ratio: float
-    activation: str
-    norm: str
-    norm_eps: float
-    first_layer: bool = False  # of a model with a weight set per layer

@@ -1,123 +1,157 @@
-"""The transformer's field f(t, X): weight sets laid out along t, bound for one solve."""
+"""The transformer's field f(t, X): weight sets laid out along t."""
 
 import math
-from collections.abc import Iterator, Mapping, Sequence
+from collections.abc import Iterator, Sequence
 from dataclasses import replace
 from typing import Any
 
 import torch
-import torch.nn.functional as F
 from torch import Tensor, nn
 
-from odeformer.fields.blocks import Block
-from odeformer.fields.compiling import Evaluate, compiled, evaluate
-from odeformer.fields.custom import CustomBlock
+from odeformer import internals
+from odeformer.errors import UsageError
+from odeformer.fields import masks
+from odeformer.fields.binding import Noise, bind_block, built_in, draw_noise
+from odeformer.fields.call import Call
 from odeformer.fields.scope import Scope
-from odeformer.integrate.field import Function, PiecewiseField, Precision
+from odeformer.integrate.field import BoundField, Compiler, FieldModule, Precision, Problem
 
 
-def with_noise(scope: Scope, block: Block, x: Tensor, dropout: float) -> Scope:
-    """Draw the block's dropout masks. They hold for a whole solve, so that f is a function."""
-    if dropout:
-        ones = torch.ones_like(x, memory_format=torch.contiguous_format)
-        masks = tuple([F.dropout(ones, dropout) for _ in range(block.dropout_sites)])
-        scope = replace(scope, dropout=masks)
-    return replace(scope, seed=block.draw_seed()) if isinstance(block, CustomBlock) else scope
-
-
-class Field(PiecewiseField):
+class Piecewise(Problem):
     """One weight set after another, each for an equal share of the depth.
 
     Attributes:
-        compiling: The options with which to compile the block, or None to leave it eager.
+        dtype: The weights'.
+        noise: By weight set, drawn when the solve comes to it.
     """
 
-    compiling: Mapping[str, Any] | None = None
-
-    def __init__(self, blocks: nn.ModuleList, depth: int, scope: Scope, dropout: float) -> None:
-        super().__init__()
-        self.blocks: Any = blocks
-        self.depth = depth
-        self.scope = scope
-        self.dropout = dropout
-        weight = next(blocks.parameters(), None)
-        self.dtype = None if weight is None else weight.dtype
-        self.precision = Precision(torch.device("cpu") if weight is None else weight.device)
-        self.breaks = tuple([depth * n / len(blocks) for n in range(1, len(blocks))])
-        if scope.keep is not None:
-            newest = scope.cache is not None and scope.cache.length
-            self.real = scope.keep[:, -1:, None] if newest else scope.keep[..., None]
-        self._scopes: dict[int, Scope] = {}
-
-    def forward(self, t: Tensor | float, x: Tensor) -> Tensor:
-        t = torch.as_tensor(t, dtype=torch.promote_types(x.dtype, torch.float32), device=x.device)
-        # The margin gives a boundary to the later set even after rounding to float32.
-        inside = float(t.detach()) + 1e-6 * self.depth if self.breaks else 0.0
-        with self.precision.restore():
-            return self.piece(inside, x)[0](t, x).to(x.dtype)
-
-    def parameters(self, recurse: bool = True) -> Iterator[Any]:
-        """With the context, which `odeint_adjoint` would otherwise leave without a gradient."""
-        yield from super().parameters(recurse)
-        if self.scope.context is not None and self.scope.context.requires_grad:
-            yield self.scope.context
-
-    def piece(self, t: float, x: Tensor) -> tuple[Function, Sequence[Tensor]]:
-        index = min(max(math.floor(t * len(self.blocks) / self.depth), 0), len(self.blocks) - 1)
-        block, scope = self.blocks[index], self._scope(index, x)
-        tensors: list[Tensor] = list(block.parameters())
-        if block.cross is not None:  # the context's keys do not depend on t: project them once
-            known = {} if scope.cache is None else scope.cache.contexts
-            if index not in known:
-                with self.precision.restore():
-                    keys = block.cross.keys(scope.context)
-                # Widened, so that their gradients are summed in the state's precision.
-                known[index] = keys[0].to(x.dtype), keys[1].to(x.dtype)
-            scope = replace(scope, context_keys=known[index])
-            tensors = [p for name, p in block.named_parameters() if "cross.kv." not in name]
-            tensors.extend(known[index])
-        elif scope.context is not None:
-            tensors.append(scope.context)
-        call = self._caller()
-        return lambda t, x: call(block, None, t, x.to(self.dtype), scope), tensors
-
-    def _caller(self) -> Evaluate:
+    def __init__(
+        self, blocks: Any, call: Call, x: Tensor, dropout: float, compiler: Compiler | None
+    ) -> None:
+        self.scope = call.scope(x)
+        self.blocks, self.dropout = blocks, dropout
         # A growing cache would need a new graph for each slot.
-        if self.compiling is None or self.scope.cache is not None or torch.compiler.is_compiling():
-            return evaluate
-        return compiled(self.compiling)
+        self.compiler = compiler if call.cache is None else None
+        self.latest, self.real, self.doubts = call.config.depth, self.scope.real, call.doubts
+        self.breaks = tuple([self.latest * n / len(blocks) for n in range(1, len(blocks))])
+        weights = list(internals.named_weights(blocks[0]).values())
+        self.dtype = weights[0].dtype if weights else x.dtype
+        self.noise: dict[int, Noise] = {}
 
-    def _scope(self, index: int, x: Tensor) -> Scope:
-        if index not in self._scopes:
-            x = x.detach().to(self.dtype)
-            self._scopes[index] = with_noise(self.scope, self.blocks[index], x, self.dropout)
-        return self._scopes[index]
+    def bind(self, t: float, x: Tensor) -> BoundField:
+        index = min(max(math.floor(t * len(self.blocks) / self.latest), 0), len(self.blocks) - 1)
+        field = self.bind_layer(self.blocks[index], x, index)
+        field.compiler = self.compiler
+        return field
+
+    def bind_layer(self, block: nn.Module, x: Tensor, key: int) -> BoundField:
+        plain = built_in(block)
+        noise = self._noise(block, x, key, plain)
+        return bind_block(block, self.scope, x, self.dtype, noise, plain, key)
+
+    def _noise(self, block: nn.Module, x: Tensor, key: int, plain: bool) -> Noise:
+        if key not in self.noise:
+            self.noise[key] = draw_noise(block, x.detach().to(self.dtype), self.dropout, plain)
+        return self.noise[key]
 
 
-class SmoothField(Field):
+class Smooth(Piecewise):
     """Weights that blend the sets, under a bell curve around the middle of each set's share."""
 
-    def __init__(self, blocks: nn.ModuleList, depth: int, scope: Scope, dropout: float) -> None:
-        super().__init__(blocks, depth, scope, dropout)
+    def __init__(self, *args: Any) -> None:
+        super().__init__(*args)
         self.breaks = ()
 
-    def piece(self, t: float, x: Tensor) -> tuple[Function, Sequence[Tensor]]:
-        template, scope = self.blocks[0], self._scope(0, x)
-        shapes = {name: weight.shape for name, weight in template.named_parameters()}
-        sets = torch.stack(  # (sets, weights)
-            [torch.cat([p.flatten() for p in block.parameters()]) for block in self.blocks]
+    def bind(self, t: float, x: Tensor) -> BoundField:
+        first, plain = self.blocks[0], all([built_in(block) for block in self.blocks])  # noqa: C419
+        if not plain:
+            _check_alike(self.blocks)
+        weights = [internals.named_weights(block) for block in self.blocks]
+        sets = torch.stack([torch.cat([w.flatten() for w in each.values()]) for each in weights])
+        shapes = {name: weight.shape for name, weight in weights[0].items()}
+        noise = self._noise(first, x, 0, plain)
+        scope = replace(self.scope, dropout=noise.masks)
+        return BoundField(
+            function=_blended,
+            args=(scope, first, sets, shapes, self.latest),
+            inputs=[sets, *scope.tensors()],
+            module=first,
+            dtype=self.dtype,
+            precision=Precision(x.device),
+            built_in=plain,
+            draws=noise.draws,
+            compiler=self.compiler,
         )
-        middles = torch.arange(len(sets), device=x.device) + 0.5
-        call = self._caller()
-
-        def blended(t: Tensor, x: Tensor) -> Tensor:
-            distance = t * (len(sets) / self.depth) - middles.to(t.dtype)
-            shares = (-2 * distance.square()).softmax(0).to(sets.dtype)
-            blend = (shares[:, None] * sets).sum(0).split([s.numel() for s in shapes.values()])
-            weights = {name: w.view(shapes[name]) for name, w in zip(shapes, blend, strict=True)}
-            return call(template, weights, t, x.to(self.dtype), scope)
-
-        return blended, [sets] if scope.context is None else [sets, scope.context]
 
 
-BASES: dict[str, type[Field]] = {"piecewise": Field, "smooth": SmoothField}
+def _blended(
+    t: Tensor,
+    x: Tensor,
+    scope: Scope,
+    block: nn.Module,
+    sets: Tensor,  # (sets, weights)
+    shapes: dict[str, torch.Size],
+    depth: float,
+) -> Tensor:
+    middles = torch.arange(len(sets), device=t.device, dtype=t.dtype) + 0.5
+    shares = (-2 * (t * (len(sets) / depth) - middles).square()).softmax(0).to(sets.dtype)
+    blend = (shares[:, None] * sets).sum(0).split([shape.numel() for shape in shapes.values()])
+    weights = {name: part.view(shapes[name]) for name, part in zip(shapes, blend, strict=True)}
+    return torch.func.functional_call(block, weights, (t, x, scope))
+
+
+def _check_alike(blocks: Sequence[nn.Module]) -> None:
+    """Only the first set's code runs, on the blended weights."""
+
+    def parts(block: nn.Module) -> list[Any]:
+        return [(name, type(part).__name__) for name, part in block.named_modules()]
+
+    def weights(block: nn.Module) -> list[Any]:
+        return [(name, weight.shape) for name, weight in internals.named_weights(block).items()]
+
+    for block in blocks[1:]:
+        alike = parts(block) == parts(blocks[0]) and weights(block) == weights(blocks[0])
+        pairs = zip(blocks[0].modules(), block.modules(), strict=False)
+        if not alike or any(internals.has_hooks(b) > internals.has_hooks(a) for a, b in pairs):
+            raise UsageError(
+                "basis='smooth' runs the first block on a blend of all the sets' weights, so a "
+                "hook, wrapper or adapter on only some sets would be lost. Put it on every set, "
+                "or use basis='piecewise'."
+            )
+
+
+BASES: dict[str, type[Piecewise]] = {"piecewise": Piecewise, "smooth": Smooth}
+
+
+class Field(FieldModule):
+    """f(t, X) as a module, for any solver. Its noise and its autocast state hold for its life."""
+
+    def __init__(
+        self, blocks: nn.ModuleList, call: Call, dropout: float, compiler: Compiler | None
+    ) -> None:
+        super().__init__()
+        masks.confirm(call.doubts)
+        self.blocks, self.call, self.dropout, self.compiler = blocks, call, dropout, compiler
+        weight = next(blocks.parameters(), None)
+        self.precision = Precision(torch.device("cpu") if weight is None else weight.device)
+        self.noise: dict[int, Noise] = {}
+
+    def problem(self, x: Tensor) -> Piecewise:
+        basis = BASES[self.call.config.basis]
+        problem = basis(self.blocks, self.call, x, self.dropout, self.compiler)
+        problem.noise = self.noise
+        return problem
+
+    def forward(self, t: Tensor | float, x: Tensor) -> Tensor:
+        problem = self.problem(x)
+        t = torch.as_tensor(t, dtype=torch.promote_types(x.dtype, torch.float32), device=x.device)
+        # The margin gives a boundary to the later set even after rounding to float32.
+        inside = float(t.detach()) + 1e-6 * problem.latest if problem.breaks else 0.0
+        with self.precision.restore():
+            return problem.bind(inside, x).runner()(t.clamp(max=problem.latest), x)
+
+    def parameters(self, recurse: bool = True) -> Iterator[Any]:
+        """With the call's tensors, which `odeint_adjoint` would leave without a gradient."""
+        found: dict[int, Tensor] = {id(each): each for each in super().parameters(recurse)}
+        found |= {id(each): each for each in self.call.tensors() if each.requires_grad}
+        yield from found.values()

@@ -1,16 +1,13 @@
-"""The parts of a block that treat each token alone."""
-
-import math
+"""Matrices, the MLP, and the norm before each branch."""
 
 import torch
 import torch.nn.functional as F
 from torch import Tensor, nn
 
-from odeformer.fields.config import ACTIVATIONS, BlockConfig
+from odeformer.fields.config import ACTIVATIONS, GATED, TransformerConfig
+from odeformer.fields.convolution import Convolution
 from odeformer.fields.products import linear
-from odeformer.fields.scope import Scope
-
-_WAVES = 4  # few and slow, so that the field stays smooth in t between the times it trains at
+from odeformer.fields.scope import WAVES, Scope
 
 
 class Linear(nn.Linear):
@@ -23,15 +20,27 @@ class Linear(nn.Linear):
             nn.init.zeros_(self.bias)
 
 
+def matrix(config: TransformerConfig, inputs: int, outputs: int, bias: bool) -> Linear:
+    """`bias` is the block's habit, which the config overrides."""
+    return Linear(inputs, outputs, bias if config.bias is None else config.bias)
+
+
+def output_matrix(config: TransformerConfig, inputs: int, bias: bool) -> Linear:
+    output = matrix(config, inputs, config.dim, bias)
+    if config.zero_init:
+        nn.init.zeros_(output.weight)
+    return output
+
+
 class MLP(nn.Module):
     """F(x)."""
 
-    def __init__(self, config: BlockConfig, bias: bool = True) -> None:
+    def __init__(self, config: TransformerConfig, bias: bool = True) -> None:
         super().__init__()
         hidden = max(1, round(config.dim * config.mlp_ratio))
-        self.up = Linear(config.dim, hidden, bias)
+        self.up = matrix(config, config.dim, hidden * (1 + (config.activation in GATED)), bias)
         self.activation = ACTIVATIONS[config.activation]
-        self.down = Linear(hidden, config.dim, bias)
+        self.down = output_matrix(config, hidden, bias)
 
     def forward(self, x: Tensor) -> Tensor:
         return self.down(self.activation(self.up(x)))
@@ -44,37 +53,37 @@ class TimedNorm(nn.Module):
     first two are folded into the norm's own weights, so they cost no pass over the tokens.
     """
 
-    waves: Tensor
-
-    def __init__(self, config: BlockConfig) -> None:
+    def __init__(self, config: TransformerConfig) -> None:
         super().__init__()
         self.kind, self.eps, dim = config.norm, config.norm_eps, config.dim
         self.weight = nn.Parameter(torch.ones(dim)) if self.kind != "none" else None
         self.bias = nn.Parameter(torch.zeros(dim)) if self.kind == "layer" else None
         timed = config.time_conditioning
-        self.time = nn.Parameter(torch.zeros(_WAVES, 3, dim)) if timed else None
-        self.rate = math.pi / config.depth
-        self.register_buffer("waves", torch.arange(1, _WAVES + 1)[:, None, None], persistent=False)
+        self.time = nn.Parameter(torch.zeros(WAVES, 3, dim)) if timed else None
+        self.convolution = Convolution(dim, config.convolution) if config.convolution else None
 
-    def at(self, t: Tensor) -> tuple[Tensor | None, ...]:
+    def at(self, t: Tensor, scope: Scope) -> tuple[Tensor | None, ...]:
         """The weight, the bias and the gate."""
         weight, bias, time = self.weight, self.bias, self.time
         if time is None:
             return weight, bias, None
-        waves = torch.cos(self.waves * (t * self.rate)).to(time.dtype)
+        waves = torch.cos(scope.waves * (t * scope.rate)).to(time.dtype)
         scale, shift, gate = (time * waves).sum(0).unbind()
         scale = 1 + scale if weight is None else weight + scale
         return scale, shift if bias is None else bias + shift, 1 + gate
 
     def forward(self, t: Tensor, x: Tensor, scope: Scope) -> tuple[Tensor, Tensor | None]:
-        weight, bias, gate = self.at(t) if scope.cache is None else scope.cache.once(self, t)
+        cache = scope.cache
+        weight, bias, gate = self.at(t, scope) if cache is None else cache.once(self.at, t, scope)
         if self.kind == "layer":
-            return F.layer_norm(x, x.shape[-1:], weight, bias, self.eps), gate
-        if self.kind == "rms":
-            x = F.rms_norm(x, x.shape[-1:], weight, self.eps)
-        elif weight is not None:
-            x = x * weight
-        return x if bias is None else x + bias, gate
+            x = F.layer_norm(x, x.shape[-1:], weight, bias, self.eps)
+        else:
+            if self.kind == "rms":
+                x = F.rms_norm(x, x.shape[-1:], weight, self.eps)
+            elif weight is not None:
+                x = x * weight
+            x = x if bias is None else x + bias
+        return x if self.convolution is None else x + self.convolution(x, scope), gate
 
 
 def gated(branch: Tensor, gate: Tensor | None) -> Tensor:

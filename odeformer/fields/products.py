@@ -10,6 +10,8 @@ import torch
 import torch.nn.functional as F
 from torch import Tensor
 
+from odeformer import internals
+
 _FEWEST_PRODUCTS = 2**22  # below this, the call costs more than it saves
 
 
@@ -23,7 +25,7 @@ _PREFER_ONEDNN = _mkl_is_slow()
 
 
 def linear(x: Tensor, weight: Tensor, bias: Tensor | None = None) -> Tensor:
-    if _PREFER_ONEDNN and not torch.compiler.is_compiling() and _suits_onednn(x, weight):
+    if _PREFER_ONEDNN and not internals.intercepted() and _suits_onednn(x, weight):
         return _OneDNN.apply(x, weight, bias)
     return F.linear(x, weight, bias)
 
@@ -35,18 +37,13 @@ def _suits_onednn(x: Tensor, weight: Tensor) -> bool:
         and x.dtype == weight.dtype == torch.float32
         and bool(torch.backends.mkldnn.enabled)
         and not torch.is_autocast_enabled("cpu")
-        # Tracers, counters and transforms know only the ordinary operator.
-        and not torch.jit.is_tracing()
-        and not torch._C._len_torch_dispatch_stack()
-        and not torch._C._are_functorch_transforms_active()
-        and torch.autograd.forward_ad._current_level < 0
     )
 
 
 def _product(x: Tensor, weight: Tensor, bias: Tensor | None = None) -> Tensor:
     if torch.is_grad_enabled():  # for a second derivative
         return F.linear(x, weight, bias)
-    return torch.ops.mkldnn._linear_pointwise(x, weight, bias, "none", [], "")
+    return internals.onednn_linear(x, weight, bias)
 
 
 class _OneDNN(torch.autograd.Function):
@@ -59,10 +56,10 @@ class _OneDNN(torch.autograd.Function):
     def backward(ctx: Any, grad: Tensor) -> tuple[Tensor | None, ...]:
         x, weight = ctx.saved_tensors
         rows, inputs = grad.flatten(0, -2).contiguous(), x.flatten(0, -2).contiguous()
-        in_x = in_weight = None
+        grad_x = grad_weight = None
         if ctx.needs_input_grad[0]:
-            in_x = _product(rows, weight.contiguous().T).view(x.shape)
+            grad_x = _product(rows, weight.contiguous().T).view(x.shape)
         if ctx.needs_input_grad[1]:  # the first factor is copied, so it should be the narrower
             narrow = rows.shape[1] <= inputs.shape[1]
-            in_weight = _product(rows.T, inputs.T) if narrow else _product(inputs.T, rows.T).T
-        return in_x, in_weight, rows.sum(0) if ctx.needs_input_grad[2] else None
+            grad_weight = _product(rows.T, inputs.T) if narrow else _product(inputs.T, rows.T).T
+        return grad_x, grad_weight, rows.sum(0) if ctx.needs_input_grad[2] else None

@@ -1,4 +1,4 @@
-"""The back ends. Each carries a state from the first time of a grid to the last."""
+"""Handing a segment to torchdiffeq or torchdyn."""
 
 from collections.abc import Callable, Sequence
 from itertools import pairwise
@@ -10,70 +10,100 @@ from torch import Tensor
 
 from odeformer.integrate.field import Function
 from odeformer.integrate.methods import METHODS
+from odeformer.integrate.monitor import Monitor
+from odeformer.integrate.norms import largest, mean_square, worst_sample
+from odeformer.integrate.plan import Segment
 from odeformer.integrate.solver import Solver, tolerances
+from odeformer.integrate.steps import Step
 
 Norm = Callable[[Any], Tensor]
+_OVERFLOW = 1e12  # the error of a trial step that overflowed: it is rejected, and shortened most
 
 
 class Stalled(Exception):
     """An adaptive step became too short to advance the time."""
 
 
-def backend_name(solver: Solver, device: torch.device) -> str:
-    offered = METHODS[solver.method].backends
-    if torch.compiler.is_compiling():
-        return "native"  # the only one that can be traced
-    if solver.backend != "auto":
-        return solver.backend
-    # torchdiffeq would wait for a GPU at each step.
-    return "native" if device.type != "cpu" and "native" in offered else offered[0]
+class Guarded:
+    """Has the callbacks by which torchdiffeq shows each adaptive step before it asserts on it."""
+
+    def __init__(self, solver: Solver) -> None:
+        if solver.adaptive:
+            self.callback_step = self.callback_step_adjoint = _require_progress
 
 
-def integrate(f: Function, x: Tensor, grid: Sequence[float], solver: Solver, norm: Norm) -> Tensor:
-    return _BACKENDS[backend_name(solver, x.device)](f, x, grid, solver, norm)
+def _require_progress(t: Tensor, x: Tensor | Sequence[Tensor], dt: Tensor) -> None:
+    parts = [x] if isinstance(x, Tensor) else x
+    if not t.abs() + dt.abs() > t.abs() or not all(part.isfinite().all() for part in parts):
+        raise Stalled
+
+
+class System(Guarded):
+    """The field as a library calls it, on a state z that is x, or x with the energy behind it."""
+
+    def __init__(
+        self,
+        f: Function,
+        x: Tensor,
+        segment: Segment,
+        monitor: Monitor,
+        real: Tensor | None,
+        kinetic: bool,
+    ) -> None:
+        super().__init__(monitor.solver)
+        self.f, self.shape, self.bounds = f, x.shape, segment.bounds
+        self.monitor, self.real, self.kinetic = monitor, real, kinetic
+        self.time: Tensor | None = None  # of the latest evaluation
+
+    def __call__(self, t: Tensor, z: Tensor) -> Tensor:
+        first = self.time is None
+        return self.slope(self.f(*self.arguments(t, z)), first)
+
+    def arguments(self, t: Tensor, z: Tensor) -> tuple[Tensor, Tensor]:
+        self.time = t.detach()
+        self.monitor.count(self.time)
+        if not self.monitor.solver.adaptive:  # whose trial states may overflow
+            self.monitor.see(self.time, largest(self.state(z)))
+        return t.clamp(*self.bounds), self.state(z)
+
+    def slope(self, value: Tensor, first: bool) -> Tensor:
+        if first and self.monitor.solver.adaptive and self.time is not None:  # no step cures this
+            self.monitor.see(self.time, largest(value))
+            self.monitor.check()
+        return self.join(value, mean_square(value, self.real)) if self.kinetic else value
+
+    def join(self, x: Tensor, energy: Tensor) -> Tensor:
+        return torch.cat([x.flatten(), energy[None]])
+
+    def state(self, z: Tensor) -> Tensor:
+        return z[:-1].view(self.shape) if self.kinetic else z
+
+    def norm(self, error: Tensor) -> Tensor:
+        size = worst_sample(self.state(error), self.real)
+        return bounded(size.maximum(error[-1].detach().abs()) if self.kinetic else size)
+
+    def stalled(self) -> Exception:
+        return self.monitor.stalled(0.0 if self.time is None else float(self.time))
+
+
+def bounded(error: Tensor) -> Tensor:
+    return error.nan_to_num(_OVERFLOW, _OVERFLOW)
 
 
 def _native(f: Function, x: Tensor, grid: Sequence[float], solver: Solver, norm: Norm) -> Tensor:
+    """For the adjoint's systems, where torchdiffeq would wait for a GPU at each step."""
     tableau = METHODS[solver.method].tableau
     assert tableau is not None
     for t, t_next in pairwise(grid):
-        h = t_next - t
-        slopes: list[Tensor] = []
-        for c, a in zip(tableau.c, tableau.a, strict=True):
-            slopes.append(f(x.new_full((), t + c * h), _advance(x, h, a, slopes)))
-        x = _advance(x, h, tableau.b, slopes)
-    return x
-
-
-def _advance(x: Tensor, h: float, weights: Sequence[float], slopes: list[Tensor]) -> Tensor:
-    for weight, slope in zip(weights, slopes, strict=True):
-        if weight:
-            x = x.add(slope, alpha=h * weight)
+        times = [x.new_full((), t + c * (t_next - t)) for c in tableau.c]
+        x = Step(tableau)(f, times, x, x, t_next - t).state
     return x
 
 
 def _torchdiffeq(
     f: Function, x: Tensor, grid: Sequence[float], solver: Solver, norm: Norm
 ) -> Tensor:
-    arguments = odeint_arguments(x, grid, solver, norm)
-    return torchdiffeq.odeint(StallGuard(f, solver), x, **arguments)[-1]
-
-
-class StallGuard:
-    """A field with the callbacks by which torchdiffeq shows each step before it asserts on it."""
-
-    def __init__(self, f: Function, solver: Solver) -> None:
-        self.f = f
-        if solver.adaptive:
-            self.callback_step = self.callback_step_adjoint = _require_progress
-
-    def __call__(self, t: Tensor, x: Tensor) -> Tensor:
-        return self.f(t, x)
-
-
-def _require_progress(t: Tensor, x: object, dt: Tensor) -> None:
-    if not t.abs() + dt.abs() > t.abs():
-        raise Stalled
+    return torchdiffeq.odeint(f, x, **odeint_arguments(x, grid, solver, norm))[-1]
 
 
 def _per_step(solver: Solver) -> dict[str, float]:
@@ -119,6 +149,8 @@ def _torchdyn(f: Function, x: Tensor, grid: Sequence[float], solver: Solver, nor
     def step(g: Function, y: Tensor, s: Tensor, ds: Tensor, **rest: Any) -> tuple[Any, ...]:
         _require_progress(s, y, ds)
         slope, y_next, error, stages = plain_step(g, y, s.detach(), ds.detach(), **rest)
+        if not y_next.isfinite().all():  # rejected, by the error below
+            y_next, error = y, torch.full_like(y, torch.inf)
         # torchdyn's norm is fixed: the root mean square. Hand it an error that has our norm.
         scale = tolerance["atol"] + tolerance["rtol"] * torch.maximum(y.abs(), y_next.abs())
         return slope, y_next, (norm(error / scale) * scale).detach(), stages
@@ -132,4 +164,4 @@ def _torchdyn(f: Function, x: Tensor, grid: Sequence[float], solver: Solver, nor
     return states[-1].view_as(x)
 
 
-_BACKENDS = {"native": _native, "torchdiffeq": _torchdiffeq, "torchdyn": _torchdyn}
+BACKENDS = {"native": _native, "torchdiffeq": _torchdiffeq, "torchdyn": _torchdyn}

@@ -14,7 +14,7 @@ class Tableau:
 
 @dataclass(frozen=True, kw_only=True)
 class Method:
-    backends: tuple[str, ...]  # `auto` takes the first
+    backends: tuple[str, ...]  # `auto` takes native, or else the first
     settings: tuple[str, ...]
     gradients: tuple[str, ...] = ("backprop", "checkpoint", "adjoint")
     tableau: Tableau | None = None
@@ -42,8 +42,9 @@ def _adaptive(*backends: str, margin: float) -> Method:
     return Method(backends=backends, settings=("rtol", "atol"), margin=margin)
 
 
+_ONE_STAGE = Tableau(c=(0,), a=((),), b=(1,))
 METHODS: dict[str, Method] = {
-    "euler": _fixed(Tableau(c=(0,), a=((),), b=(1,)), 2.0),
+    "euler": _fixed(_ONE_STAGE, 2.0),
     "midpoint": _fixed(Tableau(c=(0, 1 / 2), a=((), (1 / 2,)), b=(0, 1)), 2.0),
     "heun2": _fixed(Tableau(c=(0, 1), a=((), (1,)), b=(1 / 2, 1 / 2)), 2.0),
     "heun3": _fixed(
@@ -62,6 +63,7 @@ METHODS: dict[str, Method] = {
         backends=("native",),
         settings=("steps", "resolution"),
         gradients=("backprop", "checkpoint", "reversible"),
+        tableau=_ONE_STAGE,
     ),
     "adaptive_heun": _adaptive("torchdiffeq", margin=2),
     "bosh3": _adaptive("torchdiffeq", margin=4),

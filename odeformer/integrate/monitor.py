@@ -1,108 +1,146 @@
-"""Counting a solve's evaluations, and turning its failures into errors that name the cure."""
+"""Counting a solve's evaluations, and turning its failures into errors that name the cure.
 
-import math
-from collections.abc import Sequence
+Verdicts stay on the device. The host reads them once after a solve, and once after a backward pass.
+"""
+
+import warnings
+from collections.abc import Callable, Sequence
+from weakref import WeakValueDictionary
 
 import torch
 from torch import Tensor
 
-from odeformer.integrate.field import Function
+from odeformer import internals
+from odeformer.errors import UsageError
+from odeformer.integrate.field import Doubt
 from odeformer.integrate.solution import SolveError, Stats
 from odeformer.integrate.solver import Solver
 
+_FEWEST_POINTS = 10  # of leapfrog's grid in a mean increment, below which it is too coarse
+
 
 class Monitor:
-    """Watches one solve, forwards and backwards.
-
-    On a fixed grid the verdict stays on the device until `check`, so no step waits for a GPU.
-    """
+    """Watches one solve, forwards and backwards."""
 
     def __init__(self, solver: Solver, x0: Tensor, t0: float, limit: float) -> None:
         self.solver = solver
         self.stats = Stats()
         self.backward = False
         self._limit = limit
-        self._sound = x0.new_ones((), dtype=torch.bool)
-        self._reached = x0.new_full((), t0)
+        self._peak = self._points = torch.zeros((), dtype=x0.dtype, device=x0.device)
+        self._reached = self._peak + t0  # the last time at which all was well
+        self._increments = 0
 
-    def counted(self, f: Function) -> Function:
-        def evaluate(t: Tensor, x: Tensor) -> Tensor:
-            if self.backward:
-                self.stats.nfe_backward += 1
-            else:
-                self.stats.nfe += 1
-            if max(self.stats.nfe, self.stats.nfe_backward) > self.solver.max_nfe:
-                raise self._too_long(float(t))
-            return f(t, x)
-
-        return evaluate
-
-    def watched(self, f: Function) -> Function:
-        def evaluate(t: Tensor, x: Tensor) -> Tensor:
-            if not self.backward or self.solver.gradient == "adjoint":  # others repeat their states
-                self.see(t, x)
-            value = f(t, x)
-            if self.solver.adaptive:  # which would report a NaN as a step size of zero
-                self.see(t, value)
-                self.check()
-            return value
-
-        return evaluate
-
-    def see(self, t: Tensor, x: Tensor) -> None:
-        if torch.compiler.is_exporting():  # ONNX has no aminmax, which saves a pass
-            largest = x.detach().abs().max()
+    def count(self, t: Tensor | float) -> None:
+        """One more evaluation."""
+        if self.backward:
+            self.stats.nfe_backward += 1
         else:
-            low, high = x.detach().aminmax()
-            largest = high.maximum(-low)
-        self._sound = self._sound & (largest < self._limit)
-        self._reached = torch.where(self._sound, t, self._reached)
-
-    def check(self, state: Tensor | None = None) -> None:
-        """Raise if any state so far, or the last one, was out of bounds."""
-        if state is not None:
-            self.see(self._reached, state)
-        if torch.compiler.is_compiling():
-            torch._assert_async(self._sound, "The solve's state is non-finite or out of range.")
-        elif not self._sound:
-            if math.isfinite(self._limit) and state is not None and state.isfinite().all():
-                raise SolveError(
-                    f"The state left leapfrog's range of ±{self._limit:g} after {self._where()}, "
-                    "where its steps can no longer be undone exactly. Scale the state down, "
-                    "take more steps, raise resolution (the range grows with it) or use float64."
-                )
-            cure = "tighten rtol and atol" if self.solver.adaptive else "raise steps"
-            if self.backward:
-                cure += ", or use gradient='checkpoint', which does not solve backwards"
+            self.stats.nfe += 1
+        if max(self.stats.nfe, self.stats.nfe_backward) > self.solver.max_nfe:
+            direction = "backward" if self.backward else "forward"
+            cure = "Loosen rtol and atol" if self.solver.adaptive else "Lower steps"
             raise SolveError(
-                f"The state became non-finite (NaN or infinite) after {self._where()}. Check the "
-                f"input and the weights; in training, lower the learning rate; or {cure}."
+                f"The {direction} pass of {self.solver.method} reached the limit of max_nfe="
+                f"{self.solver.max_nfe} evaluations at t={float(t):.6g}. {cure}, or raise max_nfe."
             )
 
-    def stalled(self) -> SolveError:
+    def see(self, t: Tensor | float, largest: Tensor) -> None:
+        self._peak = self._peak.maximum(largest)
+        self._reached = torch.where(self._peak < self._limit, t, self._reached)
+
+    def note_increment(self, scale: float, slope: Tensor) -> None:
+        self._points = self._points.add(slope.abs().mean(), alpha=abs(scale))
+        self._increments += 1
+
+    def check(self, doubts: Sequence[Doubt] = ()) -> None:
+        """Raise if an input was wrong, or any state so far was out of bounds."""
+        if torch.compiler.is_compiling():
+            message = "The solve's state is non-finite or out of range."
+            internals.assert_in_graph(self._peak < self._limit, message)
+            return
+        *verdict, points = read([*[wrong for wrong, _ in doubts], *self._verdict(), self._points])
+        for wrong, (_, message) in zip(verdict, doubts, strict=False):
+            if wrong:
+                raise UsageError(message)
+        self._judge(*verdict[len(doubts) :])
+        if 0 < points < _FEWEST_POINTS * self._increments:
+            warnings.warn(
+                "Leapfrog's resolution is over a tenth of its mean increment, so rounding adds up "
+                "to a visible error. Lower resolution, take fewer steps or use float64.",
+                stacklevel=4,
+            )
+
+    def check_later(self) -> None:
+        after_backward_pass(self._verdict(), self._judge)
+
+    def stalled(self, t: float) -> SolveError:
         return SolveError(
-            f"The step size shrank to nothing at {self._where()}: the state is blowing up to a "
-            "non-finite value, or the field is too stiff. Loosen rtol and atol, or end earlier."
+            "The state is blowing up to a non-finite value, or the field is too stiff: the step "
+            f"size shrank to nothing at {self._where(t)}. Loosen rtol and atol, or end earlier."
         )
 
-    def finish(self, outputs: Sequence[Tensor]) -> None:
+    def turn_back(self, outputs: Sequence[Tensor]) -> None:
         """From here on evaluations belong to a backward pass, each counted from zero."""
         self.backward = True
-        outputs = [output for output in outputs if output.grad_fn is not None]
-        if outputs and self.solver.gradient != "backprop":
+        if outputs := [output for output in outputs if output.grad_fn is not None]:
             torch.autograd.graph.register_multi_grad_hook(outputs, self._restart, mode="any")
 
     def _restart(self, _: object) -> None:
         self.stats.nfe_backward = 0
 
-    def _where(self) -> str:
-        direction = " in the backward pass" if self.backward else ""
-        return f"t={float(self._reached):.6g}{direction} ({self.solver.method})"
+    def _verdict(self) -> list[Tensor]:
+        return [~self._peak.isfinite(), self._peak >= self._limit, self._reached]
 
-    def _too_long(self, t: float) -> SolveError:
-        direction = "backward" if self.backward else "forward"
-        cure = "Loosen rtol and atol" if self.solver.adaptive else "Lower steps"
-        return SolveError(
-            f"The {direction} pass of {self.solver.method} reached the limit of "
-            f"max_nfe={self.solver.max_nfe} evaluations at t={t:.6g}. {cure}, or raise max_nfe."
-        )
+    def _judge(self, non_finite: float, out_of_range: float, reached: float) -> None:
+        if non_finite:
+            cure = "tighten rtol and atol" if self.solver.adaptive else "raise steps"
+            if self.backward:
+                cure += ", or use gradient='checkpoint', which does not solve backwards"
+            raise SolveError(
+                f"The state became non-finite (NaN or infinite) after {self._where(reached)}. "
+                f"Check the input and the weights; in training, lower the learning rate; or {cure}."
+            )
+        if out_of_range:
+            raise SolveError(
+                f"The state left leapfrog's range of ±{self._limit:g} after {self._where(reached)}"
+                ", where its steps can no longer be undone exactly. Scale the state down, take "
+                "more steps, raise resolution (the range grows with it) or use float64."
+            )
+
+    def _where(self, t: float) -> str:
+        direction = " in the backward pass" if self.backward else ""
+        return f"t={t:.6g}{direction} ({self.solver.method})"
+
+
+def read(values: Sequence[Tensor]) -> list[float]:
+    """0-d tensors, with one wait for the device. Under `vmap`, the largest of each."""
+    if values[0].is_meta:
+        return [0.0 for _ in values]
+    if internals.transforming():
+        return [float(torch.func.debug_unwrap(value.detach()).max()) for value in values]
+    return torch.stack([value.to(values[0].device, torch.float32) for value in values]).tolist()
+
+
+class _Verdicts:
+    """Those of one backward pass, which may run through many solves."""
+
+    def __init__(self) -> None:
+        self.waiting: list[tuple[Sequence[Tensor], Callable[..., None]]] = []
+
+    def __call__(self) -> None:
+        numbers = iter(read([value for values, _ in self.waiting for value in values]))
+        for values, judge in self.waiting:
+            judge(*[next(numbers) for _ in values])
+
+
+_VERDICTS: WeakValueDictionary[int, _Verdicts] = WeakValueDictionary()
+
+
+def after_backward_pass(values: Sequence[Tensor], judge: Callable[..., None]) -> None:
+    """Call `judge` with the values as numbers, when the backward pass that is running ends."""
+    verdicts = _VERDICTS.get(internals.backward_pass_id())
+    if verdicts is None:
+        verdicts = _VERDICTS[internals.backward_pass_id()] = _Verdicts()
+        internals.after_backward_pass(verdicts)
+    verdicts.waiting.append((values, judge))

@@ -2,23 +2,31 @@
 
 import math
 from collections.abc import Iterable, Sequence
+from dataclasses import replace
+from itertools import pairwise
 
 import torch
 from torch import Tensor, nn
 
+from odeformer import internals
 from odeformer.errors import UsageError
-from odeformer.integrate.field import Function, PiecewiseField, Precision
-from odeformer.integrate.methods import METHODS
-from odeformer.integrate.plan import Leg, make_plan
+from odeformer.integrate.backends import Stalled, System
+from odeformer.integrate.field import BoundField, FieldModule, Function, Precision, Problem
+from odeformer.integrate.gradients.backprop import Backprop, Passage
+from odeformer.integrate.gradients.choice import gradient_mode
+from odeformer.integrate.loop import march
+from odeformer.integrate.monitor import Monitor
+from odeformer.integrate.norms import largest
+from odeformer.integrate.plan import Segment, make_plan
 from odeformer.integrate.recording import active_recording
-from odeformer.integrate.runner import Runner, gradient_mode
-from odeformer.integrate.solution import Solution, SolveError
-from odeformer.integrate.solver import Solver, step_count
+from odeformer.integrate.solution import Solution
+from odeformer.integrate.solver import Solver
+from odeformer.integrate.steps import make_step
 
 Times = Sequence[float] | Tensor
 _OUTSIDE = (
     "An adaptive method, the adjoint and the reversible mode each run a loop that one graph "
-    "cannot hold. Drop fullgraph=True, or call model.compile(), which compiles the field alone."
+    "cannot hold. Drop fullgraph=True, or call model.compile(), which compiles the step alone."
 )
 
 
@@ -52,121 +60,141 @@ def solve(
     Raises:
         SolveError: The state became non-finite, or the solve needs more than `solver.max_nfe`.
     """
-    if torch.compiler.is_compiling() and not _traceable(solver):
-        if torch.compiler.is_exporting():
-            raise UsageError(
-                f"{solver.method} chooses its steps as it goes, which an exported graph cannot. "
-                "Set a fixed solver first, such as Solver('rk4', steps=4)."
-            )
-        torch._dynamo.graph_break(msg=_OUTSIDE)
-        settings = {"params": params, "times": times, "breaks": breaks, "kinetic": kinetic}
-        return torch.compiler.disable(solve)(f, x0, t0, t1, solver, **settings)
-    t0, t1 = _floats("t0 and t1", (t0, t1))
-    _check(x0, t0, t1, solver)
-    if isinstance(params, Tensor):
-        params = [params]
-    if params is None:
-        plain = isinstance(f, nn.Module) and not isinstance(f, PiecewiseField)
-        params = f.parameters() if plain else ()  # type: ignore[attr-defined]
-    listed = list(params)
-    field = f if isinstance(f, PiecewiseField) else None
-    jumps = [] if breaks is None else _floats("breaks", breaks)
-    wanted = [] if times is None else _floats("times", times)
-    plan = make_plan(t0, t1, solver, wanted, jumps + list(field.breaks if field else ()))
-    record = active_recording()
-    kinetic = kinetic or (record is not None and record.kinetic)
-
-    x = x0.to(torch.promote_types(x0.dtype, torch.float32))
-    precision = Precision(x.device)
-    # Without autocast, a field whose weights are in half precision needs its input so too.
-    halved = not precision.enabled and not field and all(p.dtype != x.dtype for p in listed)
-    dtype = x0.dtype if halved else x.dtype
-    runner = Runner(solver, x, t0, field.real if field else None)
-
-    def run(leg: Leg, x: Tensor, kinetic: bool) -> tuple[list[Tensor], Tensor | None]:
-        if x.numel() == 0:
-            return [x for _ in leg.stops], None
-        piece, tensors = field.piece(leg.inside, x) if field else (f, ())
-        low, high = _bounds(leg, jumps, torch.finfo(x.dtype).eps)
-
-        def evaluate(t: Tensor, x: Tensor) -> Tensor:
-            with precision.restore():
-                value = piece(t.clamp(low, high), x.to(dtype))
-            if not isinstance(value, Tensor) or value.shape != x.shape:
-                got = f"shape {tuple(value.shape)}" if isinstance(value, Tensor) else repr(value)
-                raise UsageError(
-                    f"f(t, x) must return a tensor of the state's shape {tuple(x.shape)}, "
-                    f"not {got}."
-                )
-            return value.to(x.dtype)
-
-        return runner.run(evaluate, [*tensors, *listed], x, leg, kinetic)
-
-    needed = {node for node, _ in plan.outputs}
-    states, energy = {t0: x}, x.new_zeros(())
-    for leg in plan.legs:
-        stops, share = run(leg, x, kinetic)
-        for n, state in zip(leg.stops, stops, strict=True):
-            if leg.grid[n] in needed:
-                states[leg.grid[n]] = state
-        x = stops[-1]
-        energy = energy if share is None else energy + share
-
-    path = None
-    if times is not None:
-        points = [
-            states[node] if aside is None else run(aside, states[node], False)[0][-1]
-            for node, aside in plan.outputs
-        ]
-        path = torch.stack(points) if points else x.new_empty((0, *x.shape))
-    solution = Solution(x, runner.monitor.stats, path, energy if kinetic else None)
-    outputs = [out for out in (x, path, solution.kinetic) if out is not None and out.numel()]
-    if outputs:
-        runner.finish(outputs)
-    if record is not None:
-        record.stats.append(solution.stats)
-        record.energies.append(energy)
-    return solution
-
-
-def _traceable(solver: Solver) -> bool:
-    return not solver.adaptive and gradient_mode(solver) not in ("adjoint", "reversible")
-
-
-def _floats(name: str, values: Iterable[float | Tensor]) -> list[float]:
-    if isinstance(values, int | float) or getattr(values, "ndim", 1) != 1:
-        raise UsageError(f"{name} must be a flat list of numbers, such as [0.5, 1.0].")
-    values = list(values)
-    if any(isinstance(value, Tensor) and value.requires_grad for value in values):
-        raise UsageError(f"{name} cannot get a gradient. Detach them, or scale the field instead.")
-    numbers = [float(value) for value in values]
-    if not all(math.isfinite(number) for number in numbers):
-        raise UsageError(f"{name} must be finite, not {numbers}.")
-    return numbers
-
-
-def _check(x0: Tensor, t0: float, t1: float, solver: Solver) -> None:
     if not isinstance(solver, Solver):
         raise UsageError(f"solver must be a Solver, such as Solver('rk4'), not {solver!r}.")
     if not isinstance(x0, Tensor) or not x0.is_floating_point():
         got = x0.dtype if isinstance(x0, Tensor) else type(x0).__name__
         raise UsageError(f"x0 must be one floating-point tensor, not {got}.")
-    steps = step_count(solver, t1 - t0)
-    needed = steps * METHODS[solver.method].stages
-    if not solver.adaptive and needed > solver.max_nfe:
-        raise SolveError(
-            f"{steps} steps of {solver.method} from t={t0:g} need {needed} evaluations, over the "
-            f"limit of max_nfe={solver.max_nfe}. Lower steps, or raise max_nfe."
+    t0, t1 = numbers("t0 and t1", (t0, t1))
+    listed = None if params is None else [params] if isinstance(params, Tensor) else list(params)
+    if isinstance(f, FieldModule):
+        return integrate(f.problem(x0), x0, t0, t1, solver, times, kinetic, breaks, listed or ())
+    return integrate(
+        _UsersFunction(f, listed, x0.dtype), x0, t0, t1, solver, times, kinetic, breaks
+    )
+
+
+class _UsersFunction(Problem):
+    def __init__(self, f: Function, params: list[Tensor] | None, dtype: torch.dtype) -> None:
+        owner = getattr(f, "__self__", f)  # a module, or a method of one
+        self.f, self.dtype = f, dtype
+        self.module = owner if isinstance(owner, nn.Module) else None
+        if params is None:
+            params = list(internals.named_weights(f).values()) if isinstance(f, nn.Module) else []
+        self.params = params
+
+    def bind(self, t: float, x: Tensor) -> BoundField:
+        precision = Precision(x.device)
+        # Without autocast, a field whose weights are in half precision needs its input so too.
+        narrow = not precision.enabled and all(p.dtype != x.dtype for p in self.params)
+        dtype = self.dtype if narrow else x.dtype
+        return BoundField(
+            function=self.f,
+            inputs=self.params,
+            module=self.module,
+            dtype=dtype,
+            precision=precision,
         )
 
 
-def _bounds(leg: Leg, breaks: Sequence[float], eps: float) -> tuple[float, float]:
-    """The times that the field may see: none outside the leg, and at a break this side's."""
-    low, high = min(leg.grid[0], leg.grid[-1]), max(leg.grid[0], leg.grid[-1])
-    margin = 2 * eps * max(abs(low), abs(high))
-    for time in breaks:
-        if abs(time - low) <= margin:
-            low = time + margin
-        elif abs(time - high) <= margin:
-            high = time - margin
-    return low, high
+def integrate(
+    problem: Problem,
+    x0: Tensor,
+    t0: float,
+    t1: float,
+    solver: Solver,
+    times: Times | None = None,
+    kinetic: bool = False,
+    breaks: Times | None = None,
+    params: Sequence[Tensor] = (),
+    span: float | None = None,
+) -> Solution:
+    """`solve`, where `solver.steps` divide `span`: by default, the interval."""
+    mode_class = gradient_mode(solver)
+    if torch.compiler.is_compiling() and (solver.adaptive or not mode_class.traceable):
+        if torch.compiler.is_exporting():
+            raise UsageError(
+                f"{solver.method} chooses its steps as it goes, which an exported graph cannot. "
+                "Set a fixed solver first, such as Solver('rk4', steps=4)."
+            )
+        internals.break_graph(_OUTSIDE)
+        arguments = problem, x0, t0, t1, solver, times, kinetic, breaks, params, span
+        return torch.compiler.disable(integrate)(*arguments)
+    x = x0.to(torch.promote_types(x0.dtype, torch.float32))
+    backend = mode_class.backend(solver, x.device)
+    if backend != "native" and internals.batching():
+        raise UsageError(f"vmap cannot batch {backend}. Use a fixed method with backend='auto'.")
+    wanted, jumps = numbers("times", times), numbers("breaks", breaks)
+    eps = torch.finfo(x.dtype).eps
+    segments, outputs = make_plan(problem, (t0, t1), span or t1 - t0, solver, wanted, jumps, eps)
+    record = active_recording()
+    kinetic = kinetic or (record is not None and record.kinetic)
+    step = make_step(solver, x, kinetic, problem.real)
+    monitor = Monitor(solver, x, t0, math.inf if step is None else step.limit(x.dtype))
+    if x.numel():
+        monitor.see(t0, largest(x))
+    else:
+        segments, outputs = [], [t0 for _ in outputs]
+
+    needed = [*outputs, *[segment.grid[0] for segment in segments if segment.detour]]
+    states, energy = {t0: x}, x.new_zeros(())
+    with Precision(x.device).restore():
+        for segment in segments:
+            if not segment.detour:
+                field = problem.bind(segment.middle, x)
+                field = replace(field, inputs=[*field.inputs, *params]) if params else field
+            start = states[segment.grid[0]] if segment.detour else x
+            mode = mode_class(field, start, monitor)
+            if step is not None and backend == "native" and mode.marches:
+                passage = march(mode, step, start, segment)
+            else:
+                passage = _delegate(mode, backend, start, segment, problem.real, kinetic)
+            passage = mode.finish(passage, step, segment)
+            for n, state in zip(segment.stops, passage.states, strict=True):
+                if segment.grid[n] in needed:
+                    states[segment.grid[n]] = state
+            if not segment.detour:
+                x = passage.states[-1]
+                energy = energy if passage.energy is None else energy + passage.energy
+
+    path = None
+    if times is not None:
+        path = torch.stack([states[t] for t in outputs]) if outputs else x.new_empty((0, *x.shape))
+    if kinetic:
+        monitor.see(t1, energy.detach() * 0)  # finite, whatever its size
+    monitor.check(problem.doubts)
+    if mode_class.evaluates_again and not torch.compiler.is_compiling():
+        monitor.turn_back([x, energy] if path is None else [x, energy, path])
+    if record is not None:
+        record.stats.append(monitor.stats)
+        record.energies.append(energy)
+    return Solution(x, monitor.stats, path, energy if kinetic else None)
+
+
+def _delegate(
+    mode: Backprop, backend: str, x: Tensor, segment: Segment, real: Tensor | None, kinetic: bool
+) -> Passage:
+    """Run a segment on a back end, from stop to stop."""
+    system = System(mode.around(mode.field.runner()), x, segment, mode.monitor, real, kinetic)
+    carry, solver = mode.integrator(backend), mode.monitor.solver
+    z, states = system.join(x, x.new_zeros(())) if kinetic else x, []
+    for first, last in pairwise((0, *segment.stops)):
+        try:
+            z = carry(system, z, segment.grid[first : last + 1], solver, system.norm)
+        except Stalled:
+            raise system.stalled() from None
+        states.append(system.state(z))
+        mode.monitor.see(segment.grid[last], largest(states[-1]))
+    return Passage(states, math.copysign(1, segment.spacing) * z[-1] if kinetic else None)
+
+
+def numbers(name: str, values: Iterable[float | Tensor] | None) -> list[float]:
+    if isinstance(values, int | float) or getattr(values, "ndim", 1) != 1:
+        raise UsageError(f"{name} must be a flat list of numbers, such as [0.5, 1.0].")
+    values = [] if values is None else list(values)
+    if any(isinstance(value, Tensor) and value.requires_grad for value in values):
+        raise UsageError(f"{name} cannot get a gradient. Detach them, or scale the field instead.")
+    found = [float(value) for value in values]
+    if not all(math.isfinite(number) for number in found):
+        raise UsageError(f"{name} must be finite, not {found}.")
+    return found

@@ -113,6 +113,10 @@ def tolerances(solver: Solver) -> dict[str, float]:
     return {"rtol": solver.rtol or DEFAULT_TOLERANCE, "atol": solver.atol or DEFAULT_TOLERANCE}
 
 
+def resolution(solver: Solver, float64: bool = False) -> float:
+    return solver.resolution or (2.0**-40 if float64 else 2.0**-12)
+
+
 def _usable(method: str, name: str, value: object) -> bool:
     row = METHODS[method]
     if name == "gradient":

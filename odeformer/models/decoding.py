@@ -9,8 +9,9 @@ from torch import Tensor, nn
 
 from odeformer import checks
 from odeformer.errors import UsageError
-from odeformer.fields.custom import CustomBlock
-from odeformer.fields.scope import Cache
+from odeformer.fields.cache import Cache
+from odeformer.fields.call import Call
+from odeformer.fields.masks import sliding
 from odeformer.models.text import Embedding
 from odeformer.models.transformer import ODETransformer
 
@@ -20,6 +21,7 @@ class Decoder:
 
     On a fixed grid it keeps each evaluation's keys and values. An adaptive method would choose
     other times for each token, so there, and for a user's own block, all is computed again.
+    With a `window`, a token sees that many, itself included, and the cache drops the rest.
     """
 
     def __init__(
@@ -29,17 +31,16 @@ class Decoder:
         cache: bool,
         context: Tensor | None = None,
         context_mask: Tensor | None = None,
+        window: int | None = None,
     ) -> None:
         self.transformer, self.embedding = transformer, embedding
-        self.context, self.context_mask = context, context_mask
-        own_block = isinstance(transformer.blocks[0], CustomBlock)
-        self.cache = (
-            Cache() if cache and not transformer.solver.adaptive and not own_block else None
-        )
+        self.context, self.context_mask, self.window = context, context_mask, window
+        repeats = not transformer.solver.adaptive and not callable(transformer.config.block)
+        self.cache = Cache(window) if cache and repeats else None
 
     def forget(self) -> None:
         if self.cache is not None:
-            self.cache.slots.clear()
+            self.cache.clear()
 
     def reorder(self, rows: Tensor) -> None:
         if self.cache is not None:
@@ -47,13 +48,22 @@ class Decoder:
 
     def last(self, ids: Tensor, keep: Tensor | None = None) -> Tensor:
         """(batch, dim), for ids (batch, tokens) whose padding is on the left."""
-        if self.cache is not None and self.cache.length:
-            lengths = ids.new_full((1, 1), ids.shape[1]) if keep is None else keep.sum(1, True)
-            x = self.embedding.at(ids[:, -1:], lengths - 1)
+        config, cache, tokens = self.transformer.config, self.cache, ids.shape[1]
+        mask, keywords = keep, {}
+        if cache is not None and cache.slots:
+            count = ids.new_full((1, 1), tokens) if keep is None else keep.sum(1, True)
+            x = self.embedding.at(ids[:, -1:], count - 1)
+            mask = None if keep is None else keep[:, -1 - cache.length :]
+            keywords = {} if config.rotary is None else {"positions": count - 1}
         else:
             x = self.embedding(ids, keep)
-        scope = self.transformer._bind(keep, self.context, self.context_mask, self.cache)
-        return self.transformer._solve(x, scope).state[:, -1]
+            if self.window is not None and tokens > self.window:
+                mask = sliding(tokens, self.window, keep, ids.device)
+        call = Call(config, mask, self.context, self.context_mask, keywords, cache)
+        state = self.transformer._run(x, call)
+        if cache is not None:
+            cache.advance(x.shape[1])
+        return state[:, -1]
 
 
 @dataclass(frozen=True)

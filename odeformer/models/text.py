@@ -11,8 +11,8 @@ from torch import Tensor, nn
 from torch.nn.utils.rnn import pad_sequence
 
 from odeformer.errors import UsageError
+from odeformer.fields.masks import as_mask
 from odeformer.fields.products import linear
-from odeformer.fields.scope import as_mask
 from odeformer.inputs.tokenizer import Tokenizer
 from odeformer.models.base import Model
 from odeformer.models.config import TextClassifierConfig, TokenConfig

@@ -8,7 +8,7 @@ import torch.nn.functional as F
 from torch import nn
 
 from odeformer.errors import UsageError
-from odeformer.fields.config import ACTIVATIONS
+from odeformer.fields.config import ACTIVATIONS, GATED
 
 _WEIGHTS = {  # torch's prefix: ours
     "self_attn.in_proj_": "attention.qkv.",
@@ -75,12 +75,13 @@ def _layer_settings(layer: Any) -> dict[str, Any]:
 
 def _activation_name(activation: Any) -> str:
     """Known by its values, since it may be a function, a module or a lambda."""
+    known = [name for name in ACTIVATIONS if name not in GATED]
     probe = F.pad(torch.linspace(-8, 8, 33, dtype=torch.float64), (0, 1), value=100.0)
     if not (isinstance(activation, nn.Module) and list(activation.parameters())):
-        for name, ours in ACTIVATIONS.items():
-            if torch.allclose(activation(probe.clone()), ours(probe), rtol=0, atol=1e-9):
+        for name in known:
+            values = activation(probe.clone()), ACTIVATIONS[name](probe)
+            if values[0].shape == probe.shape and torch.allclose(*values, rtol=0, atol=1e-9):
                 return name
     raise UsageError(
-        f"from_torch does not know the activation {activation!r}. "
-        f"It takes: {', '.join(ACTIVATIONS)}."
+        f"from_torch does not know the activation {activation!r}. It takes: {', '.join(known)}."
     )

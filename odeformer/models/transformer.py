@@ -1,6 +1,5 @@
 """A transformer whose depth is an ODE solve."""
 
-import functools
 import warnings
 from collections.abc import Mapping
 from dataclasses import fields, replace
@@ -8,29 +7,49 @@ from typing import Any
 
 import torch
 from torch import Tensor, nn
-from torch.utils.checkpoint import checkpoint
 
 from odeformer import checks
 from odeformer.errors import UsageError
+from odeformer.fields.binding import inner_block
 from odeformer.fields.blocks import BLOCKS, Block
-from odeformer.fields.config import BlockConfig, TransformerConfig
+from odeformer.fields.call import Call
+from odeformer.fields.config import TransformerConfig
 from odeformer.fields.custom import CustomBlock
-from odeformer.fields.field import BASES, Field, with_noise
-from odeformer.fields.scope import Cache, Scope, bind
+from odeformer.fields.field import BASES, Field, Piecewise
+from odeformer.integrate.field import Compiler
+from odeformer.integrate.gradients.choice import evaluate_once
 from odeformer.integrate.methods import METHODS
-from odeformer.integrate.runner import gradient_mode
 from odeformer.integrate.solution import Solution, Stats
-from odeformer.integrate.solve import Times, solve
+from odeformer.integrate.solve import Times, integrate, numbers
 from odeformer.integrate.solver import Solver, as_solver, step_count
 from odeformer.models import torch_encoder
 from odeformer.models.hub import Shareable
 from odeformer.settings import keywords_of
 
 _PADDING_LIMIT = 256  # larger padding, or NaN, is zeroed so that it cannot fail a solve
+_LIVE = [declared.name for declared in fields(TransformerConfig) if "live" in declared.metadata]
+_COMPILER = Compiler({})  # for a solve that has to run outside the graph of `torch.compile`
+
+
+def _from_config(name: str) -> Any:
+    """An attribute that is the config's, so that what runs is what is saved."""
+
+    def change(self: "ODETransformer", value: Any) -> None:
+        self._change(name, value)
+
+    return property(lambda self: getattr(self.config, name), change)
 
 
 class ODETransformer(Shareable):
     """Solves dX/dt = F(x) + G(x, X) from t = 0 to `depth`. It has no embedding or head."""
+
+    dim = _from_config("dim")
+    depth = _from_config("depth")
+    weight_sets = _from_config("weight_sets")
+    basis = _from_config("basis")
+    causal = _from_config("causal")
+    cross_attention = _from_config("cross_attention")
+    dropout = _from_config("dropout")
 
     @keywords_of(TransformerConfig)
     def __init__(
@@ -43,36 +62,18 @@ class ODETransformer(Shareable):
         **settings: Any,
     ) -> None:
         super().__init__()
-        self.config = whole = TransformerConfig(dim=dim, heads=heads, depth=depth, **settings)
-        self._settings = whole.settings()
-        shaping = [declared.name for declared in fields(BlockConfig)][:-1]
-        config = BlockConfig(**{name: self._settings[name] for name in shaping})
-        block, weight_sets, basis = whole.block, whole.weight_sets, whole.basis
-        sandwich, time_conditioning = whole.sandwich, whole.time_conditioning
-        if not callable(block):
-            checks.one_of("block", block, BLOCKS)
-        self.dim, self.depth, self.weight_sets, self.basis = dim, depth, weight_sets, basis
-        self.causal, self.cross_attention = whole.causal, whole.cross_attention
-        self.dropout = whole.dropout
-
-        def make(timed: bool, first: bool) -> Block:
-            own = replace(
-                config,
-                time_conditioning=timed and time_conditioning,
-                first_layer=first and weight_sets == depth and basis == "piecewise",
-            )
-            return CustomBlock(block, own) if callable(block) else BLOCKS[block](own)
-
-        self.before = nn.ModuleList(make(False, n == 0) for n in range(sandwich))
-        self.blocks = nn.ModuleList(make(True, n + sandwich == 0) for n in range(weight_sets))
-        self.after = nn.ModuleList(make(False, False) for _ in range(sandwich))
+        self.config = config = TransformerConfig(dim=dim, heads=heads, depth=depth, **settings)
+        untimed, sandwich = replace(config, time_conditioning=False), config.sandwich
+        self.before = nn.ModuleList(_block(untimed, n) for n in range(sandwich))
+        self.blocks = nn.ModuleList(_block(config, sandwich + n) for n in range(config.weight_sets))
+        self.after = nn.ModuleList(_block(untimed, -1) for _ in range(sandwich))
         self.final_norm: nn.Module = nn.Identity()  # only `from_torch` sets one
-        if basis == "smooth":  # a blend of independent draws would shrink between the sets
+        if config.basis == "smooth":  # a blend of independent draws would shrink between the sets
             for other in self.blocks[1:]:
                 other.load_state_dict(self.blocks[0].state_dict())
         self.solver = as_solver(solver)
         self.stats = Stats()
-        self._compiling: dict[str, Any] | None = None
+        self._compiler: Compiler | None = None
 
     @classmethod
     def from_config(
@@ -101,16 +102,16 @@ class ODETransformer(Shareable):
     @solver.setter
     def solver(self, solver: Solver) -> None:
         solver = as_solver(solver)
-        if not self.blocks[0].has_skip:
-            _check_without_skip(solver, self.depth)
+        if not inner_block(self.blocks[0]).has_skip:
+            _check_without_skip(solver, self.config.depth)
         self._solver = solver
 
     def compile(self, **options: Any) -> None:
-        """Compile the field in place, with the options of `torch.compile`.
+        """Compile the solver's step in place, with the options of `torch.compile`.
 
         This works under every solver, and a new step count compiles nothing again.
         """
-        self._compiling = options
+        self._compiler = Compiler(options)
 
     def forward(
         self,
@@ -118,12 +119,25 @@ class ODETransformer(Shareable):
         attention_mask: Tensor | None = None,
         context: Tensor | None = None,
         context_mask: Tensor | None = None,
+        *,
+        until: float | None = None,
+        **keywords: Any,
     ) -> Tensor:
         """Map tokens (batch, tokens, dim) to the same shape.
 
-        The masks are (batch, tokens), true or 1 for a real token.
+        Args:
+            x: The tokens, at unit scale.
+            attention_mask: (batch, tokens), true or 1 for a real token; or (batch, queries,
+                keys), true where a query may look.
+            context: (batch, context tokens, dim), for `cross_attention`.
+            context_mask: (batch, context tokens), true or 1 for a real token.
+            until: The time to integrate to in place of `depth`, at the same step size.
+            **keywords: `positions`, `grid` and `attention_bias`; for a block of your own, any.
         """
-        return self.solve(x, attention_mask, context, context_mask).state
+        call = Call(self.config, attention_mask, context, context_mask, keywords)
+        problem, x, end = self._enter(x, call, until)
+        solution = integrate(problem, x, 0.0, end, self.solver, span=self.config.depth)
+        return self._leave(problem, solution)
 
     def solve(
         self,
@@ -134,69 +148,69 @@ class ODETransformer(Shareable):
         *,
         times: Times | None = None,
         kinetic: bool = False,
+        until: float | None = None,
+        **keywords: Any,
     ) -> Solution:
         """As the call, but the whole `Solution`. Its path lies inside any sandwich layers."""
-        return self._solve(x, self._bind(attention_mask, context, context_mask), times, kinetic)
+        call = Call(self.config, attention_mask, context, context_mask, keywords)
+        problem, x, end = self._enter(x, call, until)
+        solution = integrate(problem, x, 0.0, end, self.solver, times, kinetic, span=self.depth)
+        return replace(solution, state=self._leave(problem, solution))
 
     def field(
         self,
         attention_mask: Tensor | None = None,
         context: Tensor | None = None,
         context_mask: Tensor | None = None,
+        **keywords: Any,
     ) -> nn.Module:
-        """The module f(t, X), with masks, context, dropout and autocast bound for one solve."""
-        return self._field(self._bind(attention_mask, context, context_mask))
+        """The module f(t, X), with the call's arguments, dropout and autocast bound for a solve."""
+        call = Call(self.config, attention_mask, context, context_mask, keywords)
+        return Field(self.blocks, call, self.config.dropout * self.training, self._compiler)
 
-    def _field(self, scope: Scope) -> Field:
-        field = BASES[self.basis](self.blocks, self.depth, scope, self.dropout * self.training)
-        # Under torch.compile a solve may have to run outside the graph. Its field need not.
-        field.compiling = {} if torch.compiler.is_compiling() else self._compiling
-        return field
+    def _run(self, x: Tensor, call: Call) -> Tensor:
+        """For generation, whose call has a cache."""
+        problem, x, end = self._enter(x, call, None)
+        return self._leave(problem, integrate(problem, x, 0.0, end, self.solver))
 
-    def _bind(
-        self,
-        attention_mask: Tensor | None,
-        context: Tensor | None,
-        context_mask: Tensor | None,
-        cache: Cache | None = None,
-    ) -> Scope:
-        if context is not None:
-            if not self.cross_attention and not isinstance(self.blocks[0], CustomBlock):
-                raise UsageError("A context needs a transformer built with cross_attention=True.")
-            self._check_tokens("context", context)
-        elif self.cross_attention or context_mask is not None:
-            raise UsageError("With cross_attention or a context_mask, the call needs context=.")
-        return bind(self.causal, attention_mask, context, context_mask, cache)
-
-    def _solve(
-        self, x: Tensor, scope: Scope, times: Times | None = None, kinetic: bool = False
-    ) -> Solution:
-        self._check_tokens("x", x)
-        _check_scope(x, scope)
+    def _enter(self, x: Tensor, call: Call, until: float | None) -> tuple[Piecewise, Tensor, float]:
+        """The field, and the state and the end of the solve."""
+        config = self.config
+        (end,) = numbers("until", [config.depth if until is None else until])
+        checks.non_negative("until", end)
         if self.training and torch.is_grad_enabled():
             self.check_trainable(self.solver)
-        field = self._field(scope)
-        dtype = field.dtype or x.dtype
-        if x.dtype != dtype and torch.float64 in (x.dtype, dtype):
-            raise UsageError(f"x is {x.dtype} but the weights are {dtype}. Convert one of them.")
-        if field.real is not None:
-            x = torch.where(field.real | (x.abs() < _PADDING_LIMIT), x, 0)
-        x = self._layers(self.before, 0, x.to(dtype), scope)
-        # On one new token, torchdiffeq's set-up would cost as much as the field.
-        solver = self.solver if scope.cache is None else _natively(self.solver)
-        solution = solve(field, x, 0.0, self.depth, solver, times=times, kinetic=kinetic)
-        self.stats = solution.stats
-        x = self._layers(self.after, self.depth, solution.state.to(dtype), scope)
-        return replace(solution, state=self.final_norm(x))
-
-    def _layers(self, layers: Any, t: float, x: Tensor, scope: Scope) -> Tensor:
-        saves_memory = gradient_mode(self.solver) != "backprop"
-        for layer in layers:
-            inputs = x.new_full((), t), x, with_noise(scope, layer, x, self.dropout * self.training)
-            x = x + (
-                checkpoint(layer, *inputs, use_reentrant=False) if saves_memory else layer(*inputs)
+        compiler = _COMPILER if torch.compiler.is_compiling() else self._compiler
+        dropout = config.dropout * self.training
+        problem = BASES[config.basis](self.blocks, call, x, dropout, compiler)
+        if x.dtype != problem.dtype and torch.float64 in (x.dtype, problem.dtype):
+            raise UsageError(
+                f"x is {x.dtype} but the weights are {problem.dtype}. Convert one of them."
             )
+        if problem.real is not None:
+            x = torch.where(problem.real | (x.abs() < _PADDING_LIMIT), x, 0)
+        return problem, self._layers(self.before, problem, 0, x, -config.sandwich), end
+
+    def _leave(self, problem: Piecewise, solution: Solution) -> Tensor:
+        self.stats = solution.stats
+        x = self._layers(self.after, problem, self.config.depth, solution.state, len(self.blocks))
+        return self.final_norm(x)
+
+    def _layers(self, layers: Any, problem: Piecewise, t: float, x: Tensor, first: int) -> Tensor:
+        """`first` numbers the first layer, as the weight sets are numbered from 0."""
+        x = x.to(problem.dtype)
+        for n, layer in enumerate(layers):
+            x = x + evaluate_once(problem.bind_layer(layer, x, first + n), t, x, self.solver)
         return x
+
+    def _change(self, name: str, value: Any) -> None:
+        config = replace(self.config, **{name: value}) if name in _LIVE else None
+        skipless = not inner_block(self.blocks[0]).has_skip
+        if config is None or (skipless and _layered(config) != _layered(self.config)):
+            raise UsageError(f"{name}={value!r} needs other weights. Build a new transformer.")
+        if skipless:
+            _check_without_skip(self.solver, config.depth)
+        self.config = config
 
     def check_trainable(self, solver: Solver) -> None:
         steps = step_count(solver, self.depth)
@@ -206,35 +220,20 @@ class ODETransformer(Shareable):
                 f"weight_sets unused. Take at least {self.weight_sets} steps, or call eval()."
             )
 
-    def _check_tokens(self, name: str, x: Tensor) -> None:
-        if not isinstance(x, Tensor) or not x.is_floating_point():
-            got = x.dtype if isinstance(x, Tensor) else type(x).__name__
-            raise UsageError(f"{name} must be a float tensor, not {got}. Embed token ids first.")
-        if x.ndim != 3 or x.shape[-1] != self.dim:
-            raise UsageError(
-                f"{name} must have shape (batch, tokens, dim={self.dim}), not {tuple(x.shape)}."
-            )
-
     def extra_repr(self) -> str:
         return f"depth={self.depth}, solver={self.solver}"
 
 
-@functools.cache
-def _natively(solver: Solver) -> Solver:
-    return solver.replace(backend="native")
+def _layered(config: TransformerConfig) -> bool:
+    """Whether each unit of depth has its own weights."""
+    return config.weight_sets == config.depth and config.basis == "piecewise"
 
 
-def _check_scope(x: Tensor, scope: Scope) -> None:
-    keys = x.shape[1] + (scope.cache.length if scope.cache is not None else 0)
-    if scope.keep is not None and scope.keep.shape != (x.shape[0], keys):
-        raise UsageError(
-            f"attention_mask has shape {tuple(scope.keep.shape)}, but x needs "
-            f"(batch, tokens) = {(x.shape[0], keys)}."
-        )
-    if scope.context is not None and scope.context.shape[0] != x.shape[0]:
-        raise UsageError(
-            f"The context has a batch of {scope.context.shape[0]}, but x has {x.shape[0]}."
-        )
+def _block(config: TransformerConfig, place: int) -> Block:
+    if callable(config.block):
+        return CustomBlock(config.block, config)
+    checks.one_of("block", config.block, BLOCKS)
+    return BLOCKS[config.block](config, place == 0 and _layered(config))
 
 
 def _check_without_skip(solver: Solver, depth: int) -> None:

@@ -1,0 +1,37 @@
+"""Rotary positions (Su et al., 2021): each number turns with the one half a head away."""
+
+import torch
+from torch import Tensor
+
+from odeformer.errors import UsageError
+
+Rotation = tuple[Tensor, Tensor]  # cosines and signed sines, (batch or 1, tokens, 1, head width)
+
+
+def rotation(positions: Tensor, base: float, width: int, dtype: torch.dtype) -> Rotation:
+    """For positions (batch or 1, tokens, axes). Each axis takes a run of the pairs."""
+    pairs, axes, device = width // 2, positions.shape[-1], positions.device
+    if pairs < axes:
+        raise UsageError(
+            f"A head of width {width} has {pairs} pair(s) to rotate, too few for {axes} axes of "
+            f"positions. Set head_dim to at least {2 * axes}, or take fewer heads."
+        )
+    # In float32, angles at a position of 10,000 are off by a thousandth.
+    narrow = device.type == "mps" or torch.compiler.is_exporting()
+    wide = torch.float32 if narrow else torch.float64
+    runs = []
+    for axis in range(axes):
+        count = pairs // axes + (axis < pairs % axes)
+        frequencies = base ** (torch.arange(count, device=device, dtype=wide) / -count)
+        runs.append(positions[..., axis, None].to(wide) * frequencies)
+    angles = torch.cat(runs, -1)[:, :, None]
+    cos, sin = angles.cos().to(dtype), angles.sin().to(dtype)
+    return torch.cat([cos, cos], -1), torch.cat([-sin, sin], -1)
+
+
+def rotate(x: Tensor, turn: Rotation | None) -> Tensor:
+    """x is (batch, tokens, heads, width)."""
+    if turn is None:
+        return x
+    cos, sin = turn
+    return torch.addcmul(x * cos, x.roll(x.shape[-1] // 2, -1), sin).to(x.dtype)

@@ -1,0 +1,1 @@
+"""A gradient mode is a class that says what surrounds an evaluation, and what follows a segment."""

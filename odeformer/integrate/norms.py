@@ -1,0 +1,35 @@
+"""Sizes of a state. `real` broadcasts to it, and is false for the entries to ignore."""
+
+import torch
+from torch import Tensor
+
+from odeformer import internals
+
+
+def largest(x: Tensor) -> Tensor:
+    """The largest magnitude, or NaN."""
+    if torch.compiler.is_exporting() or internals.transforming():  # these lack aminmax
+        return x.detach().abs().max()
+    low, high = x.detach().aminmax()
+    return high.maximum(-low)
+
+
+def mean_square(value: Tensor, real: Tensor | None) -> Tensor:
+    if real is None:
+        return value.square().mean()
+    real = real.expand_as(value)
+    return torch.where(real, value, 0).square().sum() / real.sum().clamp(min=1)
+
+
+def worst_sample(error: Tensor, real: Tensor | None) -> Tensor:
+    """The largest root mean square along the first dimension.
+
+    One step size serves a whole batch. Under a plain mean, easy samples and padding would let
+    a hard sample miss its tolerance.
+    """
+    error = torch.atleast_1d(error.detach())
+    if real is None:
+        return error.reshape(len(error), -1).square().mean(1).max().sqrt()
+    real = real.expand_as(error).flatten(1)
+    squares = torch.where(real, error.flatten(1), 0).square()
+    return (squares.sum(1) / real.sum(1).clamp(min=1)).max().sqrt()
