@@ -1,4 +1,5 @@
 # The shape of the base Transformer, for one GPU. It has not been run.
+recipe: classic
 model:
   class_path: Translation
   init_args: {dim: 512, heads: 8, dropout: 0.1, depth: 6, warmup: 4000}

@@ -1,3 +1,4 @@
+recipe: classic
 model:
   class_path: Translation
   init_args: {dim: 64, heads: 4, mlp_ratio: 2, dropout: 0, depth: 2}

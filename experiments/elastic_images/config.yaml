@@ -1,4 +1,5 @@
 # odeformer fit --config experiments/elastic_images/config.yaml --out runs/elastic_images
+recipe: classic
 model:
   class_path: ImageClassification
   init_args:

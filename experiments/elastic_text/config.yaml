@@ -1,4 +1,5 @@
 # odeformer fit --config experiments/elastic_text/config.yaml --data.path input.txt --out runs/elastic_text
+recipe: classic
 model:
   class_path: LanguageModeling
   init_args:

@@ -1,4 +1,5 @@
 # odeformer fit --config experiments/fashion_mnist/config.yaml --out runs/fashion
+recipe: classic
 model:
   class_path: ImageClassification
   init_args:

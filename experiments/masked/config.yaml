@@ -1,4 +1,5 @@
 # odeformer fit --config experiments/masked/config.yaml --data.path input.txt --out runs/masked
+recipe: classic
 model:
   class_path: MaskedLanguageModeling
 data:

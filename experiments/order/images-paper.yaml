@@ -1,4 +1,5 @@
 # The shape of DeiT-Ti, for one GPU. It has not been run.
+recipe: classic
 model:
   class_path: ImageClassification
   init_args: {tokenizer: patch, patch_size: 16, dim: 192, heads: 3, depth: 12}

@@ -1,3 +1,4 @@
+recipe: classic
 model:
   class_path: ImageClassification
   init_args: {tokenizer: patch, patch_size: 8, dim: 48, heads: 2, mlp_ratio: 2, depth: 2}

@@ -52,7 +52,9 @@ def shares(*flags: object) -> Row:
         for name, owner, method in PARTS:
             stack.enter_context(patch.object(owner, method, timed(name, getattr(owner, method))))
         out = stack.enter_context(tempfile.TemporaryDirectory())
-        odeformer("fit", *flags, "--trainer.accelerator", "cpu", "--out", out)
+        odeformer(
+            "fit", *flags, "--recipe", "classic", "--trainer.accelerator", "cpu", "--out", out
+        )
     total = seconds.pop("all")
     seconds["data_logging_lightning"] = total - seconds.total()
     return {"seconds": total} | {name: part / total for name, part in sorted(seconds.items())}

@@ -1,4 +1,5 @@
 # odeformer fit --config experiments/ptb/config.yaml --data.path ptb --out runs/ptb
+recipe: classic
 model:
   class_path: LanguageModeling
   init_args:

@@ -1,4 +1,5 @@
 # odeformer fit --config experiments/shakespeare/config.yaml --data.path input.txt --out runs/shakespeare
+recipe: classic
 model:
   class_path: LanguageModeling
   init_args:

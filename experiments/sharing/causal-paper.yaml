@@ -1,4 +1,5 @@
 # The shape of GPT-2 small, for one GPU. It has not been run.
+recipe: classic
 model:
   class_path: LanguageModeling
   init_args: {dim: 768, heads: 12, depth: 12}

@@ -1,3 +1,4 @@
+recipe: classic
 model:
   class_path: LanguageModeling
   init_args: {dim: 48, heads: 2, depth: 6}

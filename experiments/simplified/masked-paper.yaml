@@ -1,4 +1,5 @@
 # The shape of He and Hofmann's BERT, for one GPU. It has not been run.
+recipe: classic
 model:
   class_path: MaskedLanguageModeling
   init_args: {dim: 768, heads: 12, depth: 16}

@@ -1,4 +1,5 @@
 # odeformer fit --config experiments/sst2/config.yaml --data.path sst2 --out runs/sst2
+recipe: classic
 model:
   class_path: TextClassification
 data:

@@ -39,7 +39,7 @@ def assemble(
     accepted = builder.resolved({"model": config["model"]})["model"]["init_args"]
     settings = config["model"]["init_args"]
     if source is not None:
-        inherit_settings(settings, source, accepted)
+        inherit_settings(settings, source, Path(config["init"]), accepted)
     if hasattr(data, "describe"):
         fill_from_data(settings, data.describe(), accepted)
     config |= {k: v for k, v in builder.resolved(config).items() if k in ("model", "data")}
@@ -48,7 +48,10 @@ def assemble(
     if "solver" in accepted and solving_parts(task):
         config["model"]["init_args"]["solver"] = asdict(task.solver)
     if stored:
-        refuse_changes(stored["model"], config["model"], out)
+        before = stored["model"]
+        if before["class_path"] == config["model"]["class_path"]:  # with settings newer than it
+            before = builder.resolved({"model": before})["model"]
+        refuse_changes(before, config["model"], out)
     if isinstance(data, Data) and (source is not None or isinstance(task, ModelTask)):
         task.model.spec = task.model.spec.completed(data.spec)
     if source is not None:

@@ -6,7 +6,7 @@ from collections.abc import Sequence
 from copy import deepcopy
 from pathlib import Path
 from pkgutil import resolve_name
-from typing import Any
+from typing import Any, Literal
 
 import lightning
 import yaml
@@ -20,6 +20,10 @@ from odeformer.integrate.solver import merged
 from odeformer.training.callbacks import check_strategy
 from odeformer.training.distillation import TEACHER_SHARE
 from odeformer.training.task import Task, solver_settings
+
+_RECIPE_HELP = """For the settings that a new run is not given: recommended, the best known for its
+task and the default, or classic, the defaults that --model.help shows."""
+FLAGS = ("out", "resume", "print_config", "recipe")  # of `fit`, which a run does not store
 
 
 class _Parser(LightningArgumentParser):
@@ -57,6 +61,7 @@ class Builder:
             add("--out", type=str | None, help="The run folder. By default a new one under runs/.")
             add("--resume", action="store_true", help="Go on with the run in --out.")
             add("--init", type=str | None, help="A run to take the weights and tokenizer from.")
+            add("--recipe", type=Literal["recommended", "classic"] | None, help=_RECIPE_HELP)
             add("--teacher", type=str | None, help="A run whose predictions to learn from.")
             add("--teacher_share", type=float, default=TEACHER_SHARE, help="Of the objective.")
             add("--print_config", action="store_true", help="Print the config and stop.")
@@ -86,7 +91,7 @@ class Builder:
         except (TypeError, KeyError) as error:
             raise UsageError(str(error)) from None
         whole = self._plain(parsed)
-        return {key: whole[key] for key in whole if key not in ("out", "resume", "print_config")}
+        return {key: whole[key] for key in whole if key not in FLAGS}
 
     def _plain(self, parsed: Any) -> Config:
         config = (

@@ -17,10 +17,10 @@ from lightning.pytorch.callbacks import ProgressBar
 
 from odeformer.cli.arguments import take_dotted
 from odeformer.cli.assembly import assemble
-from odeformer.cli.builder import Builder
+from odeformer.cli.builder import FLAGS, Builder
 from odeformer.cli.config import LIMITS, Config, layered, read_stored, require_named
 from odeformer.cli.progress import Progress
-from odeformer.cli.start import fill_adjoint_recipe, usual_classes
+from odeformer.cli.start import fill_adjoint_recipe, fill_recipe, usual_classes
 from odeformer.data.base import Data
 from odeformer.errors import UsageError
 from odeformer.files import require_writable
@@ -93,7 +93,7 @@ def _configure(builder: Builder, argv: Sequence[str]) -> tuple[Config, Config, C
         config = builder.given(argv, usual_classes(Path(str(init)).expanduser()))
     else:
         config = builder.given(argv, stored)
-    flags = {name: config.pop(name, None) for name in ("out", "resume", "print_config")}
+    flags = {name: config.pop(name, None) for name in FLAGS}
     if flags["resume"]:
         if not flags["out"]:
             raise UsageError("--resume needs --out, the folder of the run to go on with.")
@@ -111,6 +111,10 @@ def _configure(builder: Builder, argv: Sequence[str]) -> tuple[Config, Config, C
         raise UsageError("Give --model and --data, or a --config file. See: odeformer fit --help")
     if "model" in config and issubclass(builder.find(config["model"]), TextTask):
         fill_adjoint_recipe(config["model"]["init_args"])
+    if "model" in config and not stored and not config.get("init"):
+        fill_recipe(config["model"], builder.find(config["model"]), flags["recipe"])
+    elif flags["recipe"] == "recommended":
+        warnings.warn("--recipe is for new runs. This one keeps its own settings.", stacklevel=1)
     return config, stored, flags
 
 

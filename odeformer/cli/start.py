@@ -6,7 +6,7 @@ from pathlib import Path
 from typing import Any
 
 import odeformer
-from odeformer.cli.config import Config
+from odeformer.cli.config import Config, read_stored
 from odeformer.errors import UsageError
 from odeformer.inputs.images import as_size
 from odeformer.inputs.spec import SIZES
@@ -14,9 +14,11 @@ from odeformer.integrate.solver import merged
 from odeformer.models import saving
 from odeformer.models.base import Model, ode_transformers
 from odeformer.models.registry import TASKS
+from odeformer.training.model_task import ModelTask
 from odeformer.training.task import solver_settings
 
 _FREE_ON_RESUME = ("watch", "compile")  # they change no result
+_IN_EVERY_STORED_CONFIG = {"plain", "norm_eps", "basis", "warmup", "kinetic", "watch", "compile"}
 # Text trains through the adjoint only if the penalty keeps its paths short and straight.
 _ADJOINT_METHOD, _ADJOINT_KINETIC = "midpoint", 0.1
 _PRETRAINED_RATE = 1e-4  # the tasks' own rates would undo what a converted model knows
@@ -54,6 +56,20 @@ def fill_adjoint_recipe(settings: Config) -> None:
         print(f"For text under the adjoint, using {' '.join(filled)}")
 
 
+def fill_recipe(named: Config, kind: type, recipe: str | None) -> None:
+    """For a new run. A user's own class and a stored config get it only when they ask."""
+    settings = named["init_args"]
+    by_default = named["class_path"] in TASKS and not settings.keys() >= _IN_EVERY_STORED_CONFIG
+    if recipe == "classic" or (recipe is None and not by_default):
+        return
+    if not issubclass(kind, ModelTask):
+        raise UsageError(f"{kind.__name__} has no recommended settings. Leave --recipe out.")
+    if added := kind.recipe_for(settings):
+        settings |= added
+        flags = " ".join(f"--model.{name} {str(value).lower()}" for name, value in added.items())
+        print(f"Using the recommended {flags} (--recipe classic leaves them out)")
+
+
 def fill_from_data(settings: Config, described: Config, accepted: Collection[str]) -> None:
     for name, value in described.items():
         if name not in accepted:
@@ -69,9 +85,13 @@ def fill_from_data(settings: Config, described: Config, accepted: Collection[str
         settings[name] = value
 
 
-def inherit_settings(settings: Config, source: Model, accepted: Collection[str]) -> None:
-    """`--init`: the earlier model's shape and solver, where the user gave none."""
-    for name, value in source.settings.items():
+def inherit_settings(
+    settings: Config, source: Model, folder: Path, accepted: Collection[str]
+) -> None:
+    """`--init`: the earlier model's shape, solver and optimiser, where the user gave none."""
+    trained_with = read_stored(folder).get("model", {}).get("init_args", {})
+    optimizing = {k: v for k, v in trained_with.items() if k in ("optimizer", "schedule")}
+    for name, value in (source.settings | optimizing).items():
         if name in accepted and name not in (*SIZES, "dropout"):
             settings.setdefault(name, value)
     if source.config.has("pretrained") and "lr" in accepted and "lr" not in settings:

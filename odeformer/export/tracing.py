@@ -27,8 +27,8 @@ def sample(model: Model, batch: int, tokens: int) -> Inputs:
         return {"images": torch.rand(batch, model.channels, *model.image_size, generator=generator)}
     ids, masks = {}, {}
     for n, (mask, name) in enumerate(masks_of(model).items()):
-        shape = batch, min(tokens + n, model.settings["context"])
-        ids[name] = torch.randint(model.settings["vocab_size"], shape, generator=generator)
+        shape = batch, min(tokens + n, model.config.context)
+        ids[name] = torch.randint(model.config.vocab_size, shape, generator=generator)
         masks[mask] = torch.ones(shape, dtype=torch.long)
         masks[mask][1:2, 1 + shape[1] // 2 :] = 0
     return ids | masks

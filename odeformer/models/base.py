@@ -8,6 +8,7 @@ from typing import Any, ClassVar, Self
 from torch import nn
 
 from odeformer.errors import UsageError
+from odeformer.fields.config import TransformerConfig
 from odeformer.inputs.preprocessing import Preprocessing
 from odeformer.inputs.spec import STORED, InputSpec
 from odeformer.integrate.solution import Stats
@@ -42,9 +43,14 @@ class Model(Shareable):
         names = settings.keys() & {declared.name for declared in fields(self.config_class)}
         self.config: Any = self.config_class(**{name: settings.pop(name) for name in names})
         self.encoder = ODETransformer(**self.fixed, **settings)
+        self.check_transformer(self.encoder.config)
         self.plain = self.config.plain
         self.spec = InputSpec()
         self.base_model: str | None = None
+
+    @classmethod
+    def check_transformer(cls, config: TransformerConfig) -> None:
+        """Refuse now what its first call would fail on."""
 
     @property
     def settings(self) -> dict[str, Any]:

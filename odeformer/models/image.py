@@ -11,6 +11,7 @@ import torch.nn.functional as F
 from torch import Tensor, nn
 
 from odeformer.errors import UsageError
+from odeformer.fields.config import TransformerConfig
 from odeformer.inputs.images import Size, as_size, read_image
 from odeformer.inputs.preprocessing import as_input
 from odeformer.models.base import Model
@@ -20,25 +21,33 @@ _GRID = 8  # by default a picture becomes at most 8 × 8 tokens
 
 
 class Patches(nn.Module):
-    """Square patches and a class token, as in ViT (Dosovitskiy et al., 2021)."""
+    """Square patches and a class token, as in ViT (Dosovitskiy et al., 2021).
+
+    A class token has no place in a grid, so with `only_grid` the patches' mean stands for it.
+    """
 
     scales = (0.7, 0.7)  # of content and place: a small patch says little without its place
 
-    def __init__(self, size: Size, channels: int, dim: int, patch: int | None) -> None:
+    def __init__(
+        self, size: Size, channels: int, dim: int, patch: int | None, only_grid: bool
+    ) -> None:
         super().__init__()
         patch = patch or max(2, math.ceil(max(size) / _GRID))
         self.padding = (0, -size[1] % patch, 0, -size[0] % patch)
-        self.count = 1 + math.ceil(size[0] / patch) * math.ceil(size[1] / patch)
+        self.grid = math.ceil(size[0] / patch), math.ceil(size[1] / patch)
+        self.count = math.prod(self.grid) + (not only_grid)
         self.project = nn.Conv2d(channels, dim, patch, patch)
-        self.class_token = nn.Parameter(torch.randn(dim))
+        self.class_token = None if only_grid else nn.Parameter(torch.randn(dim))
 
     def forward(self, images: Tensor) -> Tensor:
         tokens = self.project(F.pad(images, self.padding)).flatten(2).transpose(1, 2)
+        if self.class_token is None:
+            return tokens
         batch = tokens.shape[0]  # len() would fix it in an exported graph
         return torch.cat([self.class_token.expand(batch, 1, -1), tokens], 1)
 
     def pool(self, tokens: Tensor) -> Tensor:
-        return tokens[:, 0]
+        return tokens.mean(1) if self.class_token is None else tokens[:, 0]
 
 
 class Convolutions(nn.Module):
@@ -46,7 +55,9 @@ class Convolutions(nn.Module):
 
     scales = (1.0, 0.2)
 
-    def __init__(self, size: Size, channels: int, dim: int, patch: int | None) -> None:
+    def __init__(
+        self, size: Size, channels: int, dim: int, patch: int | None, only_grid: bool
+    ) -> None:
         super().__init__()
         stages = max(1, math.ceil(math.log2(patch or max(size) / _GRID)))
         if patch not in (None, 2**stages):
@@ -54,7 +65,8 @@ class Convolutions(nn.Module):
                 f"With tokenizer='conv', patch_size must be 2, 4, 8 and so on, not {patch}. "
                 "For another size, use tokenizer='patch'."
             )
-        self.count = math.ceil(size[0] / 2**stages) * math.ceil(size[1] / 2**stages)
+        self.grid = math.ceil(size[0] / 2**stages), math.ceil(size[1] / 2**stages)
+        self.count = math.prod(self.grid)
         widths = [channels, *[max(8, dim >> n) for n in range(stages - 1, 0, -1)], dim]
         self.stages = nn.ModuleList(
             nn.Conv2d(widths[n], widths[n + 1], 3, padding=1) for n in range(stages)
@@ -85,19 +97,32 @@ class ImageClassifier(Model):
 
     def __init__(self, **settings: Any) -> None:
         super().__init__(**settings)
-        config, dim = self.config, self.encoder.config.dim
+        config, inner, dim = self.config, self.encoder.config, self.encoder.config.dim
+        self.on_grid = inner.rotary is not None or inner.convolution is not None
         self.image_size, self.channels = as_size(config.image_size), config.channels
         tokenizer = TOKENIZERS[config.tokenizer]
-        self.tokens = tokenizer(self.image_size, self.channels, dim, config.patch_size)
+        self.tokens = tokenizer(
+            self.image_size, self.channels, dim, config.patch_size, self.on_grid
+        )
         content, place = self.tokens.scales
-        self.positions = nn.Parameter(place * torch.randn(self.tokens.count, dim))
+        count = self.tokens.count
+        self.positions = None if inner.rotary else nn.Parameter(place * torch.randn(count, dim))
         self.entry_norm, self.norm = self.end_norms()
         if isinstance(self.entry_norm, nn.LayerNorm | nn.RMSNorm):
             nn.init.constant_(self.entry_norm.weight, content)
         self.head = nn.Linear(dim, config.num_classes)
 
+    @classmethod
+    def check_transformer(cls, config: TransformerConfig) -> None:
+        if config.rotary and (width := config.head_width) < 4:
+            raise UsageError(
+                f"On pictures, rotary needs heads at least 4 wide, for two axes, not {width}. "
+                "Raise dim or head_dim, or take fewer heads."
+            )
+
     def forward(self, images: Tensor) -> Tensor:
-        return self.head(self.tokens.pool(self.norm(self.encoder(self.embed(images)))))
+        grid = {"grid": self.tokens.grid} if self.on_grid else {}
+        return self.head(self.tokens.pool(self.norm(self.encoder(self.embed(images), **grid))))
 
     def embed(self, images: Tensor) -> Tensor:
         """The tokens (batch, tokens, dim) at t = 0."""
@@ -110,7 +135,8 @@ class ImageClassifier(Model):
         if not images.is_floating_point():
             raise UsageError(f"Images must be floats, not {images.dtype}. Divide them by 255.")
         centred = 4 * images - 2 if self.config.has("centre_pixels") else images
-        return self.entry_norm(self.tokens(centred)) + self.positions
+        tokens = self.entry_norm(self.tokens(centred))
+        return tokens if self.positions is None else tokens + self.positions
 
     def preprocess(self, paths: Iterable[str | Path]) -> Tensor:
         """Picture files as a batch, read as they were in training."""

@@ -16,6 +16,8 @@ from odeformer.models.config import MaskedConfig, TokenConfig
 from odeformer.models.decoding import Decoder, Sampling, evaluating, seeded
 from odeformer.models.text import TextModel, TokenHead, ids_and_mask, padded
 
+_LONGEST_PASS = 4096  # tokens through a sliding window at once, whose mask grows with their square
+
 
 class _TokenModel(TextModel):
     def __init__(self, **settings: Any) -> None:
@@ -128,32 +130,35 @@ class LanguageModel(_TokenModel):
             raise UsageError(
                 "A prompt is empty, and the model knows no line end to start from. Give it a text."
             )
-        if cut := [len(row) for row in rows if len(row) > self.context]:
+        most = self.context if self.window is None else max(self.context, _LONGEST_PASS)
+        if cut := [len(row) for row in rows if len(row) > most]:
             warnings.warn(
                 f"{len(cut)} prompt(s) of up to {max(cut)} tokens are longer than the context, so "
-                f"the model reads only the last {self.context} tokens.",
+                f"the model reads only the last {most} tokens.",
                 stacklevel=4,
             )
-        windows = [row[-self.context :] for row in rows]
-        return self._continue(windows, count, sampling, seeded(seed), cache)
+        windows = [row[-most:] for row in rows]
+        return self._continue(windows, most, count, sampling, seeded(seed), cache)
 
     def _continue(
         self,
         windows: list[list[int]],
+        most: int,
         count: int,
         sampling: Sampling,
         generator: torch.Generator | None,
         cache: bool,
     ) -> Iterator[list[int]]:
-        decoder = Decoder(self.encoder, self.embedding, cache)
+        decoder = Decoder(self.encoder, self.embedding, cache, window=self.window)
+        slides = self.window is not None and decoder.cache is not None
         stops = (self.tokenizer and self.tokenizer.stop_ids) or ()
         ended: dict[int, int] = {}  # by row, the token that ended it and now pads it
         for _ in range(count):
-            # Positions are absolute, so moving the window spoils the cache. Hence it moves
-            # seldom, by a quarter of the context.
-            for window in windows:
-                if len(window) > self.context:
-                    del window[: max(1, self.context // 4)]
+            # Where positions are absolute, moving the window spoils the cache. Hence it moves
+            # seldom, by a quarter.
+            for window in () if slides else windows:
+                if len(window) > most:
+                    del window[: max(1, most // 4)]
                     decoder.forget()
             ids, keep = ids_and_mask(padded(windows, "left").to(self.embedding.tokens.device))
             equal = len({len(window) for window in windows}) == 1

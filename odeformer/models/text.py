@@ -14,23 +14,31 @@ from odeformer.errors import UsageError
 from odeformer.fields.masks import as_mask
 from odeformer.fields.products import linear
 from odeformer.inputs.tokenizer import Tokenizer
+from odeformer.internals import batching
 from odeformer.models.base import Model
 from odeformer.models.config import TextClassifierConfig, TokenConfig
 
 _SCALE = 0.02  # of the stored vectors: small, so that Adam's steps move them far
 
 
+def _waves(context: int, dim: int) -> Tensor:
+    """Positions to start from, since on them "the token before" is a linear map."""
+    angles = torch.arange(context)[:, None] * 1000 ** -(torch.arange(dim) // 2 * 2 / dim)
+    return (angles + torch.arange(dim) % 2 * math.pi / 2).sin()
+
+
 class Embedding(nn.Module):
-    """Tokens and their positions, through `norm`. Padding on either side takes no position."""
+    """Tokens and their positions, through `norm`. Padding on either side takes no position.
+
+    Without a `context` it has no positions, and so takes any number of tokens.
+    """
 
     def __init__(
-        self, vocab_size: int, context: int, dim: int, norm: nn.Module, dropout: float
+        self, vocab_size: int, context: int | None, dim: int, norm: nn.Module, dropout: float
     ) -> None:
         super().__init__()
         self.tokens = nn.Parameter(_SCALE * torch.randn(vocab_size, dim))
-        # Waves to start from, since on them "the token before" is a linear map.
-        angles = torch.arange(context)[:, None] * 1000 ** -(torch.arange(dim) // 2 * 2 / dim)
-        self.positions = nn.Parameter(_SCALE * (angles + torch.arange(dim) % 2 * math.pi / 2).sin())
+        self.positions = None if context is None else nn.Parameter(_SCALE * _waves(context, dim))
         self.norm = norm
         self.dropout = nn.Dropout(dropout)
 
@@ -42,7 +50,9 @@ class Embedding(nn.Module):
         return self.at(ids * keep, (keep.cumsum(1) - 1).clamp(min=0))
 
     def at(self, ids: Tensor, positions: Tensor) -> Tensor:
-        x = F.embedding(ids, self.tokens) + F.embedding(positions, self.positions)
+        x = F.embedding(ids, self.tokens)
+        if self.positions is not None:
+            x = x + F.embedding(positions, self.positions)
         return self.dropout(self.norm(x))
 
     def _check(self, ids: Tensor, keep: Tensor | None) -> None:
@@ -56,10 +66,10 @@ class Embedding(nn.Module):
             raise UsageError(
                 f"The mask has shape {tuple(keep.shape)}, but the ids have {tuple(ids.shape)}."
             )
-        if torch.compiler.is_compiling() or not ids.numel():
-            return
+        if torch.compiler.is_compiling() or batching() or not ids.numel():
+            return  # their values cannot be read, and the lookup refuses any out of range
         longest = ids.shape[1] if keep is None else int(keep.sum(1).max())
-        if longest > len(self.positions):
+        if self.positions is not None and longest > len(self.positions):
             raise UsageError(
                 f"{longest} tokens are more than the model's context of {len(self.positions)}. "
                 "Cut the input, or train with a longer --data.context."
@@ -95,14 +105,32 @@ class TextModel(Model):
         super().__init__(**settings)
         self.context, inner = self.config.context, self.encoder.config
         entry, last = self.end_norms()
+        positions = None if inner.rotary else self.context
         self.embedding = Embedding(
-            self.config.vocab_size, self.context, inner.dim, entry, inner.dropout
+            self.config.vocab_size, positions, inner.dim, entry, inner.dropout
         )
         self.norm = last  # a checkpoint's optimiser state follows this order
 
     def encode(self, ids: Tensor, attention_mask: Tensor | None = None) -> Tensor:
         """The tokens' final states, (batch, tokens, dim)."""
-        return self.norm(self.encoder(self.embedding(ids, attention_mask), attention_mask))
+        x = self.embedding(ids, attention_mask)
+        return self.norm(self.encoder(x, **self._visible(ids, attention_mask)))
+
+    @property
+    def window(self) -> int | None:
+        """With rotary positions, how far a token sees: no further than it did in training."""
+        return self.context if self.embedding.positions is None else None
+
+    def _visible(self, ids: Tensor, attention_mask: Tensor | None) -> dict[str, Any]:
+        """The transformer's arguments for what each token sees. An export serves every length."""
+        if self.window is None or not (torch.compiler.is_exporting() or ids.shape[1] > self.window):
+            return {"attention_mask": attention_mask}
+        keep = torch.ones_like(ids) if attention_mask is None else attention_mask
+        keep = keep.bool()
+        positions = (keep.cumsum(1) - 1).clamp(min=0)
+        queries, keys = positions[:, :, None], positions[:, None]
+        near = (keys > queries - self.window) & (keys < queries + self.window)
+        return {"attention_mask": near & keep[:, None] & keep[..., None], "positions": positions}
 
     def preprocess(self, texts: Sequence[str]) -> tuple[Tensor, Tensor]:
         """Texts as a batch of ids and its mask, read as they were in training."""

@@ -1,15 +1,17 @@
 """The weights that make a newly built model compute what a changed one does."""
 
+import warnings
 from collections.abc import Iterator
 from typing import Any
 
 import torch
 from torch import Tensor, nn
-from torch.nn.utils import parametrize
+from torch.nn.utils import parametrize, prune
 
 from odeformer.errors import UsageError
 from odeformer.fields.config import ACTIVATIONS, TransformerConfig
 from odeformer.integrate.solver import Solver
+from odeformer.internals import has_hooks
 
 
 @torch.no_grad()
@@ -26,6 +28,9 @@ def _weights(part: Any, built: nn.Module, path: str) -> Iterator[tuple[str, Tens
     for name, value in vars(built).items():
         if _is_setting(name, value) and getattr(part, name, None) != value:
             raise _refusal(path + name, f"is {getattr(part, name, None)}, not {value}")
+    if has_hooks(part) and not prune.is_pruned(part):
+        where = path[:-1] or "The model"
+        warnings.warn(f"{where} has a hook, which is not stored with it.", stacklevel=1)
     used = {"parametrizations"}
     for name, wanted in built.state_dict().items():
         if "." not in name:

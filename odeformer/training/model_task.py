@@ -13,6 +13,7 @@ from odeformer.fields.config import TransformerConfig
 from odeformer.integrate.solver import Solver
 from odeformer.models.base import Model
 from odeformer.settings import F, keywords_of
+from odeformer.training import recipes
 from odeformer.training.distillation import Teacher
 from odeformer.training.elastic import check_elastic
 from odeformer.training.task import Figures, Task, solver_settings
@@ -58,6 +59,29 @@ class ModelTask(Task):
         now = self.model.settings if isinstance(self.model, Model) else self._first_settings
         if changed := {k: now[k] for k, v in self._first_settings.items() if now.get(k, v) != v}:
             checkpoint["hyper_parameters"] = checkpoint.get("hyper_parameters", {}) | changed
+
+    @classmethod
+    def recommended(cls, *args: Any, **settings: Any) -> Self:
+        """As the constructor, but with the best settings known for the task wherever none is given.
+
+        They are those that `odeformer fit` gives a new run. Any that the given settings cannot
+        bear is left out.
+        """
+        given = dict(zip(inspect.signature(cls).parameters, args, strict=False)) | settings
+        return cls(*args, **settings, **cls.recipe_for(given))
+
+    @classmethod
+    def recipe_for(cls, given: Mapping[str, Any]) -> dict[str, Any]:
+        """What `recommended` adds to those arguments."""
+        defaults: dict[str, Any] = {}
+        for kind in cls.__mro__:  # a subclass's `**kwargs` stand for its parent's keywords
+            parameters = inspect.signature(kind).parameters.values()
+            defaults = {
+                p.name: p.default for p in parameters if p.default is not p.empty
+            } | defaults
+            if not any(p.kind is p.VAR_KEYWORD for p in parameters) or kind is ModelTask:
+                break
+        return recipes.additions(cls.model_class, defaults, given)
 
     @classmethod
     def from_model(cls, model: Model) -> Self:

@@ -78,3 +78,42 @@ def test_a_translator_whose_sides_differ_is_refused(tmp_path):
     model.decoder.solver = of.Solver("rk4")
     with pytest.raises(ValueError, match="decoder"):
         model.save_pretrained(tmp_path)
+
+
+def test_a_setting_changed_on_the_transformer_is_stored(tmp_path):
+    task = shaken(of.LanguageModeling(5, 4, dim=10)).eval()
+    task.model.encoder.depth = 8
+    task.model.save_pretrained(tmp_path)
+    assert of.load(tmp_path).settings["depth"] == 8
+    assert torch.equal(of.load(tmp_path)(IDS), task(IDS))
+    checkpoint = {"hyper_parameters": dict(task.hparams)}
+    task.on_save_checkpoint(checkpoint)
+    assert checkpoint["hyper_parameters"]["depth"] == 8
+
+
+def test_a_hook_is_reported_as_left_behind(tmp_path):
+    model = classifier()
+    up(model).register_forward_hook(lambda module, inputs, output: 2 * output)
+    with pytest.warns(UserWarning, match="mlp.up has a hook"):
+        model.save_pretrained(tmp_path)
+
+
+def test_a_model_built_on_the_meta_device_or_averaged_is_whole(tmp_path):
+    model = classifier().eval()
+    with torch.device("meta"):
+        empty = classifier().eval()
+    with pytest.raises(ValueError, match="meta device"):
+        empty.save_pretrained(tmp_path)
+    empty.to_empty(device="cpu").load_state_dict(model.state_dict())
+    average = torch.optim.swa_utils.AveragedModel(model, use_buffers=True)
+    for _ in range(7):
+        average.update_parameters(model)
+    assert gap([average(IDS), empty(IDS)], [model(IDS)] * 2) < 1e-6
+
+
+def test_vmap_gives_each_texts_logits_and_refuses_an_unknown_id():
+    model, keep = classifier().eval(), IDS > 0
+    each = torch.func.vmap(lambda ids, keep: model(ids[None], keep[None])[0])
+    assert gap(each(IDS, keep), model(IDS, keep)) < 1e-6
+    with pytest.raises(IndexError):
+        each(IDS + 5, keep)
