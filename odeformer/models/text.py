@@ -113,24 +113,28 @@ class TextModel(Model):
 
     def encode(self, ids: Tensor, attention_mask: Tensor | None = None) -> Tensor:
         """The tokens' final states, (batch, tokens, dim)."""
-        x = self.embedding(ids, attention_mask)
-        return self.norm(self.encoder(x, **self._visible(ids, attention_mask)))
+        return self.norm(self._states(self.encoder, ids, attention_mask))
 
     @property
     def window(self) -> int | None:
         """With rotary positions, how far a token sees: no further than it did in training."""
         return self.context if self.embedding.positions is None else None
 
-    def _visible(self, ids: Tensor, attention_mask: Tensor | None) -> dict[str, Any]:
-        """The transformer's arguments for what each token sees. An export serves every length."""
-        if self.window is None or not (torch.compiler.is_exporting() or ids.shape[1] > self.window):
-            return {"attention_mask": attention_mask}
-        keep = torch.ones_like(ids) if attention_mask is None else attention_mask
-        keep = keep.bool()
-        positions = (keep.cumsum(1) - 1).clamp(min=0)
-        queries, keys = positions[:, :, None], positions[:, None]
-        near = (keys > queries - self.window) & (keys < queries + self.window)
-        return {"attention_mask": near & keep[:, None] & keep[..., None], "positions": positions}
+    def _states(self, part: nn.Module, ids: Tensor, mask: Tensor | None, *context: Any) -> Tensor:
+        """A transformer's output for the ids, through the window where they may outgrow it."""
+        x, window = self.embedding(ids, mask), self.window
+        if window is None:
+            return part(x, mask, *context)
+        if torch.compiler.is_exporting() or ids.shape[1] > window:  # an export serves any length
+            keep = (torch.ones_like(ids) if mask is None else mask).bool()
+            positions = keep.long().cumsum(1)
+            queries, keys = positions[:, :, None], positions[:, None]
+            near = (keys > queries - window) & (keys < queries + window)
+            x = part(x, near & keep[:, None] & keep[..., None], *context)
+        else:
+            x = part(x, mask, *context)
+        # The two ways differ only at padding.
+        return x if mask is None else torch.where(mask.bool()[..., None], x, 0)
 
     def preprocess(self, texts: Sequence[str]) -> tuple[Tensor, Tensor]:
         """Texts as a batch of ids and its mask, read as they were in training."""

@@ -46,11 +46,8 @@ class Translator(TextModel):
     ) -> Tensor:
         """The target tokens' final states."""
         context = self.encode(source, source_mask)
-        x = self.embedding(target, target_mask)
-        visible = self._visible(target, target_mask)
-        return self.target_norm(
-            self.decoder(x, context=context, context_mask=source_mask, **visible)
-        )
+        states = self._states(self.decoder, target, target_mask, context, source_mask)
+        return self.target_norm(states)
 
     def translate(self, texts: str | Sequence[str], *, beam: int = 4) -> Any:
         """The translation of a sentence, or of each in a list. `beam=1` is greedy."""
