@@ -6,6 +6,7 @@ from typing import Any
 
 import torch
 from torch import Tensor, nn
+from torch.utils._python_dispatch import TorchDispatchMode as TorchDispatchMode
 
 _GRAPHS = 64  # all blocks and steps share one compiled function, and torch's limit is 8
 

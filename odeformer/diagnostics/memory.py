@@ -2,13 +2,15 @@
 
 import tempfile
 import weakref
-from collections.abc import Callable, Iterator, Mapping
+from collections.abc import Callable, Iterator
 from contextlib import contextmanager
 from typing import Any
 
 import torch
 from torch import Tensor
-from torch.utils._python_dispatch import TorchDispatchMode
+
+from odeformer.fields.scope import tensors_in
+from odeformer.internals import TorchDispatchMode
 
 
 def peak_bytes(work: Callable[[], object], device: torch.device) -> int:
@@ -42,15 +44,6 @@ class _LiveTensors(TorchDispatchMode):
     def _add(self, size: int) -> None:
         self.now += size
         self.peak = max(self.peak, self.now)
-
-
-def tensors_in(value: Any) -> Iterator[Tensor]:
-    """Through any lists, tuples and dicts."""
-    if isinstance(value, Tensor):
-        yield value
-    elif isinstance(value, Mapping | list | tuple):
-        for part in value.values() if isinstance(value, Mapping) else value:
-            yield from tensors_in(part)
 
 
 def _storages(tree: Any) -> dict[int, torch.UntypedStorage]:

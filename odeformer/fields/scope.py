@@ -43,6 +43,7 @@ class Scope:
 
 
 def tensors_in(value: Any) -> list[Tensor]:
+    """Through any lists, tuples and dicts."""
     if isinstance(value, Mapping):
         value = list(value.values())
     if isinstance(value, list | tuple):

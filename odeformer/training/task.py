@@ -11,8 +11,8 @@ import torch
 from torch import Tensor
 
 from odeformer import checks
-from odeformer.diagnostics.memory import tensors_in
 from odeformer.errors import UsageError
+from odeformer.fields.scope import tensors_in
 from odeformer.integrate.recording import recording
 from odeformer.integrate.solver import Solver
 from odeformer.models.base import ode_transformers, solving_parts

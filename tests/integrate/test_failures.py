@@ -84,3 +84,18 @@ def test_a_wrong_argument_is_named(changes, message):
     good = {"f": lambda t, x: x, "x0": ONE, "t0": 0, "t1": 1, "solver": of.Solver()}
     with pytest.raises(ValueError, match=message):
         of.solve(**(good | changes))
+
+
+@pytest.mark.parametrize("gradient", ["backprop", "adjoint"])
+@pytest.mark.parametrize("method", ADAPTIVE)
+def test_a_trial_step_that_overflows_is_rejected(method, gradient):
+    """The state rests for so long that the steps outgrow the cubic, which then settles at 2."""
+    drive = torch.tensor(8.0, requires_grad=True)
+
+    def f(t, x):
+        return drive * torch.sigmoid(30 * (t - 6)) - x**3
+
+    end = of.solve(f, 0 * ONE, 0, 9, of.Solver(method, gradient=gradient), params=[drive]).state
+    assert end.item() == pytest.approx(2, abs=0.02)
+    if gradient == "backprop":
+        assert torch.autograd.grad(end, drive)[0].isfinite()

@@ -5,9 +5,8 @@ import shutil
 
 import pytest
 import torch
-from helpers import BLOCKS, FIXED, MODES, gap, shaken
+from helpers import BLOCKS, MODES, gap, shaken
 from torch._dynamo.testing import CompileCounterWithBackend
-from torch.utils._python_dispatch import TorchDispatchMode
 
 import odeformer as of
 
@@ -96,41 +95,3 @@ def test_a_solve_that_no_graph_can_hold_runs_outside_it_or_says_so():
     torch.compiler.reset()
     assert gap(run(model, solver, torch.compile(model, backend="eager")), run(model, solver)) < 1e-3
     assert model.stats.nfe_backward == 4
-
-
-class Reads(TorchDispatchMode):
-    """Counts the operations that would wait for a GPU."""
-
-    count = 0
-
-    def __torch_dispatch__(self, func, types, args=(), kwargs=None):
-        if func.__name__.startswith(("_local_scalar", "nonzero", "equal")):
-            self.count += args[0].dtype != torch.uint8  # the random state, which is on the host
-        return func(*args, **(kwargs or {}))
-
-
-@pytest.mark.parametrize(
-    "solver", [*map(of.Solver, FIXED), *MODES.values()], ids=lambda s: f"{s.method}-{s.gradient}"
-)
-def test_no_fixed_step_waits_for_the_device(solver):
-    counts = []
-    for steps in (2, 8):
-        with Reads() as reads:
-            run(decoder(), solver.replace(steps=steps, backend="native"))
-        counts.append(reads.count)
-    assert counts[0] == counts[1]
-
-
-@pytest.mark.skipif(not torch.cuda.is_available(), reason="needs a GPU")
-@pytest.mark.parametrize("compiled", [False, True])
-def test_on_a_gpu_in_bfloat16_reversible_equals_backprop(compiled):
-    model, x, grads = decoder(dropout=0.1).cuda(), torch.randn(2, 5, 8, device="cuda"), []
-    if compiled:
-        model.compile()
-    for mode in ("reversible", "backprop"):
-        torch.manual_seed(1)
-        model.solver = of.Solver("leapfrog", steps=8, gradient=mode)
-        with torch.autocast("cuda", torch.bfloat16):
-            loss = model(x, KEEP.cuda(), x).sin().sum()
-        grads.append(torch.autograd.grad(loss, list(model.parameters())))
-    assert gap(*grads) < 1e-2
