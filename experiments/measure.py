@@ -16,17 +16,19 @@ import torch
 Work = Callable[[], object]
 
 
-def interleaved(works: Mapping[Any, Work], rounds: int) -> dict[Any, np.ndarray]:
+def interleaved(
+    works: Mapping[Any, Work], rounds: int, clock: Callable[[], float] = time.perf_counter
+) -> dict[Any, np.ndarray]:
     """Each work's seconds in each round. They take turns, so that noise hits all alike."""
     seconds: dict[Any, list[float]] = {name: [] for name in works}
     order = random.Random(0)
     for _ in range(rounds + 1):
         for name in order.sample(list(works), len(works)):
-            start = time.perf_counter()
+            start = clock()
             works[name]()
             if torch.cuda.is_initialized():
                 torch.cuda.synchronize()
-            seconds[name].append(time.perf_counter() - start)
+            seconds[name].append(clock() - start)
     return {name: np.array(times[1:]) for name, times in seconds.items()}  # the first warms up
 
 

@@ -1,8 +1,13 @@
-"""Generating 256 tokens with the cache of keys and values, and without it.
+"""Greedy generation: with the cache against without it, and against transformers.
 
-python -m experiments.generation
+    python -m experiments.generation [cache] [NAME ...]
+
+Times are the process's CPU seconds on one thread, or with --device cuda the clock's.
 """
 
+import argparse
+import time
+from collections.abc import Callable
 from functools import partial
 from pathlib import Path
 
@@ -11,23 +16,71 @@ import torch
 
 import odeformer as of
 from experiments.measure import interleaved
-from experiments.tables import publish
+from experiments.tables import Row, publish, read_rows
 
-TOKENS, ROUNDS = 256, 3
-CASES = [(160, 1), (160, 4), (384, 1)]  # width and batch; 160 is the task's default
+HERE, ROUNDS = Path(__file__).parent, 3
+NAMES = ("distilbert/distilgpt2", "HuggingFaceTB/SmolLM2-135M-Instruct")
+WIDTHS = [(160, 1), (160, 4), (384, 1)]  # and batches; 160 is the task's default
+
+
+def against_no_cache(dim: int, batch: int, device: str) -> Row:
+    torch.manual_seed(0)
+    model = of.LanguageModeling(65, 256, dim=dim, heads=dim // 32).model.eval().to(device)
+    generate = partial(model.generate, torch.randint(65, (batch, 1)), 256, temperature=0)
+    works = {on: partial(generate, cache=on) for on in (True, False)}
+    seconds = interleaved(works, ROUNDS, _clock(device))
+    row = {"dim": dim, "batch": batch, "cached_s": np.median(seconds[True])}
+    row["uncached_s"] = np.median(seconds[False])
+    return row | {"speedup": np.median(seconds[False] / seconds[True])}
+
+
+def against_transformers(name: str, device: str, compiled: bool) -> list[Row]:
+    """128 tokens after prompts of 16, with no token that stops either side."""
+    from transformers import AutoModelForCausalLM, GenerationConfig
+
+    ours = of.from_pretrained(name).to(device)
+    ours.tokenizer = None
+    if compiled:
+        ours.compile()
+    theirs = AutoModelForCausalLM.from_pretrained(name, dtype=torch.float32).to(device)
+    theirs.generation_config = GenerationConfig(max_new_tokens=128, do_sample=False)
+    rows = []
+    for batch in 1, 8:
+        ids = torch.randint(100, 9000, (batch, 16), generator=torch.Generator().manual_seed(0))
+        ids, texts = ids.to(device), {}
+        works = {
+            "ours": partial(ours.generate, ids, 128, temperature=0),
+            "theirs": partial(theirs.generate, ids, attention_mask=torch.ones_like(ids)),
+        }
+        keeping = {k: lambda k=k, w=w, to=texts: to.update({k: w()}) for k, w in works.items()}
+        seconds = interleaved(keeping, ROUNDS, _clock(device))
+        row = {"model": name, "device": device, "compiled": compiled, "batch": batch}
+        row |= {f"{side}_s": np.median(each) for side, each in seconds.items()}
+        row["share"] = np.median(seconds["ours"] / seconds["theirs"])
+        rows.append(row | {"same_tokens": torch.equal(texts["ours"], texts["theirs"])})
+    return rows
+
+
+def _clock(device: str) -> Callable[[], float]:
+    return time.process_time if device == "cpu" else time.perf_counter
 
 
 def main() -> None:
-    rows = []
-    for dim, batch in CASES:
-        torch.manual_seed(0)
-        model = of.LanguageModeling(65, TOKENS, dim=dim, heads=dim // 32).model.eval()
-        generate = partial(model.generate, torch.randint(65, (batch, 1)), TOKENS, temperature=0)
-        seconds = interleaved({on: partial(generate, cache=on) for on in (True, False)}, ROUNDS)
-        row = {"dim": dim, "batch": batch, "cached_s": np.median(seconds[True])}
-        row["uncached_s"] = np.median(seconds[False])
-        rows.append(row | {"speedup": np.median(seconds[False] / seconds[True])})
-    publish(Path(__file__).with_name("results.csv"), rows)
+    parser = argparse.ArgumentParser(description=__doc__)
+    parser.add_argument("cases", nargs="*", default=["cache", *NAMES])
+    parser.add_argument("--device", default="cpu")
+    parser.add_argument("--compile", action="store_true", help="our step, for the named models")
+    arguments = parser.parse_args()
+    torch.set_num_threads(1)
+    for case in arguments.cases:
+        if case == "cache":
+            rows = [against_no_cache(*each, arguments.device) for each in WIDTHS]
+            publish(HERE / "results.csv", rows)
+            continue
+        rows = against_transformers(case, arguments.device, arguments.compile)
+        key = [case, arguments.device, str(arguments.compile)]
+        others = [row for row in read_rows(HERE / "pretrained.csv") if [*row.values()][:3] != key]
+        publish(HERE / "pretrained.csv", others + rows)
 
 
 if __name__ == "__main__":

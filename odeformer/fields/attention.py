@@ -45,7 +45,7 @@ class Heads(nn.Module):
             q, k = self.q_norm(q), self.k_norm(k)
         q, k = rotate(q, scope.rotation), rotate(k, scope.rotation)
         q, k, v = q.transpose(1, 2), k.transpose(1, 2), v.transpose(1, 2)
-        return (q, k, v) if scope.cache is None else (q, *scope.cache.extend(k, v))
+        return (q, k, v) if scope.cache is None else (q, *scope.cache.keys(k, v))
 
 
 class SelfAttention(Heads):
@@ -151,6 +151,12 @@ def _attend(q: Tensor, k: Tensor, v: Tensor, visible: Tensor | None, causal: boo
     There is no dropout in the kernel: it could not repeat its mask at each evaluation.
     """
     heads, dtype = q.shape[1], q.dtype
+    alike = not causal and (visible is None or visible.shape[1] == 1) and k.shape[1] == v.shape[1]
+    if alike and k.shape[1] < heads and not torch.compiler.is_exporting() and q.shape[2] == 1:
+        # A group's heads pass as the queries of one, so that a cache is not copied for each.
+        q = q.unflatten(1, (k.shape[1], -1))[:, :, :, 0]
+        grouped = _attend(q, k, v, visible, False).unflatten(2, (k.shape[1], -1))
+        return grouped.transpose(1, 2).flatten(1)[:, None]
     k, v = [
         p if p.shape[1] == heads else p.repeat_interleave(heads // p.shape[1], 1) for p in (k, v)
     ]

@@ -69,17 +69,12 @@ def bind_block(
     dtype: torch.dtype,
     noise: Noise,
     plain: bool,
-    key: int,
 ) -> BoundField:
-    """`key` tells a cache which weight set this is."""
     weights, precision = internals.named_weights(block), Precision(x.device)
     scope, cross = replace(scope, dropout=noise.masks), inner_block(block).cross
     if plain and cross is not None:  # the context's keys do not depend on t: project them once
-        known = {} if scope.cache is None else scope.cache.contexts
-        if key not in known:
-            k, v = cross.keys(scope.context)
-            known[key] = k.to(x.dtype), v.to(x.dtype)  # whose gradients are summed in that type
-        scope = replace(scope, context_keys=known[key])
+        k, v = cross.keys(scope.context)  # whose gradients are summed in the state's type
+        scope = replace(scope, context_keys=(k.to(x.dtype), v.to(x.dtype)))
         spent = ("cross.kv.", "cross.k_norm.")
         weights = {name: weight for name, weight in weights.items() if not name.startswith(spent)}
     field = BoundField(

@@ -10,9 +10,8 @@ from torch import Tensor
 from odeformer import checks
 from odeformer.errors import UsageError
 from odeformer.fields import masks
-from odeformer.fields.cache import Cache
 from odeformer.fields.config import TransformerConfig
-from odeformer.fields.rotary import rotation
+from odeformer.fields.rotary import Rotation, rotation
 from odeformer.fields.scope import WAVES, Scope, tensors_in
 from odeformer.integrate.field import Doubt
 
@@ -20,7 +19,7 @@ _BUILT_IN = ("positions", "grid", "attention_bias")
 
 
 class Call:
-    """With a cache that holds tokens, the mask covers them too, and one token is new."""
+    """Checks what it can before it sees the tokens."""
 
     def __init__(
         self,
@@ -29,9 +28,8 @@ class Call:
         context: Tensor | None,
         context_mask: Tensor | None,
         keywords: dict[str, Any],
-        cache: Cache | None = None,
     ) -> None:
-        self.config, self.context, self.cache = config, context, cache
+        self.config, self.context = config, context
         self.keywords = {k: v for k, v in keywords.items() if v is not None or k not in _BUILT_IN}
         self.doubts: list[Doubt] = []
         self.mask = masks.unchecked_mask("attention_mask", attention_mask, self.doubts, True)
@@ -60,9 +58,8 @@ class Call:
         config, mask, context = self.config, self.mask, self.context
         check_tokens("x", x, config.dim)
         batch, tokens, _ = x.shape
-        cached = 0 if self.cache is None else self.cache.length
         if mask is not None:
-            _check_mask(mask, batch, tokens + cached)
+            _check_mask(mask, batch, tokens)
         if context is not None:
             if context.shape[0] != batch:
                 raise UsageError(f"The context has a batch of {len(context)}, but x has {batch}.")
@@ -70,20 +67,20 @@ class Call:
                 context = torch.where(self.context_mask[..., None], context, 0)
             else:
                 context = context.view_as(context)  # a node of ours, where backward passes can stop
-        causal = config.causal and not cached
+        causal = config.causal
         keep = None if mask is None else masks.real_tokens(mask)
         grid = _grid(self.keywords.get("grid"), tokens)
         turn = None
         if config.rotary is not None:
             positions = _positions(self.keywords.get("positions"), grid, keep, x)
-            turn = rotation(positions, config.rotary, config.head_width, x.dtype)
+            turn = rotation_of(config, positions, x.dtype)
         return Scope(
             waves=torch.arange(1, WAVES + 1, device=x.device)[:, None, None],
             rate=math.pi / config.depth,
             looks_back=config.causal,
             causal=causal,
             mask=mask,
-            real=None if keep is None else keep[:, cached:, None],
+            real=None if keep is None else keep[..., None],
             visible=None if self.own_block else self._visible(x, causal),
             rotation=turn,
             grid=grid,
@@ -91,7 +88,6 @@ class Call:
             context_mask=self.context_mask,
             context_visible=masks.visible_keys(self.context_mask, False),
             keywords=self.keywords if self.own_block else {},
-            cache=self.cache,
         )
 
     def _visible(self, x: Tensor, causal: bool) -> Tensor | None:
@@ -112,6 +108,11 @@ class Call:
         if visible is None and causal:
             visible = masks.earlier(x.shape[1], x.device)
         return bias if visible is None else torch.where(visible, bias, -math.inf)
+
+
+def rotation_of(config: TransformerConfig, positions: Tensor, dtype: torch.dtype) -> Rotation:
+    assert config.rotary is not None
+    return rotation(positions, config.rotary, config.head_width, dtype)
 
 
 def check_tokens(name: str, x: Tensor, dim: int) -> None:

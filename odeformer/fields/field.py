@@ -30,8 +30,7 @@ class Piecewise(Problem):
     ) -> None:
         self.scope = call.scope(x)
         self.blocks, self.dropout = blocks, dropout
-        # A growing cache would need a new graph for each slot.
-        self.compiler = compiler if call.cache is None else None
+        self.compiler = compiler
         self.latest, self.real, self.doubts = call.config.depth, self.scope.real, call.doubts
         self.breaks = tuple([self.latest * n / len(blocks) for n in range(1, len(blocks))])
         weights = list(internals.named_weights(blocks[0]).values())
@@ -47,7 +46,7 @@ class Piecewise(Problem):
     def bind_layer(self, block: nn.Module, x: Tensor, key: int) -> BoundField:
         plain = built_in(block)
         noise = self._noise(block, x, key, plain)
-        return bind_block(block, self.scope, x, self.dtype, noise, plain, key)
+        return bind_block(block, self.scope, x, self.dtype, noise, plain)
 
     def _noise(self, block: nn.Module, x: Tensor, key: int, plain: bool) -> Noise:
         if key not in self.noise:

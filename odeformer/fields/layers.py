@@ -73,8 +73,8 @@ class TimedNorm(nn.Module):
         return scale, shift if bias is None else bias + shift, 1 + gate
 
     def forward(self, t: Tensor, x: Tensor, scope: Scope) -> tuple[Tensor, Tensor | None]:
-        cache = scope.cache
-        weight, bias, gate = self.at(t, scope) if cache is None else cache.once(self.at, t, scope)
+        slot = scope.cache
+        weight, bias, gate = slot.once(self, self.at, t, scope) if slot else self.at(t, scope)
         if self.kind == "layer":
             x = F.layer_norm(x, x.shape[-1:], weight, bias, self.eps)
         else:

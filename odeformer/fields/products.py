@@ -13,6 +13,7 @@ from torch import Tensor
 from odeformer import internals
 
 _FEWEST_PRODUCTS = 2**22  # below this, the call costs more than it saves
+_FEWEST_WEIGHTS = 2**18  # from here on it also wins for the few rows of generation
 
 
 def _mkl_is_slow() -> bool:
@@ -26,13 +27,16 @@ _PREFER_ONEDNN = _mkl_is_slow()
 
 def linear(x: Tensor, weight: Tensor, bias: Tensor | None = None) -> Tensor:
     if _PREFER_ONEDNN and not internals.intercepted() and _suits_onednn(x, weight):
+        if torch.is_inference_mode_enabled():
+            return internals.onednn_linear(x, weight.contiguous(), bias)
         return _OneDNN.apply(x, weight, bias)
     return F.linear(x, weight, bias)
 
 
 def _suits_onednn(x: Tensor, weight: Tensor) -> bool:
+    large = weight.numel() >= _FEWEST_WEIGHTS and torch.is_inference_mode_enabled()
     return (
-        x.numel() * len(weight) >= _FEWEST_PRODUCTS
+        (x.numel() * weight.shape[0] >= _FEWEST_PRODUCTS or (large and x.numel() > 0))
         and x.is_cpu
         and x.dtype == weight.dtype == torch.float32
         and bool(torch.backends.mkldnn.enabled)

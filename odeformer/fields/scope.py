@@ -6,7 +6,7 @@ from typing import Any
 
 from torch import Tensor
 
-from odeformer.fields.cache import Cache
+from odeformer.fields.cache import Slot
 from odeformer.fields.rotary import Rotation
 
 WAVES = 4  # few and slow, so that the field stays smooth in t between the times it trains at
@@ -29,7 +29,7 @@ class Scope:
     context_mask: Tensor | None = None
     context_visible: Tensor | None = None
     keywords: Mapping[str, Any] = field(default_factory=dict)  # for a user's own block
-    cache: Cache | None = None
+    cache: Slot | None = None  # in generation, what this evaluation keeps
     # The rest belongs to one weight set.
     context_keys: tuple[Tensor, Tensor] | None = None  # and values
     dropout: Mapping[str, Tensor] = field(default_factory=dict)

@@ -1,6 +1,6 @@
 """Running a causal transformer one token at a time, and choosing the tokens."""
 
-from collections.abc import Iterator
+from collections.abc import Iterator, Sequence
 from contextlib import contextmanager
 from dataclasses import dataclass
 
@@ -9,9 +9,9 @@ from torch import Tensor, nn
 
 from odeformer import checks
 from odeformer.errors import UsageError
-from odeformer.fields.cache import Cache
 from odeformer.fields.call import Call
 from odeformer.fields.masks import sliding
+from odeformer.models.stepping import Stepper
 from odeformer.models.text import Embedding
 from odeformer.models.transformer import ODETransformer
 
@@ -22,6 +22,7 @@ class Decoder:
     On a fixed grid it keeps each evaluation's keys and values. An adaptive method would choose
     other times for each token, so there, and for a user's own block, all is computed again.
     With a `window`, a token sees that many, itself included, and the cache drops the rest.
+    The cache is allocated for `most` tokens: by default, all that the model can take.
     """
 
     def __init__(
@@ -32,38 +33,41 @@ class Decoder:
         context: Tensor | None = None,
         context_mask: Tensor | None = None,
         window: int | None = None,
+        most: int | None = None,
     ) -> None:
         self.transformer, self.embedding = transformer, embedding
         self.context, self.context_mask, self.window = context, context_mask, window
         repeats = not transformer.solver.adaptive and not callable(transformer.config.block)
-        self.cache = Cache(window) if cache and repeats else None
+        self.caches = cache and repeats
+        self.most = most or (window if embedding.positions is None else len(embedding.positions))
+        self.stepper: Stepper | None = None
 
     def forget(self) -> None:
-        if self.cache is not None:
-            self.cache.clear()
+        self.stepper = None
 
     def reorder(self, rows: Tensor) -> None:
-        if self.cache is not None:
-            self.cache.reorder(rows)
+        if self.stepper is not None:
+            self.stepper.reorder(rows)
 
     def last(self, ids: Tensor, keep: Tensor | None = None) -> Tensor:
         """(batch, dim), for ids (batch, tokens) whose padding is on the left."""
-        config, cache, tokens = self.transformer.config, self.cache, ids.shape[1]
-        mask, keywords = keep, {}
-        if cache is not None and cache.slots:
-            count = ids.new_full((1, 1), tokens) if keep is None else keep.sum(1, True)
-            x = self.embedding.at(ids[:, -1:], count - 1)
-            mask = None if keep is None else keep[:, -1 - cache.length :]
-            keywords = {} if config.rotary is None else {"positions": count - 1}
-        else:
-            x = self.embedding(ids, keep)
-            if self.window is not None and tokens > self.window:
-                mask = sliding(tokens, self.window, keep, ids.device)
-        call = Call(config, mask, self.context, self.context_mask, keywords, cache)
-        state = self.transformer._run(x, call)
-        if cache is not None:
-            cache.advance(x.shape[1])
-        return state[:, -1]
+        tokens = ids.shape[1]
+        if self.stepper is not None and self.stepper.ring.has_room:
+            positions = ids.new_full((1, 1), tokens - 1) if keep is None else keep.sum(1, True) - 1
+            return self.stepper.step(self.embedding.at(ids[:, -1:], positions), positions)[:, 0]
+        x, mask, self.stepper = self.embedding(ids, keep), keep, None
+        if self.window is not None and tokens > self.window:
+            mask = sliding(tokens, self.window, keep, ids.device)
+        if self.caches:
+            call = Call(self.transformer.config, mask, self.context, self.context_mask, {})
+            capacity = self.most if self.most and self.most >= tokens else 2 * tokens
+            capacity = min(capacity, self.window or capacity)
+            stepper = Stepper(self.transformer, x, keep, call, capacity, self.window)
+            states = stepper.start(x)
+            self.caches = not any(slot.shared for slot in stepper.slots)
+            self.stepper = stepper if self.caches else None
+            return states[:, -1]
+        return self.transformer(x, mask, self.context, self.context_mask)[:, -1]
 
 
 @dataclass(frozen=True)
@@ -85,7 +89,11 @@ class Sampling:
         """(batch,) from (batch, vocabulary). `top_p` applies to what `top_k` leaves."""
         if self.temperature == 0:
             return logits.argmax(-1)
-        logits = (logits - logits.amax(-1, keepdim=True)).double() / self.temperature
+        logits = logits - logits.amax(-1, keepdim=True)
+        if logits.is_mps:  # which has no float64
+            logits = logits.float() / max(self.temperature, 1e-30)
+        else:
+            logits = logits.double() / self.temperature
         if self.top_k is None and self.top_p is None:
             return torch.multinomial(logits.softmax(-1), 1, generator=generator)[:, 0]
         logits, order = logits.topk(min(self.top_k or logits.shape[-1], logits.shape[-1]))
@@ -95,17 +103,18 @@ class Sampling:
         return order.gather(1, torch.multinomial(chances, 1, generator=generator))[:, 0]
 
 
-def seeded(seed: int | None) -> torch.Generator | None:
-    """Tokens are drawn on the CPU, so a seed means the same on every device."""
+def seeded(seed: int | None, device: torch.device) -> torch.Generator | None:
+    """Tokens are drawn on the model's device, so a seed's text differs between kinds of device."""
     if seed is None:
         return None
     checks.whole("seed", seed, 0)
-    return torch.Generator().manual_seed(seed % 2**64)
+    return torch.Generator(device).manual_seed(seed % 2**64)
 
 
 @contextmanager
-def evaluating(module: nn.Module) -> Iterator[None]:
-    training = [part for part in module.modules() if part.training]
+def evaluating(module: nn.Module, parts: Sequence[nn.Module] = ()) -> Iterator[None]:
+    """A loop can list the module's `parts` once."""
+    training = [part for part in parts or module.modules() if part.training]
     try:
         for part in training:
             part.training = False

@@ -29,8 +29,8 @@ class _TokenModel(TextModel):
         return self.head(self.encode(ids, attention_mask), self.embedding)
 
     def _text_logits(self, states: Tensor) -> Tensor:
-        """On the CPU, with no chance for a token that stands for no text, unless pretrained."""
-        logits = self.head(states, self.embedding).cpu()
+        """With no chance for a token that stands for no text, unless pretrained."""
+        logits = self.head(states, self.embedding)
         if self.tokenizer is not None and not self.tokenizer.pretrained:
             logits[:, self.tokenizer.special_ids] = -math.inf
         return logits
@@ -138,7 +138,8 @@ class LanguageModel(_TokenModel):
                 stacklevel=4,
             )
         windows = [row[-most:] for row in rows]
-        return self._continue(windows, most, count, sampling, seeded(seed), cache)
+        generator = seeded(seed, self.embedding.tokens.device)
+        return self._continue(windows, most, count, sampling, generator, cache)
 
     def _continue(
         self,
@@ -149,26 +150,31 @@ class LanguageModel(_TokenModel):
         generator: torch.Generator | None,
         cache: bool,
     ) -> Iterator[list[int]]:
-        decoder = Decoder(self.encoder, self.embedding, cache, window=self.window)
-        slides = self.window is not None and decoder.cache is not None
+        needed = min(most, max(map(len, windows)) + count)
+        decoder = Decoder(self.encoder, self.embedding, cache, window=self.window, most=needed)
+        parts, ids, keep = list(self.modules()), None, None
         stops = (self.tokenizer and self.tokenizer.stop_ids) or ()
         ended: dict[int, int] = {}  # by row, the token that ended it and now pads it
         for _ in range(count):
             # Where positions are absolute, moving the window spoils the cache. Hence it moves
             # seldom, by a quarter.
-            for window in () if slides else windows:
+            for window in () if self.window is not None and decoder.caches else windows:
                 if len(window) > most:
                     del window[: max(1, most // 4)]
-                    decoder.forget()
-            ids, keep = ids_and_mask(padded(windows, "left").to(self.embedding.tokens.device))
-            equal = len({len(window) for window in windows}) == 1
-            with evaluating(self):  # not around the yield, which hands control to the caller
-                logits = self._text_logits(self.norm(decoder.last(ids, None if equal else keep)))
-            chosen = sampling.draw(logits, generator).tolist()
+                    ids = None
+            if ids is None:
+                decoder.forget()
+                ids, keep = ids_and_mask(padded(windows, "left").to(self.embedding.tokens.device))
+                keep = None if len({len(window) for window in windows}) == 1 else keep
+            with evaluating(self, parts):  # not around the yield, which hands control to the caller
+                logits = self._text_logits(self.norm(decoder.last(ids, keep)))
+                chosen = sampling.draw(logits, generator).tolist()
             chosen = [ended.get(row, token) for row, token in enumerate(chosen)]
             ended = {row: token for row, token in enumerate(chosen) if token in stops}
             for window, token in zip(windows, chosen, strict=True):
                 window.append(token)
+            ids = torch.cat([ids, ids.new_tensor(chosen)[:, None]], 1)
+            keep = None if keep is None else torch.cat([keep, keep[:, -1:]], 1)
             yield chosen
             if len(ended) == len(windows):
                 return
@@ -194,7 +200,8 @@ class MaskedLanguageModel(_TokenModel):
         seed: int | None = None,
     ) -> Any:
         """The prompt, or each of a list, with a token for each `[MASK]`, from left to right."""
-        sampling, generator = Sampling(temperature, top_k, top_p), seeded(seed)
+        sampling = Sampling(temperature, top_k, top_p)
+        generator = seeded(seed, self.embedding.tokens.device)
         if isinstance(prompt, str):
             return self._fill(prompt, sampling, generator)
         return [self._fill(text, sampling, generator) for text in prompt]

@@ -168,11 +168,6 @@ class ODETransformer(Shareable):
         call = Call(self.config, attention_mask, context, context_mask, keywords)
         return Field(self.blocks, call, self.config.dropout * self.training, self._compiler)
 
-    def _run(self, x: Tensor, call: Call) -> Tensor:
-        """For generation, whose call has a cache."""
-        problem, x, end = self._enter(x, call, None)
-        return self._leave(problem, integrate(problem, x, 0.0, end, self.solver))
-
     def _enter(self, x: Tensor, call: Call, until: float | None) -> tuple[Piecewise, Tensor, float]:
         """The field, and the state and the end of the solve."""
         config = self.config

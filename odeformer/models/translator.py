@@ -77,8 +77,9 @@ class Translator(TextModel):
         with evaluating(self):
             context = self.encode(source, source_mask).repeat_interleave(beam, 0)
             keep = source_mask.repeat_interleave(beam, 0)
-            decoder = Decoder(self.decoder, self.embedding, cache, context, keep)
             limits = (2 * keep.sum(1) + 10).clamp(max=self.context)
+            most = int(limits.max())
+            decoder = Decoder(self.decoder, self.embedding, cache, context, keep, most=most)
             ids = source.new_full((len(keep), 1), self.end_id)
             firsts = beam * torch.arange(len(source), device=ids.device)[:, None]
             scores = context.new_full((len(source), beam), -math.inf, dtype=torch.float32)
