@@ -11,6 +11,7 @@ _DATA = (
     "It uses the run's own data unless --data or --data.* say otherwise, and takes --trainer.* "
     "such as --trainer.accelerator. A run of your own task class needs --model with its path."
 )
+_ENCODING = "of files, standard input and standard output (default: utf-8)"
 
 
 def parse(argv: Sequence[str]) -> argparse.Namespace:
@@ -46,15 +47,18 @@ def parse(argv: Sequence[str]) -> argparse.Namespace:
     convert.add_argument("--sandwich", type=int, default=0, help="layers to keep on each side")
     convert.add_argument("--revision", help="a branch, tag or commit on the Hub")
 
-    add("validate", "evaluate", "score a run on its validation data", data=True)
-    add("test", "evaluate", "score a run on its test data", data=True)
+    for name, part in {"validate": "validation", "test": "test"}.items():
+        scoring = add(name, "evaluate", f"score a run on its {part} data", data=True)
+        scoring.add_argument(
+            "--plot", type=Path, help="for a classifier's confusion (default: RUN/confusion.png)"
+        )
 
     predict = add("predict", "predict", "label images or texts", data=False)
-    predict.add_argument(
-        "inputs", nargs="*", metavar="INPUT", help="image files and folders, or texts"
-    )
-    predict.add_argument("--file", type=Path, help="a file with an input on each line")
-    predict.add_argument("--encoding", default="utf-8", help="of that file (default: utf-8)")
+    _add_inputs(predict)
+    predict.add_argument("--out", type=Path, help="a .csv or .tsv file for the rows and answers")
+    embed = add("embed", "embed", "write a vector for each image or text", data=False)
+    _add_inputs(embed)
+    embed.add_argument("--out", type=Path, required=True, help="a .npy file")
 
     generate = add("generate", "generate", "continue a text, or fill each [MASK] in it", data=False)
     generate.add_argument("--prompt", action="append", help="repeat it for a batch")
@@ -67,7 +71,7 @@ def parse(argv: Sequence[str]) -> argparse.Namespace:
     translate = add("translate", "translate", "translate sentences", data=False)
     translate.add_argument("inputs", nargs="*", metavar="TEXT", help="default: standard input")
     translate.add_argument("--file", type=Path, help="a file with a sentence on each line")
-    translate.add_argument("--encoding", default="utf-8", help="of that file (default: utf-8)")
+    translate.add_argument("--encoding", default="utf-8", help=_ENCODING)
     translate.add_argument("--beam", type=int, default=4, help="1 is greedy (default: 4)")
 
     gradcheck = add("gradcheck", "gradcheck", "measure each gradient mode's error", data=True)
@@ -96,6 +100,16 @@ def parse(argv: Sequence[str]) -> argparse.Namespace:
         parser.error(f"{arguments.command} does not take: {' '.join(rest)}")
     arguments.solver, arguments.rest = solver, rest
     return arguments
+
+
+def _add_inputs(command: argparse.ArgumentParser) -> None:
+    add = command.add_argument
+    add("inputs", nargs="*", metavar="INPUT", help="image files and folders, or texts")
+    add("--file", type=Path, help="a file with an input on each line")
+    add("--table", type=Path, help="a table with a column of texts")
+    add("--encoding", default="utf-8", help=_ENCODING)
+    for name in ("text_column", "header", "separator", "quotes", "sheet", "encoding"):
+        add(f"--data.{name}", metavar="VALUE", help="for --table, as for fit")
 
 
 def take_dotted(

@@ -5,7 +5,9 @@ from pathlib import Path
 from typing import Any
 
 from odeformer.cli.builder import Builder
-from odeformer.cli.config import Config
+from odeformer.cli.config import Config, read_stored
+from odeformer.cli.data_record import split_of
+from odeformer.cli.held_out import data_path
 from odeformer.cli.start import check_data_class, fill_from_data, inherit_settings, refuse_changes
 from odeformer.data.base import Data
 from odeformer.errors import UsageError
@@ -28,6 +30,7 @@ def assemble(
     teacher = _teacher(builder, config)
     resumed = load(out) if trained and saving.read_config(out)["task"] in TASKS else None
     if isinstance(data, Data):
+        data.split = _split(config, out if stored else None)
         if resumed is not None:
             data.follow(resumed.spec)
         elif earlier := source or (teacher and teacher.model):
@@ -72,6 +75,17 @@ def _data(builder: Builder, config: Config) -> Any:
     if issubclass(kind, ModelTask):
         check_data_class(kind.model_class.task, name)
     return builder.build("data", config) if name else None
+
+
+def _split(config: Config, resumed: Path | None) -> str:
+    """A run keeps its own, and --init on the same data that of the run which it starts from."""
+    if resumed is not None:
+        return split_of(resumed)
+    if config.get("init") and (ours := data_path(config)) is not None:
+        theirs = data_path(read_stored(Path(config["init"])))
+        if theirs is not None and theirs.resolve() == ours.resolve():
+            return split_of(Path(config["init"]))
+    return "content"
 
 
 def _earlier(config: Config, flag: str) -> Model | None:

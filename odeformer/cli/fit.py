@@ -15,6 +15,7 @@ import torch
 import yaml
 from lightning.pytorch.callbacks import ProgressBar
 
+from odeformer.cli.announce import announce_baseline, announce_data
 from odeformer.cli.arguments import take_dotted
 from odeformer.cli.assembly import assemble
 from odeformer.cli.builder import FLAGS, Builder
@@ -63,11 +64,14 @@ def fit(argv: Sequence[str], stdout: TextIO) -> None:
     trainer = _trainer(builder.trainer_settings(config), folder, data)
     weights = sum(p.numel() for p in task.parameters())
     if trainer.is_global_zero:
+        if isinstance(data, Data):
+            announce_data(data, out, resumed=bool(stored))
         print(f"Training {weights:,} parameters into {out}")
     trainer.fit(task, datamodule=data, ckpt_path=checkpoint, weights_only=True)
     if trainer.is_global_zero and folder.best:
         figures = ", ".join(f"{name} {value:.4g}" for name, value in folder.best.items())
         print(f"The best model is in {out}. On validation data: {figures}")
+        announce_baseline(task, folder.best)
 
 
 def new_folder(stem: str) -> Path:

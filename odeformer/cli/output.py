@@ -4,34 +4,47 @@ import json
 import math
 from argparse import Namespace
 from collections.abc import Mapping, Sequence
-from typing import Any
+from typing import Any, TextIO
 
-from rich import box
-from rich.console import Console
-from rich.table import Table
-from rich.text import Text
+from rich.cells import cell_len
 
 Row = Mapping[str, Any]
+_WIDEST = 80  # a longer cell is printed whole, but widens no other row
 
 
 def report(arguments: Namespace, result: Row | Sequence[Row]) -> None:
     if getattr(arguments, "json", False):
-        print(json.dumps(_finite(result), indent=2, ensure_ascii=False), file=arguments.stdout)
+        narrow = (
+            not (getattr(arguments.stdout, "encoding", None) or "utf").lower().startswith("utf")
+        )
+        print(json.dumps(_finite(result), indent=2, ensure_ascii=narrow), file=arguments.stdout)
         return
     rows = [result] if isinstance(result, Mapping) else result
     names = dict.fromkeys(name for row in rows for name, v in row.items() if v is not None)
-    table = Table(box=box.SIMPLE_HEAD, show_edge=False, pad_edge=False)
-    for name in names:
-        words = any(isinstance(row.get(name), str) for row in rows)
-        table.add_column(Text(name), justify="left" if words else "right")
-    for row in rows:
-        table.add_row(*[Text(_cell(row.get(name))) for name in names])  # Text has no markup
-    Console(file=arguments.stdout, width=100_000).print(table)  # never cut a figure or a path
+    print_table(list(names), [[row.get(name) for name in names] for row in rows], arguments.stdout)
+
+
+def print_table(names: Sequence[str], rows: Sequence[Sequence[object]], file: TextIO) -> None:
+    columns = []
+    for n, name in enumerate(names):
+        cells = [_cell(name), *[_cell(row[n]) for row in rows]]
+        lengths = [cell_len(cell) if len(cell) <= _WIDEST else _WIDEST + 1 for cell in cells]
+        width = max((length for length in lengths if length <= _WIDEST), default=0)
+        words = any(isinstance(row[n], str | list) for row in rows)
+        spaced = zip(cells, [" " * (width - length) for length in lengths], strict=True)
+        columns.append([cell + space if words else space + cell for cell, space in spaced])
+    lines = ["   ".join(cells) for cells in zip(*columns, strict=True)]
+    for n, line in enumerate(lines):
+        print(line.rstrip(), file=file)
+        if not n:
+            print("-" * cell_len(line), file=file)
 
 
 def _cell(value: object) -> str:
     if isinstance(value, bool) or value is None:
         return "*" if value else ""
+    if isinstance(value, list):
+        return ", ".join(map(_cell, value))
     if isinstance(value, float):
         return f"{value:.4g}" if abs(value) < 1e4 else f"{value:.0f}"
     return "".join(c if c.isprintable() else repr(c)[1:-1] for c in str(value))

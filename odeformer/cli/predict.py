@@ -1,65 +1,106 @@
 """`odeformer predict`."""
 
+import itertools
+import warnings
 from argparse import Namespace
 from collections.abc import Iterator
 from pathlib import Path
 from typing import Any
 
-import torch
-from torch import Tensor
-
+from odeformer.cli.inputs import in_batches, pictures_of, table_of
 from odeformer.cli.output import report
 from odeformer.cli.using import open_model, texts_of
 from odeformer.errors import UsageError
-from odeformer.inputs.images import find_images
-from odeformer.inputs.text import read_lines
+from odeformer.inputs.columns import Table
+from odeformer.inputs.rows import Row, key
+from odeformer.inputs.writing import require_table_path, write_table
 from odeformer.models.image import ImageClassifier
-from odeformer.models.text import ids_and_mask, padded, sentence_ids
 
-_BATCH = 32
+_PROBABILITIES = 1000  # classes, up to which each gets a column
+Answer = tuple[Any, list[float]]  # a label, and the probabilities that go with it
 
 
-@torch.no_grad()
 def run(arguments: Namespace) -> None:
-    model = open_model(arguments)
-    logits: Iterator[Tensor]
+    model, out = open_model(arguments), arguments.out
+    if out is not None:
+        require_table_path(out)
+        if out.resolve() in [path.resolve() for path in (arguments.table, arguments.file) if path]:
+            raise UsageError(f"--out would overwrite the input, {out}. Choose another name.")
     if isinstance(model, ImageClassifier):
-        inputs = _pictures(arguments)
-        logits = (model(model.preprocess(batch)) for batch in _batches(inputs))
+        inputs = pictures_of(arguments)
+    elif arguments.table is None:
+        inputs = texts_of(arguments, blank=False)
+    elif out is None:
+        raise UsageError("--table needs --out, the .csv file to write its rows to.")
     else:
-        inputs = [text for text in texts_of(arguments) if text.strip() or text in arguments.inputs]
-        logits = _on_texts(model, inputs)
-    chances = [row for batch in logits for row in batch.softmax(1).cpu()]
-    rows = []
-    for given, row in zip(inputs, chances, strict=True):
-        best = int(row.argmax())
-        label = model.classes[best] if model.classes else str(best)
-        rows.append({"input": given, "label": label, "probability": float(row[best])})
-    report(arguments, rows)
+        return _write(model, *table_of(arguments, model.spec.labels), out)
+    if out is not None:
+        rows = [Row(n, [given]) for n, given in enumerate(inputs, 1)]
+        return _write(model, Table(out, ["input"], rows, 1), 0, out)
+    results = []
+    for given, (label, chances) in zip(inputs, _answers(model, inputs, every=False), strict=True):
+        results.append({"input": given, "label": label})
+        if model.spec.labels != "numbers":
+            results[-1]["probability"] = chances if isinstance(label, list) else chances[0]
+    return report(arguments, results)
 
 
-def _pictures(arguments: Namespace) -> list[str]:
-    names = list(arguments.inputs)
-    if arguments.file is not None:
-        names += filter(None, read_lines(arguments.file, arguments.encoding, "--encoding"))
-    if not names:
-        raise UsageError("Give the image files or folders to label, after the run folder.")
-    files = []
-    for name in names:
-        path = Path(name).expanduser()
-        if not path.exists():
-            raise FileNotFoundError(f"{name} does not exist. Give image files or folders.")
-        found = [str(file) for file in find_images(path)] if path.is_dir() else [str(path)]
-        if not found:
-            raise UsageError(f"{name} holds no images. Give image files, or folders of them.")
-        files += found
-    return files
+def _names(model: Any) -> list[str]:
+    return model.classes or [str(n) for n in range(model.settings["num_classes"])]
 
 
-def _on_texts(model: Any, texts: list[str]) -> Iterator[Tensor]:
-    for rows in _batches(sentence_ids(model.tokenizer, texts, model.context, "the input")):
-        yield model(*ids_and_mask(padded(rows).to(model.head.weight.device)))
+def _answers(model: Any, inputs: list[str], every: bool) -> Iterator[Answer]:
+    """With the probability of `every` class or tag, or else of those in the answer."""
+    names, kind = _names(model), model.spec.labels
+    for outputs in itertools.chain.from_iterable(in_batches(model, model, inputs)):
+        if kind == "numbers":
+            yield float(outputs), []
+        elif kind == "tags":
+            held = (outputs > 0).nonzero()[:, 0].tolist()
+            yield [names[n] for n in held], (outputs if every else outputs[held]).sigmoid().tolist()
+        else:
+            best, chances = int(outputs.argmax()), outputs.softmax(0)
+            yield names[best], (chances if every else chances[[best]]).tolist()
 
 
-def _batches(items: list[Any]) -> Iterator[list[Any]]:
-    return (items[first : first + _BATCH] for first in range(0, len(items), _BATCH))
+def _write(model: Any, table: Table, column: int, out: Path) -> None:
+    names, added = _names(model), ["prediction"]
+    every = len(names) <= _PROBABILITIES
+    if model.spec.labels != "numbers":
+        added += [f"probability_{name}" for name in names] if every else ["probability"]
+    header = table.header or [
+        "text" if n == column else f"column_{n + 1}" for n in range(table.width)
+    ]
+    header = _apart(header, added)
+    texts = table.column(column)
+    answers = _answers(model, list(filter(None, texts)), every)
+
+    def cells(row: Row) -> list[str]:
+        if not row.cells[column]:
+            return row.cells + [""] * len(added)
+        label, chances = next(answers)
+        shown = [f"{chance:.6g}" for chance in chances]
+        label = ";".join(label) if isinstance(label, list) else label
+        label = f"{label:.7g}" if isinstance(label, float) else label
+        return [*row.cells, label, *(shown if every else [";".join(shown)])]
+
+    given = itertools.chain(header, names, *[row.cells for row in table.rows])
+    marked = not all(map(str.isascii, given))
+    write_table(out, itertools.chain([header + added], map(cells, table.rows)), marked=marked)
+    if blank := [row.line for row in table.rows if not row.cells[column]]:
+        warnings.warn(
+            f"{len(blank):,} row(s) have no text, such as line {blank[0]}, and got no prediction.",
+            stacklevel=2,
+        )
+    print(f"Wrote {len(texts):,} row(s) to {out}.")
+
+
+def _apart(header: list[str], added: list[str]) -> list[str]:
+    """The columns of an earlier prediction stay, under other names."""
+    new, taken, names = set(map(key, added)), set(map(key, header + added)), []
+    for name in header:
+        if key(name) in new:
+            while key(name) in taken:
+                name = f"earlier_{name}"
+        names.append(name)
+    return names

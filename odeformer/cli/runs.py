@@ -14,6 +14,8 @@ from torch import Tensor
 import odeformer
 from odeformer.cli.builder import Builder
 from odeformer.cli.config import Config, layered, read_stored, require_named
+from odeformer.cli.data_record import split_of
+from odeformer.cli.held_out import seen_by
 from odeformer.cli.start import check_data_class, usual_classes
 from odeformer.data.base import Data
 from odeformer.errors import UsageError
@@ -34,9 +36,10 @@ class Run:
         # One device, because several would pad the data with repeats to equal shares.
         return lightning.Trainer(**{"devices": 1, **quiet, **self.settings})
 
-    def score(self, part: str) -> dict[str, float]:
+    def score(self, part: str, *callbacks: lightning.Callback) -> dict[str, float]:
         """The figures on `val` or `test`."""
         trainer = self.trainer()
+        trainer.callbacks += callbacks  # type: ignore[attr-defined]
         evaluate = trainer.test if part == "test" else trainer.validate
         (logged,) = evaluate(self.task, datamodule=self.data, verbose=False)
         return {name.removeprefix(f"{part}/"): value for name, value in logged.items()}
@@ -74,7 +77,8 @@ def open_run(arguments: Namespace) -> Run:
     folder: Path = arguments.run
     described = saving.read_config(folder)
     builder = Builder(arguments.command)
-    stored = {key: v for key, v in read_stored(folder).items() if key in ("model", "data")}
+    whole = read_stored(folder)
+    stored = {key: v for key, v in whole.items() if key in ("model", "data")}
     if any(word.startswith("--model.") for word in arguments.rest):
         raise UsageError(
             f"{arguments.command} takes the model from {folder}. To change its solver, give "
@@ -93,8 +97,9 @@ def open_run(arguments: Namespace) -> Run:
     else:
         loaded = load_task_model(folder)
         task = getattr(odeformer, loaded.task).from_model(loaded)
-    if arguments.solver:
-        task.solver = task.solver.replace(**arguments.solver)
+        metric = stored.get("model", {}).get("init_args", {}).get("metric")
+        if metric and hasattr(task, "_choose_metric"):
+            task._choose_metric(metric)
 
     data = builder.build("data", config) if "data" in config else None
     if data is None and "model" not in given:
@@ -102,10 +107,29 @@ def open_run(arguments: Namespace) -> Run:
             f"{folder} does not say what it was trained on. Give --data.path, and for other "
             f"data than {TASKS[described['task']].data[0]} also --data."
         )
-    if isinstance(data, Data) and described["task"] in TASKS:
-        check_data_class(task.model.task, config["data"]["class_path"])
-        data.follow(task.model.spec)
-    return Run(task.eval(), data, builder.trainer_settings(given))
+    settings = builder.trainer_settings(given)
+
+    def prepared(data: Any) -> Any:
+        if described["task"] in TASKS:
+            data.follow(task.model.spec)
+        return data
+
+    if isinstance(data, Data):
+        if described["task"] in TASKS:
+            check_data_class(task.model.task, config["data"]["class_path"])
+        same_kind = config["data"]["class_path"] == stored.get("data", {}).get("class_path")
+        if prepared(data).can_change:
+            data.run_saw = seen_by(
+                folder,
+                whole if same_kind else {},
+                config,
+                lambda named: prepared(builder.build("data", named)),
+                lambda own: Run(task.eval(), own, settings).score("val")["loss"],
+            )
+            data.split = split_of(folder) if data.run_saw else "content"
+    if arguments.solver:
+        task.solver = task.solver.replace(**arguments.solver)
+    return Run(task.eval(), data, settings)
 
 
 def _users_task(builder: Builder, config: Config, folder: Path, described: Config) -> Any:

@@ -1,6 +1,7 @@
 """What the data modules share."""
 
-from collections.abc import Callable, Iterator, Sequence
+from collections.abc import Callable, Collection, Iterator, Sequence
+from functools import cached_property
 from pathlib import Path
 from typing import Any
 
@@ -11,11 +12,12 @@ from torch.utils.data import BatchSampler, DataLoader, Dataset, RandomSampler, S
 
 from odeformer import checks
 from odeformer.errors import UsageError
+from odeformer.inputs.report import Report, listed
 from odeformer.inputs.spec import InputSpec
 
-PARTS = {"train": "train", "training": "train", "test": "test", "testing": "test"}
-PARTS |= dict.fromkeys(("val", "valid", "validation", "dev"), "val")
 _POOL = 50  # batches that are sorted by length together
+
+Seen = dict[str, np.ndarray]  # what a run keeps of its data, to know each part again
 
 
 class Examples(Dataset[Any]):
@@ -59,10 +61,17 @@ class Data(lightning.LightningDataModule):
     Attributes:
         given: The spec that it follows. What that leaves open comes from the data.
         serves_trained: Whether that spec's model is scored or resumed, not just a start.
+        split: How examples are held out: by content, or by position as before format 3.
+        run_saw: The `seen()` of the run that is scored. With it, `val` and `test` are all that
+            the run did not train on. Set it and `split` before anything is read.
     """
 
     given = InputSpec()
     serves_trained = False
+    unit = "examples"  # what its parts are counted in
+    can_change = False  # as a user's files can, and a public set cannot
+    split = "content"
+    run_saw: Seen | None = None
 
     def __init__(self, batch_size: int) -> None:
         super().__init__()
@@ -93,6 +102,31 @@ class Data(lightning.LightningDataModule):
     @property
     def has_test(self) -> bool:
         return True
+
+    @property
+    def holds_out(self) -> bool:
+        """Whether the validation part is taken from the user's training files."""
+        return False
+
+    @cached_property
+    def report(self) -> Report:
+        """What was left out of the parts read so far."""
+        return Report()
+
+    def class_counts(self, part: str) -> dict[str, int] | None:
+        return None
+
+    def seen(self) -> Seen:
+        """Empty unless it `can_change`."""
+        return {}
+
+    def digest(self, part: str) -> str | None:
+        """It changes with the part's examples, their order or their targets."""
+        return None
+
+    def validated_share(self, part: str) -> float:
+        """How much of the part also chose the run's model."""
+        return float(part == "val")
 
     def part(self, name: str) -> Examples:
         if name not in self._parts:
@@ -130,14 +164,9 @@ def existing(path: str | Path | None, what: str) -> Path:
     return found
 
 
-def hold_out(labels: np.ndarray, share: float = 0.1) -> np.ndarray:
-    """Marks a fixed share of each class; at least one example, unless it is the only one."""
-    held = np.zeros(len(labels), dtype=bool)
-    order = np.random.RandomState(0).permutation(len(labels))  # frozen across NumPy releases
-    for label in np.unique(labels):
-        members = order[labels[order] == label]
-        held[members[: min(max(1, round(share * len(members))), len(members) - 1)]] = True
-    return held
+def scored_from(part: str, found: Collection[str]) -> str:
+    """The files to score when `val` or `test` is asked for."""
+    return next(name for name in (part, "val", "train", "test") if name in found)
 
 
 def class_numbers(names: Sequence[str], classes: Sequence[str], source: object) -> np.ndarray:
@@ -148,7 +177,3 @@ def class_numbers(names: Sequence[str], classes: Sequence[str], source: object) 
             f"are: {listed(classes)}. Rename or remove the others."
         )
     return np.array([number[name] for name in names], dtype=np.int64)
-
-
-def listed(names: Sequence[str], most: int = 12) -> str:
-    return ", ".join(map(repr, names[:most])) + (", ..." if len(names) > most else "")

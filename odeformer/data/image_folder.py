@@ -1,16 +1,21 @@
 """A user's own pictures, in a folder for each class."""
 
+import hashlib
 import tempfile
-import warnings
+from dataclasses import replace
 from functools import cached_property
 from pathlib import Path
 from typing import Any
 
 import numpy as np
 
-from odeformer.data.base import PARTS, class_numbers, existing, hold_out
+from odeformer import checks
+from odeformer.data.base import class_numbers, existing
 from odeformer.data.images import ImageData, Pictures
+from odeformer.data.listed import ListedData
+from odeformer.data.naming import by_part, only_a_part, report_unused
 from odeformer.errors import UsageError
+from odeformer.inputs.brightness import KINDS
 from odeformer.inputs.images import (
     Size,
     as_size,
@@ -19,7 +24,9 @@ from odeformer.inputs.images import (
     name_of,
     read_image,
     upright_size,
+    white_levels,
 )
+from odeformer.inputs.report import Report, listed
 from odeformer.inputs.spec import InputSpec
 
 MAX_SIDE = 64  # of the size chosen by default
@@ -28,10 +35,10 @@ _LAYOUT = "a folder with a folder of images for each class, or with train/, val/
 Labelled = list[tuple[Path, str]]
 
 
-class ImageFolder(ImageData):
+class ImageFolder(ImageData, ListedData):
     """Pictures in class folders: alone, or inside `train/`, `val/` and `test/`.
 
-    Without `val/`, a fixed tenth of each class is held out.
+    Without `val/`, about a tenth is held out, chosen by each file's content.
 
     Args:
         path: The folder.
@@ -40,6 +47,8 @@ class ImageFolder(ImageData):
         batch_size: Images in a batch, on each device.
         shift: Training images move by up to this many pixels; by default a twentieth of a side.
         flip: Whether half of the training images are mirrored, which can change a label.
+        white: The value that is white in pictures of more than 8 bits, such as 4095. By default
+            the lowest usual one that holds all the training pictures.
     """
 
     def __init__(
@@ -49,17 +58,21 @@ class ImageFolder(ImageData):
         batch_size: int = 32,
         shift: int | None = None,
         flip: bool = False,
+        white: float | None = None,
     ) -> None:
         super().__init__(batch_size, shift, flip)
         self.path = existing(path, _LAYOUT)
         self._size = None if image_size is None else as_size(image_size)
+        if white is not None:
+            checks.positive("white", white)
+        self.white = white
         self._channels: int | None = None
         self._classes: list[str] | None = None
         self._decoded: dict[str, np.ndarray] = {}
 
     @property
-    def has_test(self) -> bool:
-        return "test" in self._files
+    def spec(self) -> InputSpec:
+        return replace(super().spec, white=self._white or None)
 
     def follow(self, spec: InputSpec, *, trained: bool = True) -> None:
         super().follow(spec, trained=trained)
@@ -76,13 +89,13 @@ class ImageFolder(ImageData):
 
     def describe(self) -> dict[str, Any]:
         self.class_names()
-        for part in self._files:  # so that a broken file is found before training
+        for part in self.found:  # so that a broken file is found before training
             self.part(part)
         return super().describe()
 
     def class_names(self) -> list[str]:
         if self._classes is None:
-            names = sorted({name for _, name in self._labelled("train")})
+            names = sorted({name for _, name in self.examples("train")})
             if len(names) < 2:
                 raise UsageError(
                     f"{self.path} has only one class, {names[0]!r}. Training needs at least two: "
@@ -92,7 +105,7 @@ class ImageFolder(ImageData):
         return self._classes
 
     def pictures(self, part: str) -> Pictures:
-        names = [name for _, name in self._labelled(part)]
+        names = [name for _, name in self.examples(part)]
         labels = class_numbers(names, self.class_names(), f"The {part} part of {self.path}")
         if self._channels is None:  # by what the pictures show, not by how they were saved
             grey = all((image == image[0]).all() for image in self._decode("train", 3))
@@ -103,62 +116,91 @@ class ImageFolder(ImageData):
         """Each picture is decoded once, into a temporary file, so memory does not limit them."""
         if part not in self._decoded:
             self._size = size = self._size or self._median_size()
-            files = self._labelled(part)
+            files = self.examples(part)
+            form = size, channels, self.given.preprocessing, self._white
             with tempfile.TemporaryFile() as file:
                 for path, _ in files:
-                    file.write(read_image(path, size, channels, self.given.preprocessing).tobytes())
+                    file.write(read_image(path, *form).tobytes())
                 file.flush()
                 pixels = np.memmap(file, np.uint8, "r", shape=(len(files), channels, *size))
             self._decoded[part] = pixels
         return self._decoded[part]
 
     def _median_size(self) -> Size:
-        median = np.median([upright_size(path) for path, _ in self._labelled("train")], axis=0)
+        median = np.median([upright_size(path) for path, _ in self.examples("train")], axis=0)
         height, width = median * min(1, MAX_SIDE / median.max())
         return max(1, round(height)), max(1, round(width))
 
-    def _labelled(self, part: str) -> Labelled:
-        if not self._files.get(part):
-            raise UsageError(
-                f"{self.path} has no images for the {part} part. It must be {_LAYOUT}, with at "
-                "least two images of each class."
-            )
-        return self._files[part]
-
     @cached_property
-    def _files(self) -> dict[str, Labelled]:
+    def _white(self) -> dict[str, float]:
+        if self.white is not None:
+            return dict.fromkeys(KINDS, self.white)
+        if self.serves_trained:
+            return self.given.white or {}
+        return white_levels(path for path, _ in self.examples("train"))
+
+    def content(self, example: tuple[Path, str]) -> bytes:
+        with example[0].open("rb") as file:
+            return hashlib.file_digest(file, "sha256").digest()
+
+    def class_of(self, example: tuple[Path, str]) -> str:
+        return example[1]
+
+    def find(self) -> dict[str, Labelled]:
         if not self.path.is_dir():
             raise UsageError(f"{self.path} is a file. --data.path must be {_LAYOUT}.")
-        folders = [entry for entry in entries(self.path) if entry.is_dir()]
-        parts = {PARTS[f.name.lower()]: f for f in folders if f.name.lower() in PARTS}
-        # A folder of bare pictures that is called "train" is a class, beside "car" and "plane".
-        if not any(entry.is_dir() for folder in parts.values() for entry in entries(folder)):
-            named_test = self._classes and PARTS.get(self.path.resolve().name.lower()) == "test"
-            parts = {"test" if named_test else "train": self.path}
-        elif others := [folder.name for folder in folders if folder not in parts.values()]:
-            warnings.warn(f"Left out of {self.path}: {', '.join(others)}.", stacklevel=2)
-        files = {part: found for part, folder in parts.items() if (found := _by_class(folder))}
-        if "train" in files and "val" not in files:
-            every = files["train"]
-            held = hold_out(np.array([name for _, name in every]))
-            files["train"] = [every[n] for n in np.flatnonzero(~held)]
-            files["val"] = [every[n] for n in np.flatnonzero(held)]
-        if not files:
+        if parts := self._part_folders():
+            advice = "Only folders named train, val or test are read."
+            report_unused(self.path, list(parts.values()), self.report, advice)
+        else:
+            parts = {"train": self.path}
+        files = {part: _by_class(_unpacked(folder), self.report) for part, folder in parts.items()}
+        if not any(files.values()):
             raise UsageError(f"{self.path} has no images in class folders. It must be {_LAYOUT}.")
-        return files
+        return {part: found for part, found in files.items() if found}
+
+    def _part_folders(self) -> dict[str, Path]:
+        """Empty where the folders are classes, as "train" is beside "car" and "plane"."""
+        folders, strict = _folders(self.path), self.split == "position"
+        parts = by_part(folders, strict)
+        if strict or len(parts) == 1 < len(folders):  # "train_station" may be a class too
+            plain = [f for f in folders if only_a_part(f.name) and (f.name.isalpha() or not strict)]
+            parts = by_part(plain, strict)
+        if not any(_folders(folder) for found in parts.values() for folder in found):
+            if not strict and len(parts) > 1 and all(only_a_part(f.name) for f in folders):
+                raise UsageError(
+                    f"{listed([folder.name for folder in folders])} in {self.path} hold pictures "
+                    "but no classes. Inside each, put the pictures in a folder for each class."
+                )
+            return {}
+        for part, found in parts.items():
+            if len(found) > 1 and not strict:
+                raise UsageError(
+                    f"{self.path} has two folders for the {part} part, {found[0].name} and "
+                    f"{found[1].name}. Join them, or move one away."
+                )
+        return {part: found[-1] for part, found in parts.items()}
 
 
-def _by_class(folder: Path) -> Labelled:
+def _folders(folder: Path) -> list[Path]:
+    return [entry for entry in entries(folder) if entry.is_dir()]
+
+
+def _unpacked(folder: Path) -> Path:
+    """Unpacking train.zip often gives train/train/."""
+    inner = folder / folder.name
+    return inner if entries(folder) == [inner] and inner.is_dir() and _folders(inner) else folder
+
+
+def _by_class(folder: Path, report: Report) -> Labelled:
     files: Labelled = []
     left_out = []
     for entry in entries(folder):
-        images = find_images(entry) if entry.is_dir() else []
-        files += [(path, name_of(entry)) for path in images]
-        left_out += [] if images else [entry.name]
+        if entry.is_dir() and entries(entry):
+            files += [(path, name_of(entry)) for path in find_images(entry, report)]
+        else:
+            left_out.append(entry.name)
     if left_out:
-        warnings.warn(
-            f"Left out {len(left_out)} entries of {folder} that are not folders of images, such "
-            f"as {left_out[0]}.",
-            stacklevel=2,
-        )
+        what = f"entries of {folder} that are not folders of images, such as {left_out[0]}."
+        report.leave_out(len(left_out), what)
     return files

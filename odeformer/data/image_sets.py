@@ -8,8 +8,8 @@ from typing import Any, ClassVar
 
 import numpy as np
 
-from odeformer.data.base import hold_out
 from odeformer.data.images import ImageData, Pictures
+from odeformer.data.splitting import by_position
 from odeformer.errors import UsageError
 
 
@@ -23,7 +23,7 @@ class _PublicSet(ImageData):
         pixels, labels = self.stored(part != "test")
         if part == "test":
             return pixels, labels
-        chosen = hold_out(labels) == (part == "val")
+        chosen = by_position(labels) == (part == "val")
         return pixels[chosen], labels[chosen]
 
 
@@ -45,7 +45,7 @@ class Digits(_PublicSet):
         from sklearn.datasets import load_digits
 
         digits = load_digits()
-        chosen = hold_out(digits.target, 0.2) != train
+        chosen = by_position(digits.target, 0.2) != train
         pixels = (digits.images[chosen, None] * (255 / 16)).round().astype(np.uint8)
         return pixels, digits.target[chosen]
 

@@ -22,6 +22,7 @@ class ImageData(Data):
         if shift is not None:
             checks.whole("shift", shift, 0)
         self.shift, self.flip = shift, flip
+        self._counts: dict[str, np.ndarray] = {}
 
     def pictures(self, part: str) -> Pictures:
         raise NotImplementedError
@@ -29,8 +30,13 @@ class ImageData(Data):
     def class_names(self) -> list[str]:
         raise NotImplementedError
 
+    def class_counts(self, part: str) -> dict[str, int]:
+        self.part(part)
+        return dict(zip(self.class_names(), self._counts[part].tolist(), strict=True))
+
     def read(self, part: str) -> Examples:
         pixels, labels = self.pictures(part)
+        self._counts[part] = np.bincount(labels, minlength=len(self.class_names()))
         shift = round(min(pixels.shape[2:]) / 20) if self.shift is None else self.shift
         augmentation = (shift, self.flip) if part == "train" else (0, False)
         batch = partial(_batch, pixels, labels, *augmentation, self.given.preprocessing)

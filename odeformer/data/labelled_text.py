@@ -1,28 +1,39 @@
 """Texts with a label each, from a table."""
 
-import warnings
+import itertools
+import statistics
 from collections import Counter
 from dataclasses import replace
-from functools import cached_property
+from functools import cached_property, partial
+from operator import getitem
+from typing import Any
 
-import numpy as np
 import torch
 from torch import Tensor
 
-from odeformer.data.base import Examples, class_numbers, existing, hold_out, listed
+from odeformer import checks
+from odeformer.data.base import Examples, class_numbers, existing
+from odeformer.data.listed import ListedData
 from odeformer.data.text import TextData
 from odeformer.errors import UsageError
 from odeformer.inputs.labelled import read_labelled
+from odeformer.inputs.labels import KINDS, spellings, tags, warn_unless_classes
+from odeformer.inputs.report import listed
+from odeformer.inputs.rows import Layout
 from odeformer.inputs.spec import InputSpec
+from odeformer.inputs.tokenizer import visible_start
 from odeformer.models.text import padded, sentence_ids
 
-_LAYOUT = "a CSV, TSV or JSON Lines file, or a folder with such files named train, valid and test"
+_LAYOUT = "a table, or a folder with tables named train, valid and test"
+_PICK = "If those are not the labels, pick others with --data.label_column and --data.text_column."
+
+Example = tuple[str, Any]  # a text, and its class, its number or a tuple of its tags
 
 
-class LabelledText(TextData):
-    """A CSV, TSV or JSON Lines file, or a folder with train, valid and test files.
+class LabelledText(TextData, ListedData):
+    """A CSV, TSV, JSON Lines, Parquet or .xlsx file, or a folder with train, valid and test files.
 
-    Without a valid file, a fixed tenth of each class is held out.
+    Without a valid file, about a tenth is held out, chosen by each row's text.
 
     Args:
         path: The file or folder.
@@ -33,6 +44,11 @@ class LabelledText(TextData):
         context: A text is cut to this many tokens; by default 256, or those of --init.
         batch_size: Texts in a batch, on each device.
         encoding: Of the files.
+        labels: classes, numbers, or tags: any number in a cell, joined by commas, ; or |.
+        header: true, false, or the header's line. Needed only where the file leaves it in doubt.
+        separator: Likewise: the character between cells, or tab.
+        quotes: Likewise: true if quotation marks enclose cells, false if they are text.
+        sheet: A workbook's sheet, by name or number; by default the first.
     """
 
     def __init__(
@@ -45,74 +61,132 @@ class LabelledText(TextData):
         context: int | None = None,
         batch_size: int = 32,
         encoding: str = "utf-8",
+        labels: str = "classes",
+        header: bool | int | None = None,
+        separator: str | None = None,
+        quotes: bool | None = None,
+        sheet: int | str | None = None,
     ) -> None:
         found = existing(path, _LAYOUT)
         super().__init__(found, batch_size, tokenizer, vocab_size, context, encoding)
+        checks.one_of("labels", labels, KINDS)
         self.text_column, self.label_column = text_column, label_column
+        self.labels, self.layout = labels, Layout(header, separator, quotes, sheet)
 
-    @property
-    def has_test(self) -> bool:
-        return "test" in self._rows
+    def follow(self, spec: InputSpec, *, trained: bool = True) -> None:
+        super().follow(spec, trained=trained)
+        if trained or spec.classes is not None:
+            if self.labels not in ("classes", spec.labels):
+                raise UsageError(f"The model predicts {spec.labels}. Leave --data.labels out.")
+            self.labels = spec.labels
 
     def texts(self, kind: str) -> list[str]:
-        return [text for text, _ in self._rows["train"]]
+        return [visible_start(text, self.context) for text, _ in self.examples("train")]
+
+    def class_of(self, example: Example) -> str | None:
+        return example[1] if self.labels == "classes" else None
 
     @property
     def spec(self) -> InputSpec:
         classes = self.class_names()
-        return replace(super().spec, classes=classes)
+        if self.given.classes is not None:
+            return super().spec
+        mean, scale = 0.0, 1.0
+        if self.labels == "numbers":
+            values = [value for _, value in self.examples("train")]
+            mean, scale = statistics.fmean(values), statistics.pstdev(values) or 1.0
+        own = {"labels": self.labels, "label_mean": mean, "label_scale": scale}
+        return replace(super().spec, classes=classes, **own)  # type: ignore[arg-type]
 
     def class_names(self) -> list[str]:
-        if self.given.classes is not None:
-            return self.given.classes
-        labels = [label for _, label in self._rows["train"]]
-        names = sorted(set(labels))
-        if len(names) < 2 or not self._rows["val"] or len(names) > max(20, len(labels) / 2):
+        """Those of the model's outputs."""
+        return self.given.classes or self._own_names
+
+    def class_counts(self, part: str) -> dict[str, int] | None:
+        if self.labels == "numbers":
+            return None
+        counts = Counter(self._names_in(self.examples(part)))
+        return {name: counts[name] for name in self.class_names()}
+
+    def read(self, part: str) -> Examples:
+        names = self.class_names()
+        texts, labels = zip(*self.examples(part), strict=True)
+        source = f"the {part} part of {self.path}"
+        targets: Any
+        if self.labels == "classes":
+            targets = partial(
+                getitem, torch.from_numpy(class_numbers(labels, names, f"T{source[1:]}"))
+            )
+        elif self.labels == "numbers":
+            targets = partial(getitem, torch.tensor(labels))
+        else:
+            targets = partial(_marked, self._tag_numbers(labels, source), len(names))
+        rows = sentence_ids(self.tokenizer, texts, self.context, source)
+        return Examples(len(rows), partial(_batch, rows, targets), [len(row) for row in rows])
+
+    def find(self) -> dict[str, list[Example]]:
+        how = self.encoding, self.text_column, self.label_column, self.labels, self.layout
+        parts: dict[str, list[Example]] = {
+            part: [pair for path in paths for pair in read_labelled(path, *how, self.report)]
+            for part, paths in self.files(_LAYOUT, shards=True).items()
+        }
+        if self.labels == "numbers":
+            return _relabelled(parts, float)
+        if self.labels == "tags":
+            parts = _relabelled(parts, tags)
+        counts = Counter(self._names_in([*itertools.chain(*parts.values())]))
+        usual = spellings(counts, self.given.classes or (), self.path)
+        if self.labels == "tags":
+            return _relabelled(parts, lambda names: tuple(sorted({usual[n] for n in names})))
+        return _relabelled(parts, usual.get)
+
+    def _names_in(self, examples: list[Example]) -> list[str]:
+        if self.labels == "tags":
+            return [name for _, names in examples for name in names]
+        return [name for _, name in examples]
+
+    @cached_property
+    def _own_names(self) -> list[str]:
+        examples = self.found.get("train") or self.examples("train")  # which says what is missing
+        if self.labels == "numbers":
+            if len({value for _, value in examples}) == 1:
+                raise UsageError(f"Every label of {self.path} is {examples[0][1]:g}. {_PICK}")
+            return [self.report.columns.get("label") or "value"]
+        names = sorted(set(self._names_in(examples)))
+        if self.labels == "tags":
+            if not names:
+                raise UsageError(f"No row of {self.path} has a tag. {_PICK}")
+            return names
+        warn_unless_classes(names, self.path)
+        lone = self.holds_out and len(names) == len(examples)
+        if len(names) < 2 or lone or len(names) > max(20, len(examples) / 2):
             raise UsageError(
-                f"{self.path} has {len(names)} label(s) in {len(labels)} training rows: "
-                f"{listed([name[:30] for name in names])}. Training needs at least two "
-                "classes, with several texts of each. If those are not the labels, pick the "
-                "columns with --data.label_column and --data.text_column."
+                f"{self.path} has {len(names):,} label(s) in {len(examples):,} rows: "
+                f"{listed(names)}. Training needs at least two classes, with several texts of "
+                f"each. {_PICK} If they are numbers or sets of tags, say so with --data.labels."
             )
         return names
 
-    def read(self, part: str) -> Examples:
-        if not self._rows.get(part):
-            raise self.missing(part)
-        texts, names = zip(*self._rows[part], strict=True)
-        source = f"the {part} part of {self.path}"
-        labels = torch.from_numpy(class_numbers(names, self.class_names(), f"T{source[1:]}"))
-        rows = sentence_ids(self.tokenizer, texts, self.context, source)
-
-        def batch(indices: list[int]) -> tuple[Tensor, Tensor]:
-            return padded([rows[n] for n in indices]), labels[indices]
-
-        return Examples(len(rows), batch, [len(row) for row in rows])
-
-    @cached_property
-    def _rows(self) -> dict[str, list[tuple[str, str]]]:
-        parts = {
-            part: read_labelled(path, self.encoding, self.text_column, self.label_column)
-            for part, path in self.files(_LAYOUT).items()
-        }
-        usual = self._spellings(Counter(label for rows in parts.values() for _, label in rows))
-        parts = {part: [(text, usual[name]) for text, name in parts[part]] for part in parts}
-        if "train" in parts and "val" not in parts:
-            every = parts["train"]
-            held = hold_out(np.array([label.casefold() for _, label in every]))
-            parts["train"] = [every[n] for n in np.flatnonzero(~held)]
-            parts["val"] = [every[n] for n in np.flatnonzero(held)]
-        return parts
-
-    def _spellings(self, counts: Counter[str]) -> dict[str, str]:
-        """Labels that differ only in letter case are one class, under its commonest spelling."""
-        usual: dict[str, str] = {}
-        for label in [*(self.given.classes or ()), *[label for label, _ in counts.most_common()]]:
-            usual.setdefault(label.casefold(), label)
-        if others := [label for label in counts if usual[label.casefold()] != label]:
-            warnings.warn(
-                f"Read the label(s) {listed(others)} of {self.path} as "
-                f"{listed([usual[label.casefold()] for label in others])}.",
-                stacklevel=2,
+    def _tag_numbers(self, labels: tuple[tuple[str, ...], ...], source: str) -> list[list[int]]:
+        number = {name: n for n, name in enumerate(self.class_names())}
+        if unknown := sorted({name for names in labels for name in names} - set(number)):
+            self.report.note(
+                f"The training data lacks {len(unknown)} tag(s) of {source}, which are not "
+                f"scored: {listed(unknown)}."
             )
-        return {label: usual[label.casefold()] for label in counts}
+        return [[number[name] for name in names if name in number] for names in labels]
+
+
+def _relabelled(parts: dict[str, list[Example]], change: Any) -> dict[str, list[Example]]:
+    return {part: [(text, change(label)) for text, label in parts[part]] for part in parts}
+
+
+def _marked(numbers: list[list[int]], count: int, indices: list[int]) -> Tensor:
+    marks = torch.zeros(len(indices), count)
+    for row, n in enumerate(indices):
+        marks[row, numbers[n]] = 1
+    return marks
+
+
+def _batch(rows: list[list[int]], targets: Any, indices: list[int]) -> tuple[Tensor, Tensor]:
+    return padded([rows[n] for n in indices]), targets(indices)

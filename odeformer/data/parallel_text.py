@@ -1,29 +1,44 @@
 """Sentences and their translations, in files that match line by line."""
 
+import re
 import warnings
-from functools import cached_property
+from functools import partial
 from pathlib import Path
 
-import numpy as np
 from torch import Tensor
 
-from odeformer.data.base import PARTS, Examples, existing, hold_out, listed
-from odeformer.data.text import TextData, name_words, part_of
+from odeformer.data.base import Examples, existing
+from odeformer.data.listed import ListedData
+from odeformer.data.naming import (
+    by_part,
+    data_files,
+    name_words,
+    only_a_part,
+    part_word,
+    report_unused,
+)
+from odeformer.data.text import TextData
 from odeformer.errors import UsageError
-from odeformer.inputs.images import entries
+from odeformer.inputs.report import listed
 from odeformer.inputs.text import read_lines
+from odeformer.inputs.tokenizer import visible_start
 from odeformer.models.text import padded, sentence_ids
 
 _LAYOUT = "a folder with a file for each language, such as train.en and train.de"
 _SOURCES = ("src", "source", "en")  # in the order that they are taken for the source
-_MOST_HELD_OUT = 1000  # each validation translates them all
+# A language with its script or region: after a dot in any letter case, elsewhere as in en-US.
+_REGIONAL = re.compile(
+    r"(?i:(?<=\.)[a-z]{2,3}(?:[-_][a-z]{4})?[-_](?:[a-z]{2}|[a-z]{4}|\d{3}))$"
+    r"|(?<![^\W_])[a-z]{2,3}[-_](?:[A-Z]{2}|[A-Z][a-z]{3})$"
+)
 
 
-class ParallelText(TextData):
+class ParallelText(TextData, ListedData):
     """A folder with files such as train.en, train.de, valid.en, valid.de, test.en and test.de.
 
-    Without valid files, a fixed tenth of the pairs is held out, 1,000 at most. A batch is the
-    source ids, the target ids, in both of which -1 is padding, and the targets as text.
+    Without valid files, about a tenth of the pairs is held out, 1,000 at most, chosen by their
+    source. A batch is the source ids, the target ids, in both of which -1 is padding, and the
+    targets as text.
 
     Args:
         path: The folder.
@@ -36,6 +51,9 @@ class ParallelText(TextData):
         batch_size: Pairs in a batch, on each device.
         encoding: Of the files.
     """
+
+    unit = "pairs"
+    most_held_out = 1000  # each validation translates them all
 
     def __init__(
         self,
@@ -50,80 +68,74 @@ class ParallelText(TextData):
     ) -> None:
         found = existing(path, _LAYOUT)
         super().__init__(found, batch_size, tokenizer, vocab_size, context, encoding)
-        self.source, self.target = (name and name.lower().lstrip(".") for name in (source, target))
-
-    @property
-    def has_test(self) -> bool:
-        return "test" in self._pairs
+        self.source, self.target = (
+            name and "-".join(name_words(name)) for name in (source, target)
+        )
 
     def texts(self, kind: str) -> list[str]:
-        return [text for pair in self._pairs["train"] for text in pair]
+        pairs = self.examples("train")
+        return [visible_start(text, self.context) for pair in pairs for text in pair]
 
     def read(self, part: str) -> Examples:
-        if not self._pairs.get(part):
-            raise self.missing(part)
-        pairs = self._pairs[part]
+        pairs = self.examples(part)
         if part != "train":  # a search runs until its longest sentence ends
             pairs = sorted(pairs, key=lambda pair: len(pair[0]))
         texts = [text for pair in pairs for text in pair]
         rows = sentence_ids(self.tokenizer, texts, self.context, f"the {part} part of {self.path}")
-
-        def batch(indices: list[int]) -> tuple[Tensor, Tensor, list[str]]:
-            source, target = (padded([rows[2 * n + side] for n in indices]) for side in (0, 1))
-            return source, target, [pairs[n][1] for n in indices]
-
         lengths = [len(rows[2 * n]) + len(rows[2 * n + 1]) for n in range(len(pairs))]
-        return Examples(len(pairs), batch, lengths)
+        return Examples(len(pairs), partial(_batch, rows, texts[1::2]), lengths)
 
-    @cached_property
-    def _pairs(self) -> dict[str, list[tuple[str, str]]]:
+    def find(self) -> dict[str, list[tuple[str, str]]]:
         files = self._files()
         languages = self._languages(sorted(files.get("train") or next(iter(files.values()))))
-        parts = {}
+        parts, used = {}, []
         for part, found in files.items():
-            if lacking := [name for name in languages if name not in found]:
+            names = [_meant(name, list(found)) for name in languages]
+            if None in names:
                 raise UsageError(
-                    f"{self.path} has no {part} file for {lacking[0]!r}, only for "
-                    f"{listed(sorted(found))}. Add it, or check --data.source and --data.target."
+                    f"{self.path} has no {part} file for {languages[names.index(None)]!r}, only "
+                    f"for {listed(sorted(found))}. Add it, or check --data.source and "
+                    "--data.target."
                 )
-            parts[part] = self._aligned(*[found[name] for name in languages])
-        if "train" in parts and "val" not in parts:
-            every = parts["train"]
-            held = hold_out(np.zeros(len(every)), min(0.1, _MOST_HELD_OUT / len(every)))
-            parts["train"] = [every[n] for n in np.flatnonzero(~held)]
-            parts["val"] = [every[n] for n in np.flatnonzero(held)]
+            source, target = (found[str(name)] for name in names)
+            if source == target:
+                raise UsageError(f"--data.source and --data.target both mean {source}.")
+            parts[part] = self._aligned(source, target)
+            used += [source, target]
+        advice = f"Only train, valid and test files for {' and '.join(languages)} are read."
+        report_unused(self.path, used, self.report, advice)
         return parts
 
     def _files(self) -> dict[str, dict[str, Path]]:
         """By part, then by language."""
         if not self.path.is_dir():
             raise UsageError(f"{self.path} is a file. --data.path must be {_LAYOUT}.")
-        every = [path for path in entries(self.path) if path.is_file()]
-        every = [path for path in every if name_words(path)[:1] not in (["readme"], ["license"])]
-        if any(part_of(path) == "train" for path in every) or (
-            self.serves_trained and all(map(part_of, every))
-        ):
-            every = [path for path in every if part_of(path)]
+        every = data_files(self.path)
+        parts = by_part(every, self.split == "position")
+        named = [path for paths in parts.values() for path in paths]
+        if "train" not in parts and (rest := [path for path in every if path not in named]):
+            parts["train"] = rest
         files: dict[str, dict[str, Path]] = {}
-        for path in every:
-            words = [word for word in name_words(path) if word != "txt" and word not in PARTS]
-            found = files.setdefault(part_of(path) or "train", {})
-            if words and found.setdefault(words[-1], path) != path:
-                raise UsageError(
-                    f"{self.path} has two files for one part and language, "
-                    f"{found[words[-1]].name} and {path.name}. Join them, or move one away."
-                )
+        for part, paths in parts.items():
+            found = files.setdefault(part, {})
+            for path in paths:
+                if (language := _language(path)) and found.setdefault(language, path) != path:
+                    raise UsageError(
+                        f"{self.path} has two files for one part and language, "
+                        f"{found[language].name} and {path.name}. Join them, or move one away."
+                    )
         if not files or ("train" not in files and not self.serves_trained):
             raise UsageError(f"{self.path} has no train files. --data.path must be {_LAYOUT}.")
         return files
 
     def _languages(self, found: list[str]) -> tuple[str, str]:
-        source, target = self.source, self.target
+        source, target = (n and (_meant(n, found) or n) for n in (self.source, self.target))
         if len(found) == 2 and not source and not target:
-            source = next((name for name in _SOURCES if name in found), None)
-            if source == "en" and not self.serves_trained:
+            source = next(filter(None, (_meant(name, found) for name in _SOURCES)), None)
+            if source and source not in _SOURCES[:2] and not self.serves_trained:
                 warnings.warn(
-                    "Translating from en. For the other direction, give --data.target en.",
+                    f"Translating from {source}. For the other direction, give --data.target "
+                    f"{source}.",
                     stacklevel=2,
                 )
         if len(found) == 2 and bool(source) != bool(target) and (source or target) in found:
@@ -145,11 +157,37 @@ class ParallelText(TextData):
             )
         pairs = list(zip(sources, targets, strict=True))
         if halves := [n for n, pair in enumerate(pairs, 1) if any(pair) and not all(pair)]:
-            warnings.warn(
-                f"Left out {len(halves)} line(s) that only one of {source} and {target} fills, "
-                f"such as line {halves[0]}.",
-                stacklevel=2,
+            self.report.leave_out(
+                len(halves),
+                f"line(s) that only one of {source} and {target} fills, such as line {halves[0]}.",
             )
         if not any(map(all, pairs)):
             raise UsageError(f"{source} and {target} hold no pair of sentences.")
         return [pair for pair in pairs if all(pair)]
+
+
+def _language(path: Path) -> str | None:
+    """Such as `de` for `train.de.txt`, and `en-us` for `train.en-US`."""
+    pieces = [piece for piece in path.name.split(".") if piece.lower() != "txt"]
+    name = ".".join(pieces[:-1] if pieces[1:] and only_a_part(pieces[-1]) else pieces)
+    words = [word for word in name_words(name) if not part_word(word)]
+    regional = name_words(found[0]) if (found := _REGIONAL.search(name)) else []
+    whole = regional and regional == words[-len(regional) :]
+    return "-".join(regional if whole else words[-1:]) or None
+
+
+def _meant(name: str, found: list[str]) -> str | None:
+    """`en` and `us` both mean `en-us`, unless another language could be meant."""
+    if name in found:
+        return name
+    for end in (-1, 0):
+        if len(fitting := [other for other in found if other.split("-")[end] == name]) == 1:
+            return fitting[0]
+    return None
+
+
+def _batch(
+    rows: list[list[int]], targets: list[str], indices: list[int]
+) -> tuple[Tensor, Tensor, list[str]]:
+    source, target = (padded([rows[2 * n + side] for n in indices]) for side in (0, 1))
+    return source, target, [targets[n] for n in indices]

@@ -1,6 +1,5 @@
 """What the text data modules share: their files, their tokenizer and their context."""
 
-import re
 import warnings
 from collections.abc import Iterable
 from dataclasses import replace
@@ -9,9 +8,9 @@ from pathlib import Path
 from typing import Any, ClassVar
 
 from odeformer import checks
-from odeformer.data.base import PARTS, Data
+from odeformer.data.base import Data
+from odeformer.data.naming import part_files
 from odeformer.errors import UsageError
-from odeformer.inputs.images import entries
 from odeformer.inputs.spec import InputSpec
 from odeformer.inputs.tokenizer import TRAINED, Tokenizer
 
@@ -86,38 +85,15 @@ class TextData(Data):
                 stacklevel=3,
             )
 
-    def files(self, layout: str) -> dict[str, Path]:
-        """One file for each part. A lone file is `train`, or to a trained model maybe `test`."""
-        if self.path.is_file():
-            return {
-                "test"
-                if self.serves_trained and part_of(self.path) == "test"
-                else "train": self.path
-            }
-        every = [path for path in entries(self.path) if path.is_file()]
-        found: dict[str, Path] = {}
-        for path in every:
-            if part := part_of(path):
-                if part in found:
-                    raise UsageError(
-                        f"{self.path} has two files for the {part} part, {found[part].name} and "
-                        f"{path.name}. Join them, or move one away."
-                    )
-                found[part] = path
-        if not found and len(every) == 1:
-            return {"train": every[0]}
+    def files(self, layout: str, *, shards: bool = False) -> dict[str, list[Path]]:
+        """Those of each part. A lone file is `train`, whatever its name."""
+        if not self.path.is_dir():
+            return {"train": [self.path]}
+        strict = self.split == "position"
+        found = part_files(self.path, self.report, strict=strict, shards=shards)
         if "train" not in found and not (found and self.serves_trained):
-            raise UsageError(f"{self.path} has no train file. --data.path must be {layout}.")
+            raise UsageError(
+                f"{self.path} has no train file. --data.path must be {layout}. To use several "
+                "files, join them into one."
+            )
         return found
-
-    def missing(self, part: str) -> UsageError:
-        return UsageError(f"{self.path} has no {part} part. Give a --data.path that has one.")
-
-
-def name_words(path: Path) -> list[str]:
-    return re.findall(r"[^\W_]+", path.name.lower())
-
-
-def part_of(path: Path) -> str | None:
-    """Such as `val` for `ptb.valid.txt`."""
-    return next((PARTS[word] for word in reversed(name_words(path)) if word in PARTS), None)

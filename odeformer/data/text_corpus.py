@@ -5,14 +5,15 @@ import re
 from collections.abc import Iterator
 from functools import cached_property, partial
 from pathlib import Path
-from typing import Any, NamedTuple
+from typing import Any
 
 import numpy as np
 import torch
 from torch import Tensor
 from torch.utils.data import DataLoader
 
-from odeformer.data.base import Examples, existing
+from odeformer.data.base import Examples, Seen, existing, scored_from
+from odeformer.data.corpus_parts import Span, seen_in, unseen
 from odeformer.data.text import TextData
 from odeformer.data.token_cache import cached_tokenizer, cached_tokens, fingerprint
 from odeformer.errors import UsageError
@@ -22,12 +23,6 @@ from odeformer.inputs.tokenizer import Tokenizer
 _LAYOUT = "a text file, or a folder with files named train, valid and test"
 _BPE_BYTES = 20_000_000  # of a larger corpus, bpe learns from an even sample of this size
 _VALIDATION_TOKENS = 250_000  # the same for validation during training
-
-
-class Span(NamedTuple):
-    path: Path
-    start: int = 0  # in characters
-    stop: int | None = None
 
 
 class TextCorpus(TextData):
@@ -47,6 +42,8 @@ class TextCorpus(TextData):
 
     default_tokenizer = "char"
     default_context = 64
+    can_change = True
+    unit = "windows of text"
 
     def __init__(
         self,
@@ -61,10 +58,25 @@ class TextCorpus(TextData):
         super().__init__(found, batch_size, tokenizer, vocab_size, context, encoding)
         self._tokens: dict[str, np.ndarray] = {}
         self._words: dict[str, int] = {}
+        self._unseen: dict[str, Span] = {}
 
     @property
     def has_test(self) -> bool:
         return "test" in self._spans
+
+    def seen(self) -> Seen:
+        return self._seen
+
+    def digest(self, part: str) -> str:
+        return self._seen[part].tobytes().hex()
+
+    def validated_share(self, part: str) -> float:
+        if self.run_saw is None:
+            return super().validated_share(part)
+        span, val = self._span(part), self.run_saw.get("val")
+        if val is None or span.length < int(val[0]):
+            return 0
+        return int(val[0]) / span.length * span._replace(stop=span.start + int(val[0])).matches(val)
 
     def texts(self, kind: str) -> Iterator[str]:
         if kind == "char":
@@ -96,7 +108,7 @@ class TextCorpus(TextData):
 
     def tokens_per_word(self, part: str) -> float:
         """Words are what lies between white space, and each line's end counts as one more."""
-        part = part if part in self._spans else "val"
+        part = part if self.has_test else "val"
         if part not in self._words:
             self._words[part] = sum(len(re.findall(r"\S+|\n", text)) for text in self._pieces(part))
         return len(self._tokens[part]) / max(1, self._words[part])
@@ -111,34 +123,52 @@ class TextCorpus(TextData):
 
     def _evenly(self, tokens: np.ndarray, stride: int) -> Examples:
         starts = np.arange(0, len(tokens) - 1, stride * self.context)
-        return Examples(
-            len(starts), lambda indices: _windows(tokens, starts[indices], self.context)
-        )
+        return Examples(len(starts), partial(_windows_at, tokens, starts, self.context))
 
     def _pieces(self, part: str) -> Iterator[str]:
-        path, start, stop = self._spans[part]
-        return pieces(path, self.encoding, start, stop)
+        return self._span(part).pieces()
 
     def _key(self, part: str) -> tuple[object, ...]:
+        path, *rest = self._span(part)
+        return self._fingerprints[path], *rest
+
+    def _span(self, part: str) -> Span:
+        if self.run_saw is not None and part != "train":
+            if part not in self._unseen:
+                whole = self._wholes[scored_from(part, self._wholes)]
+                self._unseen[part] = unseen(whole, self.run_saw)
+            return self._unseen[part]
         if part not in self._spans:
-            raise self.missing(part)
-        path, start, stop = self._spans[part]
-        return self._fingerprints[path], self.encoding, start, stop
+            raise UsageError(f"{self.path} has no {part} part. Give a --data.path that has one.")
+        return self._spans[part]
+
+    @cached_property
+    def _seen(self) -> Seen:
+        return seen_in(self._spans)
 
     @cached_property
     def _fingerprints(self) -> dict[Path, str]:
         return {path: fingerprint(path) for path in {span.path for span in self._spans.values()}}
 
     @cached_property
-    def _spans(self) -> dict[str, Span]:
-        files = self.files(_LAYOUT)
+    def _wholes(self) -> dict[str, Span]:
         # Reading each file through also finds a wrong encoding before any work is done.
-        sizes = {part: sum(map(len, pieces(path, self.encoding))) for part, path in files.items()}
-        spans = {part: Span(path) for part, path in files.items()}
-        if "train" in files and "val" not in files:
-            cut = sizes["train"] * 9 // 10
-            spans |= {"train": Span(files["train"], 0, cut), "val": Span(files["train"], cut)}
-        return spans
+        return {
+            part: Span(path, self.encoding, 0, sum(map(len, pieces(path, self.encoding))))
+            for part, (path,) in self.files(_LAYOUT).items()
+        }
+
+    @cached_property
+    def _spans(self) -> dict[str, Span]:
+        if "train" not in self._wholes or "val" in self._wholes:
+            return self._wholes
+        whole = self._wholes["train"]
+        cut = whole.stop * 9 // 10
+        return self._wholes | {"train": whole._replace(stop=cut), "val": whole._replace(start=cut)}
+
+
+def _windows_at(tokens: np.ndarray, starts: np.ndarray, context: int, indices: list[int]) -> Tensor:
+    return _windows(tokens, starts[indices], context)
 
 
 def _windows(tokens: np.ndarray, starts: np.ndarray, context: int) -> Tensor:

@@ -7,8 +7,10 @@ from odeformer.errors import UsageError
 from odeformer.inputs.preprocessing import Preprocessing
 from odeformer.inputs.tokenizer import Tokenizer
 
-SIZES = ("num_classes", "image_size", "channels", "vocab_size", "context", "mask_id", "end_id")
-STORED = ("classes", "preprocessing", "tokenizer")  # as a model's attributes; sizes are settings
+LABELS = ("labels", "label_mean", "label_scale")
+_SHAPES = ("num_classes", "image_size", "channels", "vocab_size", "context", "mask_id", "end_id")
+SIZES = (*_SHAPES, *LABELS)
+STORED = ("classes", "preprocessing", "tokenizer", "white")  # as attributes; sizes are settings
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -18,6 +20,8 @@ class InputSpec:
     Attributes:
         vocab_size: The model's vectors, which may be more than the tokenizer has tokens.
         keeps_context: Whether the model keeps all its positions when it trains on shorter texts.
+        white: The value that is white, in float and in integer pictures of more than 8 bits.
+        labels: What `classes` name: classes, tags, or one output for numbers.
     """
 
     classes: list[str] | None = None
@@ -28,13 +32,18 @@ class InputSpec:
     vocab_size: int | None = None
     context: int | None = None
     keeps_context: bool = False
+    white: dict[str, float] | None = None
+    labels: str = "classes"
+    label_mean: float = 0.0
+    label_scale: float = 1.0
 
     def sizes(self) -> dict[str, Any]:
         """The arguments that a task takes from its data."""
         known = vars(self) | {"num_classes": self.classes and len(self.classes)}
         if self.tokenizer is not None:
             known |= {"mask_id": self.tokenizer.mask_id, "end_id": self.tokenizer.end_id}
-        return {name: known[name] for name in SIZES if known.get(name) is not None}
+        names = _SHAPES if self.labels == "classes" else SIZES
+        return {name: known[name] for name in names if known.get(name) is not None}
 
     def completed(self, data: "InputSpec") -> Self:
         """A model's, with what it lacks taken from its data's."""

@@ -16,7 +16,7 @@ TRAINED = ("char", "bpe")
 _OTHER_NAMES = {MASK: ("<mask>",), END: ("<|endoftext|>", "</s>", "[SEP]", "<eos>")}
 _SMALLEST_BPE = 256 + 2  # every byte, and the two special tokens
 _LONG_RUN = re.compile(r"\S{64}|\s{64}")
-CHARACTERS_A_TOKEN = 64  # seldom more, which bounds the part of a text that a model can see
+_CHARACTERS_A_TOKEN = 64  # seldom more
 
 
 class Tokenizer:
@@ -129,10 +129,10 @@ class Tokenizer:
 
     def encode_starts(self, texts: Sequence[str], count: int) -> list[list[int]]:
         """The first `count` tokens of each text, at a cost that the rest does not add to."""
-        length = (count + 1) * CHARACTERS_A_TOKEN
-        rows = self.encode_batch([text[:length] for text in texts])
+        starts = [visible_start(text, count) for text in texts]
+        rows = self.encode_batch(starts)
         for n, text in enumerate(texts):
-            seen = length
+            seen = len(starts[n])
             while len(rows[n]) <= count and seen < len(text):  # its tokens are longer than usual
                 seen *= 4
                 rows[n] = self.encode(text[:seen])
@@ -164,6 +164,11 @@ class Tokenizer:
     def joins_spaces(self) -> bool:
         """Whether the space before a word belongs to the word's token."""
         return self._inner.pre_tokenizer is not None
+
+
+def visible_start(text: str, context: int) -> str:
+    """As much of a text as a model with that context is likely to see, and more."""
+    return text[: (context + 1) * _CHARACTERS_A_TOKEN]
 
 
 def _with_short_words(texts: Iterable[str]) -> Iterator[str]:

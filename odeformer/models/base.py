@@ -10,7 +10,7 @@ from torch import nn
 from odeformer.errors import UsageError
 from odeformer.fields.config import TransformerConfig
 from odeformer.inputs.preprocessing import Preprocessing
-from odeformer.inputs.spec import STORED, InputSpec
+from odeformer.inputs.spec import LABELS, STORED, InputSpec
 from odeformer.integrate.solution import Stats
 from odeformer.integrate.solver import Solver
 from odeformer.models.config import ModelConfig
@@ -29,6 +29,7 @@ class Model(Shareable):
         classes: The name of each logit, for a classifier.
         tokenizer: What turns text into its token ids, for a text model.
         preprocessing: What turns pictures into its input, for a pretrained image model.
+        white: The value that is white in pictures of more than 8 bits, by their kind.
         base_model: The Hub name of the model that it descends from.
     """
 
@@ -63,7 +64,7 @@ class Model(Shareable):
     @property
     def spec(self) -> InputSpec:
         """How its inputs are read. Setting it takes the classes, tokenizer and preprocessing."""
-        sizes = ("image_size", "channels", "vocab_size", "context")
+        sizes = ("image_size", "channels", "vocab_size", "context", *LABELS)
         return InputSpec(
             **{name: getattr(self, name) for name in STORED},
             keeps_context=self.config.has("pretrained"),

@@ -8,6 +8,7 @@ from torch import nn
 from odeformer import checks
 from odeformer.errors import UsageError
 from odeformer.inputs.images import as_size
+from odeformer.inputs.labels import KINDS
 from odeformer.settings import check_settings, setting
 
 _FROM_DATA = " The command takes it from the data."
@@ -55,12 +56,8 @@ class ModelConfig:
 
 
 @dataclass(frozen=True, kw_only=True)
-class _Classes:
+class ImageConfig(ModelConfig):
     num_classes: int = setting(MISSING, f"The number of classes.{_FROM_DATA}", _two_or_more)
-
-
-@dataclass(frozen=True, kw_only=True)
-class ImageConfig(_Classes, ModelConfig):
     image_size: int | list[int] = setting(MISSING, f"A side, or [height, width].{_FROM_DATA}")
     channels: int = setting(3, f"1 for grey, 3 for colour.{_FROM_DATA}", checks.whole)
     tokenizer: str = setting(
@@ -88,8 +85,25 @@ class TextConfig(ModelConfig):
 
 
 @dataclass(frozen=True, kw_only=True)
-class TextClassifierConfig(_Classes, TextConfig):
-    pass
+class TextClassifierConfig(TextConfig):
+    num_classes: int = setting(
+        MISSING, f"The number of classes or tags, or 1 for numbers.{_FROM_DATA}", checks.whole
+    )
+    labels: str = setting(
+        "classes", f"classes, numbers or tags.{_FROM_DATA}", partial(checks.one_of, valid=KINDS)
+    )
+    label_mean: float = setting(0.0, f"For numbers: what an output of 0 stands for.{_FROM_DATA}")
+    label_scale: float = setting(
+        1.0, f"For numbers: their standard deviation.{_FROM_DATA}", checks.positive
+    )
+
+    def __post_init__(self) -> None:
+        super().__post_init__()
+        checks.non_negative("The size of label_mean", abs(self.label_mean))
+        if self.labels == "classes":
+            _two_or_more("num_classes", self.num_classes)
+        elif self.labels == "numbers" and self.num_classes != 1:
+            raise UsageError(f"For numbers, num_classes must be 1, not {self.num_classes}.")
 
 
 @dataclass(frozen=True, kw_only=True)

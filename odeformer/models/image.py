@@ -121,8 +121,12 @@ class ImageClassifier(Model):
             )
 
     def forward(self, images: Tensor) -> Tensor:
+        return self.head(self.pooled(images))
+
+    def pooled(self, images: Tensor) -> Tensor:
+        """A vector for each image, (batch, dim): what the head reads."""
         grid = {"grid": self.tokens.grid} if self.on_grid else {}
-        return self.head(self.tokens.pool(self.norm(self.encoder(self.embed(images), **grid))))
+        return self.tokens.pool(self.norm(self.encoder(self.embed(images), **grid)))
 
     def embed(self, images: Tensor) -> Tensor:
         """The tokens (batch, tokens, dim) at t = 0."""
@@ -140,6 +144,6 @@ class ImageClassifier(Model):
 
     def preprocess(self, paths: Iterable[str | Path]) -> Tensor:
         """Picture files as a batch, read as they were in training."""
-        form = self.image_size, self.channels, self.preprocessing
+        form = self.image_size, self.channels, self.preprocessing, self.white
         pixels = np.stack([read_image(Path(path), *form) for path in paths])
         return as_input(torch.from_numpy(pixels), self.preprocessing).to(next(self.parameters()))

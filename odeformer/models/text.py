@@ -136,6 +136,14 @@ class TextModel(Model):
         # The two ways differ only at padding.
         return x if mask is None else torch.where(mask.bool()[..., None], x, 0)
 
+    def pooled(self, ids: Tensor, attention_mask: Tensor | None = None) -> Tensor:
+        """A vector for each text, (batch, dim): the mean of its real tokens' final states."""
+        states = self.encode(ids, attention_mask)
+        if attention_mask is None:
+            return states.mean(1)
+        keep = attention_mask[..., None].to(states.dtype)
+        return (states * keep).sum(1) / keep.sum(1).clamp(min=1)
+
     def preprocess(self, texts: Sequence[str]) -> tuple[Tensor, Tensor]:
         """Texts as a batch of ids and its mask, read as they were in training."""
         texts = [texts] if isinstance(texts, str) else texts
@@ -149,7 +157,10 @@ class TextModel(Model):
 
 
 class TextClassifier(TextModel):
-    """Maps token ids (batch, tokens) to logits, through the mean of the real tokens' states."""
+    """Maps token ids (batch, tokens) to logits, through the mean of the real tokens' states.
+
+    With `labels="numbers"` it gives (batch, 1), in the labels' own unit.
+    """
 
     task, pipeline = "TextClassification", "text-classification"
     config_class = TextClassifierConfig
@@ -160,11 +171,11 @@ class TextClassifier(TextModel):
         self.head = nn.Linear(self.encoder.config.dim, self.config.num_classes)
 
     def forward(self, ids: Tensor, attention_mask: Tensor | None = None) -> Tensor:
-        states = self.encode(ids, attention_mask)
-        if attention_mask is None:
-            return self.head(states.mean(1))
-        keep = attention_mask[..., None].to(states.dtype)
-        return self.head((states * keep).sum(1) / keep.sum(1).clamp(min=1))
+        outputs = self.head(self.pooled(ids, attention_mask))
+        if self.config.labels != "numbers":
+            return outputs
+        wide = outputs.to(torch.promote_types(outputs.dtype, torch.float32))
+        return self.config.label_mean + self.config.label_scale * wide
 
 
 def sentence_ids(
@@ -173,7 +184,8 @@ def sentence_ids(
     """Each text's tokens and the end token, cut to the context."""
     rows = []
     for first in range(0, len(texts), 4096):  # the library's encodings are large
-        rows += tokenizer.encode_batch([text.strip() for text in texts[first : first + 4096]])
+        some = [text.strip() for text in texts[first : first + 4096]]
+        rows += tokenizer.encode_starts(some, context)
     if cut := sum(len(row) >= context for row in rows):
         warnings.warn(
             f"Cut {cut} of {len(rows)} texts in {source} to the context of {context} tokens. "

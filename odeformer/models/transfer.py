@@ -12,6 +12,7 @@ def transfer(source: Model, target: Model) -> None:
     if _reading(source) != _reading(target):
         raise _mismatch(source, target, "the embedding")
     same_head = source.task == target.task and source.classes == target.classes
+    same_head = same_head and source.spec.labels == target.spec.labels
     copied = {}
     for name, weight in new.items():
         if name.startswith("head.") and not same_head:

@@ -1,47 +1,130 @@
 """Classifying images and texts."""
 
+from collections import Counter
 from collections.abc import Mapping
-from typing import Any, ClassVar
+from typing import Any, ClassVar, Self
 
-import torch.nn.functional as F
+import torch
+from torch import Tensor
 
+from odeformer import checks
+from odeformer.data.base import Data
 from odeformer.errors import UsageError
+from odeformer.models.base import Model
 from odeformer.models.image import ImageClassifier
 from odeformer.models.text import TextClassifier, ids_and_mask
-from odeformer.training.distillation import divergence
 from odeformer.training.model_task import ModelTask, at_least_float32, task_keywords
+from odeformer.training.targets import TARGETS, Classes
 from odeformer.training.task import Figures
 from odeformer.training.text_task import TextTask
+
+_SUM = "sum of "  # marks the totals that are tensors, and no means
 
 
 class _Classification(ModelTask):
     metric = "accuracy"
     higher_is_better = True
+    _class_weights: str | list[float] | None = None
+    _weights: Tensor | None = None
+    _latest: tuple[Tensor, Tensor] | None = None  # an evaluated batch's outputs and labels
+    _details: Mapping[str, Any] = {}  # of the latest evaluation, for the command to show
+
+    def _configure(self, metric: str | None, class_weights: str | list[float] | None) -> None:
+        self._choose_metric(metric)
+        count = self.model.config.num_classes
+        if class_weights is not None and self.model.spec.labels == "numbers":
+            raise UsageError("class_weights is for classes and tags. Leave it out for numbers.")
+        if isinstance(class_weights, str):
+            checks.one_of("class_weights", class_weights, ["balanced"])
+        elif class_weights is not None:
+            if len(class_weights) != count:
+                raise UsageError(f"class_weights must be balanced, or a list of {count} numbers.")
+            for weight in class_weights:
+                checks.non_negative("Each of class_weights", weight)
+            class_weights = list(map(float, class_weights))
+            self._weights = torch.tensor(class_weights, device="cpu")
+        self._class_weights = class_weights
+        self.hparams.update(metric=metric, class_weights=class_weights)
+
+    def _choose_metric(self, metric: str | None) -> None:
+        """None keeps the class's own where it suits the labels."""
+        metrics = self._targets.metrics
+        if metric is None and type(self._targets) is not Classes:
+            metric = next(iter(metrics))
+        if metric is not None:
+            checks.one_of("metric", metric, metrics)
+            self.metric, self.higher_is_better = metric, metrics[metric]
+
+    @classmethod
+    def from_model(cls, model: Model) -> Self:
+        task = super().from_model(model)
+        task._choose_metric(None)
+        return task
+
+    @property
+    def _targets(self) -> Classes:
+        config = getattr(self.model, "config", None)  # a user may have put another model in
+        return TARGETS[getattr(config, "labels", "classes")](config)
 
     def step(self, batch: Any) -> Figures:
         *inputs, labels = batch
-        logits = at_least_float32(self.model(*inputs))
-        count = logits.shape[1]
-        if labels.shape != logits.shape[:1] or labels.is_floating_point():
-            raise UsageError(
-                f"Labels must be whole numbers of shape (batch,) = ({len(logits)},), not "
-                f"{labels.dtype} of shape {tuple(labels.shape)}."
-            )
-        if ((labels < 0) | (labels >= count)).any():
-            raise UsageError(
-                f"With num_classes={count}, labels go from 0 to {count - 1}, but this batch has "
-                f"{int(labels.min())} to {int(labels.max())}. Renumber them, or raise num_classes."
-            )
-        accuracy = (logits.argmax(1) == labels).float().mean()
-        figures = {"loss": F.cross_entropy(logits, labels.long()), "accuracy": accuracy}
+        targets, outputs = self._targets, at_least_float32(self.model(*inputs))
+        labels = targets.check(outputs, labels)
+        weights = self._weights.to(outputs) if self.training and self._weights is not None else None
+        figures = targets.means(outputs, labels, weights)
         if self.teacher is not None and self.training:
             taught = self.teacher(lambda model: model(*inputs))
-            figures["distillation"] = divergence(logits, taught) / len(logits)
+            figures["distillation"] = targets.distillation(outputs, taught)
+        self._latest = None if self.training else (outputs.detach(), labels)
         return figures
+
+    def on_train_start(self) -> None:
+        if self._class_weights == "balanced":
+            self._weights = self._targets.balanced(*self._training_counts()).cpu()
+
+    def _training_counts(self) -> tuple[Tensor, int]:
+        """How often each class occurs, and the number of examples."""
+        data = self.trainer.datamodule  # type: ignore[attr-defined]
+        if isinstance(data, Data) and (known := data.class_counts("train")):
+            return torch.tensor(list(known.values())), len(data.part("train"))
+        loader = self.trainer.train_dataloader
+        if not hasattr(loader, "__len__") or self.trainer.num_training_batches == float("inf"):
+            raise UsageError(
+                "class_weights='balanced' needs a loader with a length. Give a list of weights."
+            )
+        with torch.random.fork_rng([]):
+            labels = torch.cat([batch[-1] for batch in loader])
+        counts = self._targets.occurrences(labels, self.model.config.num_classes)
+        totals = torch.cat([counts, counts.new_tensor([len(labels)])]).to(self.device)
+        totals = self.trainer.strategy.reduce(totals, reduce_op="sum")
+        return totals[:-1], int(totals[-1])
+
+    def _add_batch(self, batch: Any, testing: bool) -> None:
+        self._latest, self._details = None, {}
+        super()._add_batch(batch, testing)
+        if self._latest is not None:  # a subclass may have a step of its own
+            sums: Any = self._targets.sums(*self._latest)
+            self._totals.update({_SUM + name: value for name, value in sums.items()})
+
+    def _summary(self, part: str, totals: Counter[str]) -> dict[str, float]:
+        keys = [key for key in totals if key.startswith(_SUM)]
+        sums = {key.removeprefix(_SUM): torch.as_tensor(totals.pop(key)).cpu() for key in keys}
+        if not sums:
+            return super()._summary(part, totals)
+        if not self._details:  # those of the first loader
+            names = getattr(self.model, "classes", None)
+            self._details = self._targets.details(sums, names, round(totals["count"]))
+        return super()._summary(part, totals) | self._targets.figures(sums)
 
 
 class ImageClassification(_Classification):
-    """Classifies images. A batch is (images, labels), with images from 0 to 1."""
+    """Classifies images. A batch is (images, labels), with images from 0 to 1.
+
+    Args:
+        metric: The figure that picks the best model: accuracy (the default), f1 or loss.
+        class_weights: balanced, so that each class counts the same in the training loss, or a
+            list with a weight for each.
+    """
 
     model_class = ImageClassifier
 
@@ -56,14 +139,26 @@ class ImageClassification(_Classification):
         heads: int = 2,
         depth: int = 4,
         lr: float = 2e-3,
+        metric: str | None = None,
+        class_weights: str | list[float] | None = None,
         **settings: Any,
     ) -> None:
         settings |= {"num_classes": num_classes, "image_size": image_size, "channels": channels}
         super().__init__(dim=dim, heads=heads, depth=depth, lr=lr, **settings)
+        self._configure(metric, class_weights)
 
 
 class TextClassification(_Classification, TextTask):
-    """Classifies texts. A batch is (ids, labels), with -1 as padding, or (ids, mask, labels)."""
+    """Classifies texts. A batch is (ids, labels), with -1 as padding, or (ids, mask, labels).
+
+    Labels are whole numbers for classes, floats for numbers, and (batch, tags) of 0 and 1 for tags.
+
+    Args:
+        metric: The figure that picks the best model: accuracy (the default), f1 or loss. For
+            numbers: rmse, pearson or loss. For tags: f1, micro_f1, accuracy or loss.
+        class_weights: balanced, so that each class counts the same in the training loss, or a
+            list with a weight for each.
+    """
 
     model_class = TextClassifier
     budget: ClassVar[Mapping[str, int]] = {"max_epochs": 6}
@@ -80,10 +175,13 @@ class TextClassification(_Classification, TextTask):
         depth: int = 4,
         dropout: float = 0.1,
         lr: float = 1e-3,
+        metric: str | None = None,
+        class_weights: str | list[float] | None = None,
         **settings: Any,
     ) -> None:
         settings |= {"num_classes": num_classes, "vocab_size": vocab_size, "context": context}
         super().__init__(dim=dim, heads=heads, depth=depth, dropout=dropout, lr=lr, **settings)
+        self._configure(metric, class_weights)
 
     def step(self, batch: Any) -> Figures:
         return super().step((*ids_and_mask(batch[0]), batch[1]) if len(batch) == 2 else batch)

@@ -58,6 +58,7 @@ def divergence(logits: Tensor, taught: Tensor) -> Tensor:
 def _interface(model: Model) -> dict[str, object]:
     return {
         "task": model.task,
+        "labels": model.spec.labels,
         "classes": model.classes,
         "tokenizer": model.tokenizer and model.tokenizer.to_json(),
         "preprocessing": model.preprocessing,

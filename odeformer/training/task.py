@@ -50,8 +50,8 @@ class Task(lightning.LightningModule):
         budget: How long `odeformer fit` trains if it is given no limit.
     """
 
-    metric: ClassVar[str] = "loss"
-    higher_is_better: ClassVar[bool] = False
+    metric: str = "loss"
+    higher_is_better: bool = False
     budget: ClassVar[Mapping[str, int]] = {"max_epochs": 20}
 
     def __init__(
@@ -218,7 +218,8 @@ class Task(lightning.LightningModule):
         for index, totals in sorted(loaders.items()):
             if self.trainer.world_size > 1:
                 gathered: Any = self.all_gather(dict(totals))
-                totals = Counter({name: values.sum().item() for name, values in gathered.items()})
+                sums = {name: values.sum(0) for name, values in gathered.items()}
+                totals = Counter({name: s if s.ndim else s.item() for name, s in sums.items()})
             for name, value in self._summary(part, totals).items():
                 logged = f"{part}/{name}" + (f"/dataloader_idx_{index}" if index else "")
                 shown = name in ("loss", self.metric) and not index

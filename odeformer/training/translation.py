@@ -7,8 +7,10 @@ from typing import Any, ClassVar
 import torch.nn.functional as F
 from sacrebleu.metrics import BLEU
 
+from odeformer.data.parallel_text import ParallelText
 from odeformer.models.text import ids_and_mask
 from odeformer.models.translator import Translator
+from odeformer.training.bleu import tokenizer_for
 from odeformer.training.model_task import task_keywords
 from odeformer.training.task import Figures
 from odeformer.training.text_task import TextTask, tensors_of
@@ -65,9 +67,22 @@ class Translation(TextTask):
             wanted = list(batch[2])
         else:
             wanted = [self._text(row[row >= 0].tolist()) for row in batch[1]]
-        score = BLEU(force=True).corpus_score(found, [wanted])
+        score = BLEU(force=True, tokenize=self._words_by(wanted, testing)).corpus_score(
+            found, [wanted]
+        )
         counts = [*score.counts, *score.totals, score.sys_len, score.ref_len]
         self._totals.update({f"bleu {n}": count for n, count in enumerate(counts)})
+
+    def _words_by(self, wanted: list[str], testing: bool) -> str:
+        """One tokenizer for a whole evaluation, chosen from all its targets if we have them."""
+        if "bleu 0" not in self._totals:
+            data = self.trainer.datamodule  # type: ignore[attr-defined]
+            if isinstance(data, ParallelText):
+                wanted = [
+                    t for _, t in data.examples("test" if testing and data.has_test else "val")
+                ]
+            self._bleu_tokenizer = tokenizer_for(wanted)
+        return self._bleu_tokenizer
 
     def _text(self, ids: list[int]) -> str:
         """Without a tokenizer, each id counts as a word."""

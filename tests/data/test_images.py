@@ -6,6 +6,7 @@ import pytest
 import torch
 import torchvision.datasets
 from helpers import stripes, write_photos
+from PIL import Image
 
 import odeformer as of
 from odeformer.data.images import augment
@@ -31,7 +32,8 @@ def test_class_folders_alone_get_a_validation_part_and_their_median_size(tmp_pat
         stripes("down", n, (300, 150)).save(tmp_path / "down" / f"large {n}.JPG")
     data = of.ImageFolder(tmp_path)
     assert data.describe() == {"num_classes": 2, "image_size": [32, 64], "channels": 1}
-    assert (len(data.part("train")), len(data.part("val")), data.has_test) == (10, 2, False)
+    assert (len(data.part("train")) + len(data.part("val")), data.has_test) == (12, False)
+    assert all(data.class_counts("val").values())
     assert of.ImageFolder(tmp_path, image_size=12).describe()["image_size"] == [12, 12]
 
 
@@ -51,6 +53,8 @@ def test_part_folders_in_any_letter_case_keep_the_training_classes_numbers(tmp_p
         ([], "no images in class folders"),
         (["a/1.png", "a/2.png"], "only one class, 'a'"),
         (["train/a/1.png", "train/b/1.png", "val/c/1.png"], "training data lacks: 'c'"),
+        (["training_set/1.png", "test_set/1.png"], "pictures but no classes"),
+        (["train/a/1.png", "val/a/1.png", "dev/a/1.png"], "two folders for the val part"),
     ],
 )
 def test_a_folder_that_cannot_train_is_named(tmp_path, files, message):
@@ -110,3 +114,34 @@ def test_a_failed_download_says_which_files_to_put_where(tmp_path, monkeypatch, 
     monkeypatch.setattr(getattr(torchvision.datasets, name), "download", offline)
     with pytest.raises(OSError, match=f"{file}.*{tmp_path}"):
         getattr(of, name)(tmp_path).describe()
+
+
+@pytest.mark.parametrize(
+    "names",
+    [("training_set", "test_set"), ("TrainData", "TestData"), ("x_train/x_train", "x_test")],
+)
+def test_part_folders_under_other_names_are_no_classes(tmp_path, names):
+    for name in names:
+        write_photos(tmp_path / name, 3)
+    (tmp_path / "labels.csv").touch()
+    data = of.ImageFolder(tmp_path)
+    assert (data.class_names(), data.has_test) == (["across", "down"], True)
+    assert data.report.left_out == 1
+
+
+def test_a_class_with_train_in_its_name_is_no_part(tmp_path):
+    for name in ("train_station", "airport"):
+        write_photos(tmp_path / name, 2)
+    assert of.ImageFolder(tmp_path).class_names() == ["airport", "train_station"]
+
+
+def test_a_model_keeps_the_white_of_its_training_pictures(tmp_path):
+    for n in range(6):
+        (folder := tmp_path / "photos" / "ab"[n % 2]).mkdir(parents=True, exist_ok=True)
+        Image.fromarray(np.full((4, 4), 800 * n, np.uint16)).save(folder / f"{n}.png")
+    data = of.ImageFolder(tmp_path / "photos")
+    task = of.ImageClassification(**data.describe(), dim=8, depth=1)
+    task.model.spec = data.spec
+    task.model.save_pretrained(tmp_path / "run")
+    got = of.load(tmp_path / "run").preprocess([tmp_path / "photos/b/1.png"])
+    assert float(got.mean()) == pytest.approx(800 / 4095, abs=0.003)

@@ -59,7 +59,9 @@ def test_a_corpus_shorter_than_the_context_says_so(tmp_path, text):
 def test_texts_that_are_cut_are_counted(tmp_path):
     data = of.LabelledText(write_table(tmp_path / "a.csv"), tokenizer="char", context=20)
     long = sum(len(text) >= 20 for text in data.texts("char"))
-    with pytest.warns(UserWarning, match=f"Cut {long} of 180 texts .* 20 tokens"):
+    with pytest.warns(
+        UserWarning, match=f"Cut {long} of {len(data.texts('char'))} texts .* 20 tokens"
+    ):
         assert max(ids.shape[1] for ids, _ in data.train_dataloader()) == 20
 
 
@@ -80,7 +82,7 @@ def test_parallel_files_pair_line_by_line_whatever_a_line_holds(tmp_path):
     (tmp_path / "train.EN").write_bytes("\ufeffa\u2028b\r\n\r\nc\td\r\ne\r\n\r\n".encode())
     (tmp_path / "train.de.txt").write_text("x\n\ny\nz")
     data = of.ParallelText(tmp_path, source="de")
-    pairs = sorted(data._pairs["train"] + data._pairs["val"])
+    pairs = sorted(data.examples("train") + data.examples("val"))
     assert pairs == [("x", "a\u2028b"), ("y", "c\td"), ("z", "e")]
 
 
@@ -96,4 +98,48 @@ def test_a_direction_that_is_not_plain_is_asked_for(tmp_path):
         (tmp_path / name).write_text(TEXT)
     with pytest.raises(ValueError, match="'de', 'fr'.*--data.source"):
         of.ParallelText(tmp_path).describe()
-    assert len(of.ParallelText(tmp_path, target="fr").part("train")) == 54
+    data = of.ParallelText(tmp_path, target="fr")
+    assert len(data.part("train")) + len(data.part("val")) == 60
+
+
+@pytest.mark.parametrize(
+    ("names", "source"),
+    [
+        (["train.en-US", "train.zh_CN"], None),
+        (["train.en-us.txt", "train.de.txt"], "en-US"),
+        (["train_en-CA.txt", "train_fr-CA.txt"], "en"),
+        (["train.en-US", "train.en-GB"], "EN_us"),
+        (["train.de-en.en", "train.de-en.de"], None),
+        (["my_en.txt", "my_de.txt"], None),
+        (["en-US.train", "de-DE.train"], None),
+    ],
+)
+def test_a_language_may_have_a_region(tmp_path, names, source):
+    (tmp_path / names[0]).write_text("a\nb\rc\nd\n")
+    (tmp_path / names[1]).write_text("x\ny\nz\r!\n")
+    pairs = of.ParallelText(tmp_path, source).found["train"]
+    assert pairs == [("a", "x"), ("b c", "y"), ("d", "z !")]
+
+
+def test_every_table_of_a_folder_is_used_or_reported(tmp_path):
+    for name in ("train.csv", "train2.csv", "eval.csv", "notes.csv", "README.md"):
+        (tmp_path / name).write_text(f"text,label\n{name} a,x\n{name} b,y\n")
+    data = of.LabelledText(tmp_path)
+    with pytest.warns(UserWarning, match="Left out 1 file.*'notes.csv'"):
+        assert {part: len(rows) for part, rows in data.found.items()} == {"train": 4, "val": 2}
+    assert data.report.left_out == 1
+
+
+@pytest.mark.parametrize(
+    ("names", "message"),
+    [
+        (["emma.txt", "the night train.txt", "ulysses.txt"], "not plain which.*Join them"),
+        (["emma.txt", "ulysses.txt"], "no train file.*join them"),
+        (["train.txt", "train2.txt"], "two files for the train part"),
+    ],
+)
+def test_a_corpus_is_never_picked_from_several_by_chance(tmp_path, names, message):
+    for name in names:
+        (tmp_path / name).write_text(TEXT)
+    with pytest.raises(ValueError, match=message):
+        of.TextCorpus(tmp_path).describe()

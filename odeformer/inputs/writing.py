@@ -1,0 +1,34 @@
+"""Writing a table that a spreadsheet opens as it is."""
+
+import csv
+from collections.abc import Iterable, Sequence
+from pathlib import Path
+
+from odeformer.errors import UsageError
+from odeformer.files import replacing, require_writable
+from odeformer.inputs.rows import is_number
+
+_SEPARATORS = {".csv": ",", ".tsv": "\t"}
+_FORMULA = ("=", "+", "-", "@", "＝", "＋", "－", "＠")
+
+
+def as_text(cell: str) -> str:
+    """An apostrophe keeps a spreadsheet from running the cell as a formula."""
+    return f"'{cell}" if cell.lstrip().startswith(_FORMULA) and not is_number(cell) else cell
+
+
+def require_table_path(path: Path) -> None:
+    if path.suffix.lower() not in _SEPARATORS or path.is_dir():
+        raise UsageError(f"--out must be a file that ends in .csv or .tsv, not {path}.")
+    require_writable(path.parent)
+
+
+def write_table(path: Path, rows: Iterable[Sequence[str]], *, marked: bool) -> None:
+    """In UTF-8. Excel takes it for that only if it is `marked` with a byte-order mark."""
+    encoding = "utf-8-sig" if marked else "utf-8"
+    with (
+        replacing(path) as scratch,
+        scratch.open("w", encoding=encoding, errors="backslashreplace", newline="") as file,
+    ):
+        writer = csv.writer(file, delimiter=_SEPARATORS[path.suffix.lower()])
+        writer.writerows(map(as_text, row) for row in rows)

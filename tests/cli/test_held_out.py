@@ -1,0 +1,133 @@
+"""What a run trained on is never scored as held out, and all else is."""
+
+import json
+import random
+import shutil
+from pathlib import Path
+
+import pytest
+from helpers import TINY, WORDS, command, refusal, stripes
+
+STOPPED = Path(__file__).parents[1] / "stopped"
+
+
+def fit(task, data, path, *flags):
+    named = ["--model", task, *TINY, "--data", data, "--data.path", path, *flags]
+    command("fit", *named, "--trainer.max_steps", 1, "--out", path.parent / "run")
+    return path.parent / "run", json.loads((path.parent / "run/data.json").read_text())
+
+
+def score(run, *path, how="test"):
+    return command(how, run, *["--data.path"] * len(path), *path, "--json")
+
+
+def table(path, numbers, labels="ab"):
+    path.write_text("text,label\n" + "".join(f"row {n},{labels[n % 2]}\n" for n in numbers))
+    return path
+
+
+def pictures(path, numbers):
+    for n in numbers:
+        (folder := path / "ab"[n % 2]).mkdir(parents=True, exist_ok=True)
+        stripes("down", n, (8, 8)).save(folder / f"{n}.png")
+    return path
+
+
+def pairs(path, numbers):
+    path.mkdir()
+    for side in ("src", "tgt"):
+        (path / f"news.{side}").write_text("".join(f"{side} {n}\n" for n in numbers))
+    return path
+
+
+KINDS = {
+    "table": (table, "TextClassification", "LabelledText"),
+    "pictures": (pictures, "ImageClassification", "ImageFolder"),
+    "pairs": (pairs, "Translation", "ParallelText", "--data.context", 8),
+}
+
+
+@pytest.mark.parametrize("kind", KINDS)
+def test_new_data_is_scored_whole_and_the_runs_own_never(tmp_path, kind):
+    write, task, data, *flags = KINDS[kind]
+    run, read = fit(task, data, write(tmp_path / "own", range(60)), *flags)
+    assert (read["train"] + read["val"], read["test"], read["left_out"]) == (60, 0, 0)
+    own = score(run)
+    assert own.json["count"] == read["val"]
+    assert "also chose the model" in own.err
+
+    (tmp_path / "own").rename(tmp_path / "test")
+    assert score(run, tmp_path / "test").json == own.json
+    grown = score(run, write(tmp_path / "grown", range(80)[::-1]), how="validate")
+    assert grown.json["count"] == read["val"] + 20
+    assert f"Left out {read['train']} example" in grown.err
+    new = score(run, write(tmp_path / "train", range(100, 130)))
+    assert new.json["count"] == 30
+    assert "validation" not in new.err
+
+
+def test_the_parts_that_a_user_made_stay_as_they_are(tmp_path):
+    (own := tmp_path / "own").mkdir()
+    for part, numbers in {
+        "train": range(40),
+        "valid": range(40, 50),
+        "test": range(38, 44),
+    }.items():
+        table(own / f"{part}.csv", numbers)
+    run, read = fit("TextClassification", "LabelledText", own)
+    assert [read[key] for key in ("train", "val", "test")] == [40, 10, 6]
+    assert read["classes"] == {"a": 28, "b": 28}
+    for result in (score(run), score(run, own / "test.csv")):
+        assert result.json["count"] == 6
+        assert "2 of the 6" in result.err
+    assert "trained on all 40" in refusal("test", run, "--data.path", own / "train.csv")
+    shutil.copy(own / "train.csv", own / "test.csv")
+    assert "trained on all 40" in refusal("test", run)
+
+
+def test_a_corpus_is_known_again_wherever_it_grew(tmp_path):
+    def text(seed):
+        rng = random.Random(seed)
+        return "".join(" ".join(rng.choices(list(WORDS), k=9)) + "\n" for _ in range(50))
+
+    def count(content):
+        (tmp_path / "other.txt").write_text(content)
+        return score(run, tmp_path / "other.txt").json["count"]
+
+    def windows(length):
+        return -(-(length - 1) // 8)
+
+    own, new = text(0), text(1)
+    (tmp_path / "own.txt").write_text(own)
+    run, read = fit("LanguageModeling", "TextCorpus", tmp_path / "own.txt", "--data.context", 8)
+    held = len(own) - len(own) * 9 // 10
+    assert read["val"] == count(own) == count(new + own) == windows(held)
+    assert count(own + new) == windows(held + len(new))
+    assert count(new) == windows(len(new))
+    (tmp_path / "other.txt").write_text(own[100:1000])
+    assert "trained on" in refusal("test", run, "--data.path", tmp_path / "other.txt")
+
+
+def test_a_run_without_a_record_keeps_its_split_and_knows_its_data(tmp_path, monkeypatch):
+    for name in ("TextClassification", "inputs"):
+        shutil.copytree(STOPPED / name, tmp_path / name)
+    monkeypatch.chdir(tmp_path)
+    run, own = "TextClassification", Path("inputs/table.csv")
+    before, content = score(run), own.read_text()
+    assert "no record" not in before.err
+    new = table(Path("new.csv"), range(30), ["dog", "other"])
+    assert score(run, new).json["count"] == 30
+    own.write_text(content + "one more,dog\n")
+    assert "no longer gives its validation loss" in score(run).err
+    own.unlink()
+    Path("moved.csv").write_text(content)
+    assert score(run, "moved.csv").json == before.json
+    assert "taken to be new" in score(run, new).err
+
+
+def test_a_users_own_data_json_is_not_overwritten(tmp_path):
+    rows = json.dumps([{"text": f"row {n}", "label": n % 2} for n in range(20)])
+    (path := tmp_path / "data.json").write_text(rows)
+    named = ["--model", "TextClassification", "--data", "LabelledText", "--data.path", path]
+    assert "data.json" in refusal("fit", *named, "--out", tmp_path)
+    assert path.read_text() == rows
