@@ -7,9 +7,14 @@ from collections.abc import Callable
 from pathlib import Path
 from typing import Any
 
+import numpy as np
+
 from odeformer.cli.data_record import read_seen, split_of
 from odeformer.data.base import Data, Seen
+from odeformer.errors import UsageError
+from odeformer.inputs.images import files_below
 from odeformer.models import saving
+from odeformer.training.run_folder import RUN_CONFIG
 
 
 def seen_by(
@@ -27,20 +32,18 @@ def seen_by(
         return seen
     own, other = data_path(stored), data_path(given)
     if own is not None and other is not None:
-        data = build(stored if own.exists() else given)
-        data.split = split_of(folder)
         by_name = own.exists() or own.name == other.name
-        with warnings.catch_warnings(action="ignore"):  # the data that is scored gives its own
-            seen = data.seen() if by_name or data.holds_out else {}
-            same = data.holds_out and _reproduces(folder, stored, lambda: loss_on(data))
-        if by_name and data.holds_out and not same:
-            warnings.warn(
-                f"{folder} kept no record of its examples, and its data no longer gives its "
-                "validation loss. If the data has changed, examples that it trained on may be "
-                "scored here. Restore the data, or score a file of new examples.",
-                stacklevel=2,
-            )
-        if by_name or same:
+        try:
+            with warnings.catch_warnings(action="ignore"):  # the data that is scored gives its own
+                data = build(stored if own.exists() else given)
+                data.split = split_of(folder)
+                same = data.holds_out and _reproduces(folder, stored, lambda: loss_on(data))
+                seen = data.seen() if by_name or same else {}
+        except UsageError:  # which scoring it will raise again
+            seen = {}
+        if seen and data.holds_out and not same:
+            return _after_a_change(folder, seen, own if own.exists() else other, other)
+        if seen:
             return seen
     if other is not None and not saving.read_config(folder)["settings"].get("plain"):
         warnings.warn(
@@ -49,6 +52,21 @@ def seen_by(
             stacklevel=2,
         )
     return {}
+
+
+def _after_a_change(folder: Path, seen: Seen, own: Path, scored: Path) -> Seen:
+    """Any change redraws a split by position. Another device or solver changes the loss too."""
+    if own.resolve() != scored.resolve():
+        return {"train": np.concatenate(list(seen.values()))}
+    doubt = (
+        f"{folder} kept no record of its examples, and {own} no longer gives its validation loss"
+    )
+    cure = "Restore the data, or give a --data.path with only new examples."
+    files = files_below(own) if own.is_dir() else [own]
+    if max(file.stat().st_mtime for file in files) > (folder / RUN_CONFIG).stat().st_mtime:
+        raise UsageError(f"{doubt}, so which examples are held out is not known. {cure}")
+    warnings.warn(f"{doubt}. If it has changed, the score is too good. {cure}", stacklevel=3)
+    return seen
 
 
 def data_path(config: dict[str, Any]) -> Path | None:

@@ -21,7 +21,7 @@ from odeformer.data.base import Data
 from odeformer.errors import UsageError
 from odeformer.integrate.solver import Solver
 from odeformer.models import saving
-from odeformer.models.base import ode_transformers
+from odeformer.models.base import ode_transformers, solving_with
 from odeformer.models.registry import TASKS, load_task_model
 
 
@@ -114,6 +114,11 @@ def open_run(arguments: Namespace) -> Run:
             data.follow(task.model.spec)
         return data
 
+    def loss_on(own: Data) -> float:
+        """Under the solver of the training, which sweep --store may have replaced since."""
+        with solving_with(task, **stored["model"]["init_args"].get("solver") or {}):
+            return Run(task.eval(), own, settings).score("val")["loss"]
+
     if isinstance(data, Data):
         if described["task"] in TASKS:
             check_data_class(task.model.task, config["data"]["class_path"])
@@ -124,7 +129,7 @@ def open_run(arguments: Namespace) -> Run:
                 whole if same_kind else {},
                 config,
                 lambda named: prepared(builder.build("data", named)),
-                lambda own: Run(task.eval(), own, settings).score("val")["loss"],
+                loss_on,
             )
             data.split = split_of(folder) if data.run_saw else "content"
     if arguments.solver:

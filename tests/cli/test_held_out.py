@@ -118,7 +118,8 @@ def test_a_run_without_a_record_keeps_its_split_and_knows_its_data(tmp_path, mon
     new = table(Path("new.csv"), range(30), ["dog", "other"])
     assert score(run, new).json["count"] == 30
     own.write_text(content + "one more,dog\n")
-    assert "no longer gives its validation loss" in score(run).err
+    assert "no longer gives its validation loss" in refusal("test", run)
+    assert score(run, new).json["count"] == 30
     own.unlink()
     Path("moved.csv").write_text(content)
     assert score(run, "moved.csv").json == before.json

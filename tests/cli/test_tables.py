@@ -93,7 +93,7 @@ def test_fit_says_what_it_read_and_keeps_the_best_by_the_metric_given(trained):
 
 
 def test_a_model_that_always_gives_one_answer_gets_a_warning(tmp_path):
-    result = fit(tmp_path, lambda text: "rare" if text.endswith("07") else "usual", steps=8)
+    result = fit(tmp_path, lambda text: "rare" if text.endswith(("27", "58")) else "usual", steps=8)
     assert "no better than always guessing the commonest class" in result.err
 
 
