@@ -5,23 +5,43 @@ from collections.abc import Mapping
 from pathlib import Path
 from typing import Any
 
+import lightning
 import numpy as np
 
-from odeformer.cli.data_record import read_seen, store, summary_of
-from odeformer.data.base import Data
+from odeformer.cli.data_record import SUMMARY, read_seen, read_summary, store, summary_of
+from odeformer.data.base import Data, Seen
 from odeformer.data.listed import ListedData
+from odeformer.errors import UsageError
 from odeformer.inputs.report import shortened
 
 _CLASSES = 20  # that are named
 
 
-def announce_data(data: Data, out: Path, resumed: bool) -> None:
-    """Say what was read, and store it in the run."""
-    summary, seen = summary_of(data), data.seen()
+class StoreData(lightning.Callback):
+    """Writes the record once training starts, so that a refused command leaves nothing."""
+
+    def __init__(self, out: Path, summary: dict[str, Any], seen: Seen) -> None:
+        self.out, self.summary, self.seen = out, summary, seen
+
+    def on_train_start(self, trainer: lightning.Trainer, pl_module: Any) -> None:
+        if trainer.is_global_zero:
+            store(self.out, self.summary, self.seen)
+
+
+def announce_data(data: Data, out: Path, resumed: bool, aloud: bool) -> StoreData:
+    """Say what was read, and give the callback that stores it in the run."""
+    summary, seen = summary_of(data), dict(data.seen())
+    if (out / SUMMARY).exists() and not read_summary(out):
+        raise UsageError(f"The run would overwrite {out / SUMMARY}. Choose another --out.")
     if resumed and isinstance(data, ListedData) and (earlier := read_seen(out)):
         dropped = np.setdiff1d(earlier["train"], seen["train"])  # and trained on all the same
         seen["train"] = np.concatenate([seen["train"], dropped])
-    store(out, summary, seen)
+    if aloud:
+        _describe(data, summary)
+    return StoreData(out, summary, seen)
+
+
+def _describe(data: Data, summary: dict[str, Any]) -> None:
     test = f", {summary['test']:,} to test" if summary["test"] else ""
     left_out = f"{summary['left_out']:,}, as said above" if summary["left_out"] else "nothing"
     print(

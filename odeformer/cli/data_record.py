@@ -35,8 +35,6 @@ def summary_of(data: "Data") -> dict[str, Any]:
 
 
 def store(folder: Path, summary: dict[str, Any], seen: "Seen") -> None:
-    if (folder / SUMMARY).exists() and not read_summary(folder):
-        raise UsageError(f"The run would overwrite {folder / SUMMARY}. Choose another --out.")
     if seen:
         with replacing(folder / SEEN) as scratch, scratch.open("wb") as file:
             np.savez(file, **seen)  # type: ignore[arg-type]

@@ -63,9 +63,10 @@ def fit(argv: Sequence[str], stdout: TextIO) -> None:
     folder = RunFolder(out, config)
     trainer = _trainer(builder.trainer_settings(config), folder, data)
     weights = sum(p.numel() for p in task.parameters())
+    if isinstance(data, Data):
+        record = announce_data(data, out, bool(stored), trainer.is_global_zero)
+        trainer.callbacks.insert(0, record)  # type: ignore[attr-defined]
     if trainer.is_global_zero:
-        if isinstance(data, Data):
-            announce_data(data, out, resumed=bool(stored))
         print(f"Training {weights:,} parameters into {out}")
     trainer.fit(task, datamodule=data, ckpt_path=checkpoint, weights_only=True)
     if trainer.is_global_zero and folder.best:

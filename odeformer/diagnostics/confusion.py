@@ -1,6 +1,7 @@
 """The plot of a confusion matrix."""
 
 from collections.abc import Sequence
+from typing import Any
 
 import numpy as np
 from matplotlib.figure import Figure
@@ -21,7 +22,7 @@ def confusion_figure(confusion: Sequence[Sequence[int]], names: Sequence[str]) -
     figure.colorbar(image, label="share of the true class", shrink=0.8)
     if len(names) <= _NAMED:
         shown = [shortened(" ".join(name.split()), 20) for name in names]
-        slanted = {"rotation": 45, "ha": "right", "rotation_mode": "anchor"}
+        slanted: dict[str, Any] = {"rotation": 45, "ha": "right", "rotation_mode": "anchor"}
         axes.set_xticks(range(len(names)), shown, parse_math=False, **slanted)
         axes.set_yticks(range(len(names)), shown, parse_math=False)
     for (row, column), count in np.ndenumerate(counts) if len(names) <= _COUNTED else ():

@@ -47,7 +47,8 @@ def read_labelled(
         report.columns = {"text": table.header[texts], "label": table.header[marks]}
 
     missing = {"classes": ("",), "numbers": labels.MISSING, "tags": ()}[kind]
-    rows, partial = [], []
+    rows: list[Row] = []
+    partial: list[Row] = []
     for row in table.rows:
         whole = row.cells[texts] and row.cells[marks].casefold() not in missing
         (rows if whole else partial).append(row)

@@ -5,6 +5,7 @@ import re
 from collections.abc import Collection
 from dataclasses import dataclass
 from pathlib import Path
+from typing import Any
 
 from odeformer.errors import UsageError
 from odeformer.inputs.rows import TITLE_ROWS, Layout, Row, is_number, key, usual_width
@@ -61,7 +62,7 @@ def separated_rows(
 
 
 def _read(lines: list[str], separator: str, quoted: bool, spaced: bool = False) -> _Reading:
-    quoting = csv.QUOTE_MINIMAL if quoted else csv.QUOTE_NONE
+    quoting: Any = csv.QUOTE_MINIMAL if quoted else csv.QUOTE_NONE
     reader = csv.reader(
         lines, delimiter=separator, quoting=quoting, skipinitialspace=spaced, strict=True
     )

@@ -36,6 +36,7 @@ class Model(Shareable):
     classes: list[str] | None
     tokenizer: Any
     preprocessing: Preprocessing | None
+    white: dict[str, float] | None
     config_class: ClassVar[type[ModelConfig]]
     fixed: ClassVar[Mapping[str, Any]] = {"causal": False, "cross_attention": False}
 

@@ -87,7 +87,7 @@ class _Classification(ModelTask):
         data = self.trainer.datamodule  # type: ignore[attr-defined]
         if isinstance(data, Data) and (known := data.class_counts("train")):
             return torch.tensor(list(known.values())), len(data.part("train"))
-        loader = self.trainer.train_dataloader
+        loader: Any = self.trainer.train_dataloader
         if not hasattr(loader, "__len__") or self.trainer.num_training_batches == float("inf"):
             raise UsageError(
                 "class_weights='balanced' needs a loader with a length. Give a list of weights."

@@ -25,7 +25,7 @@ def contents(folder):
 
 def test_a_run_folder_holds_its_files_and_names_classes_publicly(run):
     names = {"config.yaml", "metrics.csv", "training.png", "checkpoint.ckpt", "config.json"}
-    assert set(contents(run)) == names | {"model.safetensors"}
+    assert set(contents(run)) == names | {"model.safetensors", "data.json", "seen.npz"}
     assert {"train/loss", "train/nfe", "val/loss", "val/accuracy"} <= set().union(*metrics(run))
     config = yaml.safe_load((run / "config.yaml").read_text())
     assert config["model"]["class_path"] == "ImageClassification"

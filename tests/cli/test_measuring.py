@@ -22,7 +22,16 @@ def test_the_demo_learns_the_digits_as_a_true_ode_without_a_warning(tmp_path):
 def test_without_a_test_part_test_scores_validation_and_says_so(run):
     result = command("test", run, "--json", "--solver.method", "rk4", "--solver.steps=3")
     assert "no test part" in result.err
-    assert set(result.json) == {"loss", "accuracy", "nfe"}
+    assert set(result.json) == {
+        "loss",
+        "accuracy",
+        "f1",
+        "nfe",
+        "count",
+        "baseline",
+        "per_class",
+        "confusion",
+    }
     assert result.json["nfe"] == 12
 
 
