@@ -146,14 +146,14 @@ def test_numbers_are_learned_and_given_in_their_own_unit(tmp_path):
     def price(text):
         return 5000.5 + 300 * ("dog" in text) - 100 * ("old" in text)
 
-    fit(tmp_path, price, "--data.labels", "numbers")
+    fit(tmp_path, price, "--data.labels", "numbers", steps=72)
     rows, figures = predicted(tmp_path), scored(tmp_path)
     wanted, got = np.array([[row["label"], row["prediction"]] for row in rows], float).T
     assert figures["rmse"] == pytest.approx(metrics.root_mean_squared_error(wanted, got), rel=1e-3)
     assert figures["pearson"] == pytest.approx(np.corrcoef(wanted, got)[0, 1], rel=1e-4)
     assert figures["baseline"]["rmse"] == pytest.approx(wanted.std())
     assert figures["rmse"] < wanted.std() / 2
-    command("fit", "--out", tmp_path / "run", "--resume", "--trainer.max_steps", 31)
+    command("fit", "--out", tmp_path / "run", "--resume", "--trainer.max_steps", 73)
 
 
 def test_tags_are_learned_and_scored_as_by_scikit_learn(tmp_path):
