@@ -8,7 +8,13 @@ from odeformer.cli.builder import Builder
 from odeformer.cli.config import Config, read_stored
 from odeformer.cli.data_record import split_of
 from odeformer.cli.held_out import data_path
-from odeformer.cli.start import check_data_class, fill_from_data, inherit_settings, refuse_changes
+from odeformer.cli.start import (
+    check_data_class,
+    fill_from_data,
+    inherit_settings,
+    refuse_changes,
+    trains_a_part,
+)
 from odeformer.data.base import Data
 from odeformer.errors import UsageError
 from odeformer.models import saving
@@ -27,6 +33,10 @@ def assemble(
     trained = stored and (out / saving.WEIGHTS).exists()
     # Until the run has stored a model, only --init has the tokenizer and the preprocessing.
     source = _earlier(config, "init") if fresh or not trained else None
+    kind = builder.find(config["model"])
+    partly = issubclass(kind, ModelTask) and trains_a_part(config["model"]["init_args"])
+    if partly and source is None:
+        source = _frozen_source(config)
     teacher = _teacher(builder, config)
     resumed = load(out) if trained and saving.read_config(out)["task"] in TASKS else None
     if isinstance(data, Data):
@@ -59,6 +69,8 @@ def assemble(
         task.model.spec = task.model.spec.completed(data.spec)
     if source is not None:
         transfer(source, task.model)
+        if partly:
+            _freeze(source, task)
     if resumed is not None:
         task.model.base_model = resumed.base_model
     if teacher is not None:
@@ -95,6 +107,30 @@ def _earlier(config: Config, flag: str) -> Model | None:
     model = load_task_model(folder)
     config[flag] = str(folder.resolve())
     return model
+
+
+def _frozen_source(config: Config) -> Model | None:
+    if not config.get("init"):
+        raise UsageError(
+            "--model.lora and --model.freeze keep most weights as they are, so they need a "
+            "trained model: give --init."
+        )
+    if not Path(config["init"]).expanduser().is_dir():
+        raise UsageError(
+            f"This run's checkpoint holds only what trains. The rest came from {config['init']}, "
+            "which is gone. Give that model's new place as --init."
+        )
+    return _earlier(config, "init")
+
+
+def _freeze(source: Model, task: ModelTask) -> None:
+    new = task.model.state_dict().keys() - source.state_dict().keys()
+    if untrained := sorted(name for name in new if not name.startswith("head.")):
+        raise UsageError(
+            f"--init has no {untrained[0]}, which would stay frozen at its random start. Leave "
+            "--model.lora and --model.freeze out, or start from a model of the same task."
+        )
+    task._tuning.apply(task.model)
 
 
 def _teacher(builder: Builder, config: Config) -> Teacher | None:

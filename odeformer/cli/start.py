@@ -22,6 +22,7 @@ _IN_EVERY_STORED_CONFIG = {"plain", "norm_eps", "basis", "warmup", "kinetic", "w
 # Text trains through the adjoint only if the penalty keeps its paths short and straight.
 _ADJOINT_METHOD, _ADJOINT_KINETIC = "midpoint", 0.1
 _PRETRAINED_RATE = 1e-4  # the tasks' own rates would undo what a converted model knows
+_PARTIAL_RATE = 1e-3  # for adapters and heads, which start from nothing
 
 
 def usual_classes(run: Path) -> Config:
@@ -85,6 +86,10 @@ def fill_from_data(settings: Config, described: Config, accepted: Collection[str
         settings[name] = value
 
 
+def trains_a_part(settings: Config) -> bool:
+    return bool(settings.get("lora") or settings.get("freeze"))
+
+
 def inherit_settings(
     settings: Config, source: Model, folder: Path, accepted: Collection[str]
 ) -> None:
@@ -95,8 +100,8 @@ def inherit_settings(
         if name in accepted and name not in (*SIZES, "dropout"):
             settings.setdefault(name, value)
     if source.config.has("pretrained") and "lr" in accepted and "lr" not in settings:
-        settings["lr"] = _PRETRAINED_RATE
-        print(f"For a pretrained model, using --model.lr {_PRETRAINED_RATE}")
+        settings["lr"] = _PARTIAL_RATE if trains_a_part(settings) else _PRETRAINED_RATE
+        print(f"For a pretrained model, using --model.lr {settings['lr']}")
     if "causal" in accepted:
         settings.setdefault("causal", ode_transformers(source)[0].causal)
     settings["solver"] = merged(asdict(source.solver), settings.get("solver") or {})

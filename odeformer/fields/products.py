@@ -33,6 +33,31 @@ def linear(x: Tensor, weight: Tensor, bias: Tensor | None = None) -> Tensor:
     return F.linear(x, weight, bias)
 
 
+def frozen_linear(x: Tensor, weight: Tensor, bias: Tensor | None) -> Tensor:
+    """For a weight without a gradient, which may be narrower than x."""
+    if weight.dtype == x.dtype or torch.is_autocast_enabled(x.device.type):
+        return linear(x, weight, bias)
+    if internals.intercepted():
+        return F.linear(x, weight.to(x.dtype), bias)
+    result = _Widened.apply(x, weight)
+    return result if bias is None else result + bias
+
+
+class _Widened(torch.autograd.Function):
+    """Autograd would keep the wide copy of the weight, and one for each evaluation."""
+
+    @staticmethod
+    def forward(ctx: Any, x: Tensor, weight: Tensor) -> Tensor:
+        ctx.save_for_backward(weight)
+        return linear(x, weight.to(x.dtype))
+
+    @staticmethod
+    def backward(ctx: Any, grad: Tensor) -> tuple[Tensor, None]:
+        wide = ctx.saved_tensors[0].to(grad.dtype).T
+        fast = _PREFER_ONEDNN and _suits_onednn(grad, wide)
+        return _product(grad.contiguous(), wide) if fast else F.linear(grad, wide), None
+
+
 def _suits_onednn(x: Tensor, weight: Tensor) -> bool:
     large = weight.numel() >= _FEWEST_WEIGHTS and torch.is_inference_mode_enabled()
     return (

@@ -77,13 +77,22 @@ class Sampling:
     temperature: float
     top_k: int | None
     top_p: float | None
+    repetition_penalty: float = 1.0
 
     def __post_init__(self) -> None:
         checks.non_negative("temperature", self.temperature)
+        checks.positive("repetition_penalty", self.repetition_penalty)
         if self.top_k is not None:
             checks.whole("top_k", self.top_k)
         if self.top_p is not None and not 0 < self.top_p <= 1:
             raise UsageError(f"top_p must be above 0 and at most 1, not {self.top_p!r}.")
+
+    def penalised(self, logits: Tensor, seen: Tensor) -> Tensor:
+        """With less chance for the tokens that are true in `seen` (batch, vocabulary)."""
+        penalty = self.repetition_penalty
+        return torch.where(
+            seen, torch.where(logits < 0, logits * penalty, logits / penalty), logits
+        )
 
     def draw(self, logits: Tensor, generator: torch.Generator | None) -> Tensor:
         """(batch,) from (batch, vocabulary). `top_p` applies to what `top_k` leaves."""

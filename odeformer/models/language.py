@@ -155,6 +155,7 @@ class LanguageModel(_TokenModel):
         parts, ids, keep = list(self.modules()), None, None
         stops = (self.tokenizer and self.tokenizer.stop_ids) or ()
         ended: dict[int, int] = {}  # by row, the token that ended it and now pads it
+        seen = None if sampling.repetition_penalty == 1 else self._seen(windows)
         for _ in range(count):
             # Where positions are absolute, moving the window spoils the cache. Hence it moves
             # seldom, by a quarter.
@@ -168,6 +169,7 @@ class LanguageModel(_TokenModel):
                 keep = None if len({len(window) for window in windows}) == 1 else keep
             with evaluating(self, parts):  # not around the yield, which hands control to the caller
                 logits = self._text_logits(self.norm(decoder.last(ids, keep)))
+                logits = logits if seen is None else sampling.penalised(logits, seen)
                 chosen = sampling.draw(logits, generator).tolist()
             chosen = [ended.get(row, token) for row, token in enumerate(chosen)]
             ended = {row: token for row, token in enumerate(chosen) if token in stops}
@@ -175,9 +177,18 @@ class LanguageModel(_TokenModel):
                 window.append(token)
             ids = torch.cat([ids, ids.new_tensor(chosen)[:, None]], 1)
             keep = None if keep is None else torch.cat([keep, keep[:, -1:]], 1)
+            if seen is not None:
+                seen = seen.scatter(1, ids[:, -1:], True)
             yield chosen
             if len(ended) == len(windows):
                 return
+
+    def _seen(self, rows: list[list[int]]) -> Tensor:
+        """(batch, vocabulary), true for each row's tokens."""
+        seen = torch.zeros(len(rows), self.config.vocab_size, dtype=torch.bool)
+        for marks, row in zip(seen, rows, strict=True):
+            marks[row] = True
+        return seen.to(self.embedding.tokens.device)
 
 
 class MaskedLanguageModel(_TokenModel):

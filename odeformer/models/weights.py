@@ -9,6 +9,7 @@ from torch import Tensor, nn
 from torch.nn.utils import parametrize, prune
 
 from odeformer.errors import UsageError
+from odeformer.fields.adapters import Adapted
 from odeformer.fields.config import ACTIVATIONS, TransformerConfig
 from odeformer.integrate.solver import Solver
 from odeformer.internals import has_hooks
@@ -16,7 +17,7 @@ from odeformer.internals import has_hooks
 
 @torch.no_grad()
 def plain_weights(model: nn.Module, built: nn.Module) -> dict[str, Tensor]:
-    """`model`'s state under the names of `built`, with parametrizations and pruning applied.
+    """`model`'s state under the names of `built`: adapters, parametrizations and pruning applied.
 
     It raises where `built` could not give `model`'s results in evaluation mode.
     """
@@ -49,6 +50,8 @@ def _weights(part: Any, built: nn.Module, path: str) -> Iterator[tuple[str, Tens
 
 def _unwrapped(part: Any, built: nn.Module, path: str) -> nn.Module:
     """Sees through torch's own wrappers, such as `compile`, and dropout beside a layer."""
+    if isinstance(part, Adapted):
+        return part.merged()
     kind = type(part)
     if getattr(kind, "forward", None) is type(built).forward or (
         isinstance(built, nn.Linear) and getattr(kind, "forward", None) is nn.Linear.forward

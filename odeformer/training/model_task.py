@@ -3,9 +3,10 @@
 import inspect
 import traceback
 from collections.abc import Callable, Mapping
-from dataclasses import asdict
+from dataclasses import asdict, fields
 from typing import Any, ClassVar, Self
 
+import lightning
 from torch import Tensor
 
 from odeformer.data.base import Data
@@ -17,6 +18,7 @@ from odeformer.training import recipes
 from odeformer.training.distillation import Teacher
 from odeformer.training.elastic import check_elastic
 from odeformer.training.task import Figures, Task, solver_settings
+from odeformer.training.tuning import Tuning, leave_frozen_out, put_frozen_back
 
 _TRAINING = {
     n: p for n, p in inspect.signature(Task).parameters.items() if p.default is not p.empty
@@ -30,7 +32,13 @@ def task_keywords(model: type[Model]) -> Callable[[F], F]:
         "block", inspect.Parameter.KEYWORD_ONLY, default=TransformerConfig.block, annotation=str
     )
     more = [block, *_TRAINING.values()]
-    return keywords_of(model.config_class, TransformerConfig, without=model.fixed, more=more)
+    return keywords_of(
+        model.config_class, TransformerConfig, Tuning, without=model.fixed, more=more
+    )
+
+
+def _take_tuning(settings: dict[str, Any]) -> Tuning:
+    return Tuning(**{f.name: settings.pop(f.name) for f in fields(Tuning) if f.name in settings})
 
 
 class ModelTask(Task):
@@ -38,12 +46,15 @@ class ModelTask(Task):
 
     model_class: ClassVar[type[Model]]
     teacher: Teacher | None = None
+    _tuning = Tuning()
     _first_settings: Mapping[str, Any] = {}
 
     def __init__(self, **settings: Any) -> None:
         training = {name: settings.pop(name, p.default) for name, p in _TRAINING.items()}
         changes = training.pop("solver")
         super().__init__(**training)
+        self._tuning = _take_tuning(settings)
+        training |= asdict(self._tuning)
         solver = Solver(**solver_settings(changes))
         self.model: Any = self.model_class(**settings, solver=solver)
         if self.elastic_steps is not None:
@@ -54,8 +65,18 @@ class ModelTask(Task):
         *_, (outermost, _line) = traceback.walk_stack(inspect.currentframe())
         self.save_hyperparameters(self._first_settings | training, frame=outermost)
 
+    def configure_callbacks(self) -> list[lightning.Callback]:
+        self._tuning.apply(self.model)  # only now, so that a state dict could be loaded before
+        return super().configure_callbacks()
+
+    def on_load_checkpoint(self, checkpoint: dict[str, Any]) -> None:
+        self._tuning.apply(self.model)
+        put_frozen_back(self, checkpoint)
+
     def on_save_checkpoint(self, checkpoint: dict[str, Any]) -> None:
         super().on_save_checkpoint(checkpoint)
+        if self._tuning.freezes:
+            leave_frozen_out(self, checkpoint)
         now = self.model.settings if isinstance(self.model, Model) else self._first_settings
         if changed := {k: now[k] for k, v in self._first_settings.items() if now.get(k, v) != v}:
             checkpoint["hyper_parameters"] = checkpoint.get("hyper_parameters", {}) | changed
@@ -84,11 +105,15 @@ class ModelTask(Task):
         return recipes.additions(cls.model_class, defaults, given)
 
     @classmethod
-    def from_model(cls, model: Model) -> Self:
-        """The task of a trained model, to evaluate it."""
-        task = cls.__new__(cls)
-        Task.__init__(task)
-        task.model = model
+    def from_model(cls, model: Model, **settings: Any) -> Self:
+        """The task of a trained model, to evaluate it or to train it further, in place.
+
+        `settings` are the keywords of `Task`, and `lora`, `freeze` and `frozen_dtype`.
+        """
+        task, tuning = cls.__new__(cls), _take_tuning(settings)
+        Task.__init__(task, **settings)
+        task.model, task._tuning = model, tuning
+        tuning.apply(model)
         return task.train(model.training)
 
     def forward(self, *inputs: Any, **named: Any) -> Any:

@@ -4,7 +4,7 @@ from helpers import shaken
 from torch import nn
 
 import odeformer as of
-from odeformer.models.decoding import Decoder
+from odeformer.models.decoding import Decoder, Sampling
 
 IDS = torch.randint(10, (2, 12), generator=torch.Generator().manual_seed(0))
 KEEP = torch.arange(12) >= torch.tensor([[0], [2]])
@@ -82,6 +82,18 @@ def test_the_cache_runs_under_autocast():
     model = language_model(rotary=100, sandwich=1)
     with torch.autocast("cpu", torch.bfloat16):
         assert error(model) < 0.2
+
+
+def test_a_repetition_penalty_covers_the_prompt_and_the_output():
+    model, rows = language_model(), [[1, 2, 3], [4]]
+    steps = list(model._tokens(rows, 6, Sampling(0, None, None, 5.0), None, True))
+    for row, new in zip(rows, zip(*steps, strict=True), strict=True):
+        ids = list(row)
+        for _ in range(6):
+            logits = model(torch.tensor([ids]))[0, -1].tolist()
+            scores = [min(x * 5, x / 5) if n in ids else x for n, x in enumerate(logits)]
+            ids.append(scores.index(max(scores)))
+        assert ids[len(row) :] == list(new)
 
 
 def test_one_graph_serves_every_token():
