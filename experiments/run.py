@@ -6,13 +6,19 @@ A study is a folder with `config.yaml`, a recipe for `odeformer fit`, and `conte
 flags by which each contender differs from it. There, the word `ordinary` stands for the flags of
 ordinary Pre-LN layers. Each result replaces its row in the study's `results.csv`. An interrupted
 run goes on.
+
+    python -m experiments.run fashion_mnist --only ode --trial="--model.lr 0.01"
+
+A trial adds flags, is scored on validation data alone, and gets a row in `trials.csv`.
 """
 
 import argparse
 import io
 import json
+import re
 import statistics
 from contextlib import redirect_stdout
+from itertools import product
 from pathlib import Path
 
 import torch
@@ -39,37 +45,48 @@ def expanded(flags: str | None) -> list[str]:
     return (flags or "").replace("ordinary", ORDINARY).split()
 
 
-def measure(run: Path) -> Row:
+def contenders_of(study: Path) -> dict[str, list[object]]:
+    """The words after `fit` for each."""
+    listed = yaml.safe_load((study / "contenders.yaml").read_bytes())
+    return {name: ["--config", study / "config.yaml", *expanded(f)] for name, f in listed.items()}
+
+
+def measure(run: Path, test: bool = True) -> Row:
     log = read_metrics(run)
-    row = {
-        "parameters": sum(weight.numel() for weight in of.load(run).parameters()),
-        "minutes": float(log[-1]["seconds"]) / 60,
-        "processor": torch.cpu.get_capabilities()["cpu_name"],
-        "threads": torch.get_num_threads(),
-    }
+    row: Row = {"parameters": sum(weight.numel() for weight in of.load(run).parameters())}
+    row["updates"] = int(log[-1]["step"])
+    row["device"] = torch.cpu.get_capabilities()["cpu_name"]
+    if torch.cuda.is_available():
+        row["device"] = torch.cuda.get_device_name()
     if errors := [float(r["train/gradient_error"]) for r in log if r.get("train/gradient_error")]:
         row |= {"median_gradient_error": statistics.median(errors)}
         row |= {"worst_gradient_error": max(errors)}
     validation = json.loads(read_notes(run)["validation"])
-    row |= {f"val_{name}": value for name, value in validation.items() if name != "nfe"}
-    return row | json.loads(odeformer("test", run, "--json"))
+    figures = {f"val_{name}": value for name, value in validation.items() if name != "nfe"}
+    figures |= json.loads(odeformer("test", run, "--json")) if test else {}
+    return row | {name: value for name, value in figures.items() if isinstance(value, int | float)}
 
 
 def main() -> None:
     parser = argparse.ArgumentParser(description=__doc__, allow_abbrev=False)
     parser.add_argument("study")
     parser.add_argument("--only", nargs="+", help="these contenders alone")
+    parser.add_argument("--seeds", nargs="+", type=int, default=[0])
+    parser.add_argument("--trial", help="flags to try")
     parser.add_argument("--runs", type=Path, default=Path("runs"), help="where to keep the runs")
     arguments, flags = parser.parse_known_args()
-    study = HERE / arguments.study
-    contenders = yaml.safe_load((study / "contenders.yaml").read_bytes())
-    for name in arguments.only or contenders:
-        run = arguments.runs / study.name / name
-        own = expanded(contenders[name])
-        odeformer("fit", "--config", study / "config.yaml", *own, *flags, "--out", run, "--resume")
-        new = {"contender": name, **measure(run)}
-        rows = {row["contender"]: row for row in [*read_rows(study / "results.csv"), new]}
-        write_rows(study / "results.csv", [rows[n] for n in contenders if n in rows])
+    study, trial = HERE / arguments.study, arguments.trial
+    contenders = contenders_of(study)
+    table = study / ("results.csv" if trial is None else "trials.csv")
+    for name, seed in product(arguments.only or contenders, arguments.seeds):
+        key = {"contender": name, "seed": str(seed)} | ({} if trial is None else {"trial": trial})
+        folder = name if trial is None and not seed else re.sub(r"\W+", "-", " ".join(key.values()))
+        run = arguments.runs / study.name / folder
+        words = [*contenders[name], *expanded(trial), *flags, "--seed_everything", seed]
+        odeformer("fit", *words, "--out", run, "--resume")
+        others = [row for row in read_rows(table) if not key.items() <= row.items()]
+        rows = [*others, key | measure(run, test=trial is None)]
+        write_rows(table, [row for one in contenders for row in rows if row["contender"] == one])
 
 
 if __name__ == "__main__":
