@@ -1,5 +1,6 @@
 """The entry point. It imports nothing heavy until a subcommand runs."""
 
+import io
 import logging
 import os
 import re
@@ -26,6 +27,8 @@ _CHECKS_OF_FLAGS = re.compile(
 def main(argv: Sequence[str] | None = None) -> int:
     arguments = parse(sys.argv[1:] if argv is None else argv)
     arguments.stdout = sys.stdout  # for results alone: all else that is printed goes to stderr
+    if isinstance(sys.stdout, io.TextIOWrapper):  # a name that it cannot encode costs no result
+        sys.stdout.reconfigure(errors="backslashreplace")
     try:
         with redirect_stdout(sys.stderr), warnings.catch_warnings():
             command = import_module(f"odeformer.cli.{arguments.module}")

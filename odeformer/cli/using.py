@@ -32,10 +32,10 @@ def open_model(arguments: Namespace) -> Any:
 
 
 def _encode_output(arguments: Namespace) -> None:
-    """A terminal has its own encoding. A character that the encoding lacks is written as \\u…."""
+    """A terminal has its own encoding."""
     codec, stream = codec_of(arguments.encoding, "--encoding"), arguments.stdout
-    if isinstance(stream, io.TextIOWrapper):
-        stream.reconfigure(encoding=None if stream.isatty() else codec, errors="backslashreplace")
+    if isinstance(stream, io.TextIOWrapper) and not stream.isatty():
+        stream.reconfigure(encoding=codec, errors=stream.errors)
 
 
 def texts_of(arguments: Namespace, *, blank: bool = True) -> list[str]:

@@ -2,6 +2,7 @@
 
 import itertools
 import statistics
+import warnings
 from collections import Counter
 from dataclasses import replace
 from functools import cached_property, partial
@@ -48,7 +49,7 @@ class LabelledText(TextData, ListedData):
         header: true, false, or the header's line. Needed only where the file leaves it in doubt.
         separator: Likewise: the character between cells, or tab.
         quotes: Likewise: true if quotation marks enclose cells, false if they are text.
-        sheet: A workbook's sheet, by name or number; by default the first.
+        sheet: A workbook's sheet, by name or number; by default the first that holds a table.
     """
 
     def __init__(
@@ -164,6 +165,13 @@ class LabelledText(TextData, ListedData):
                 f"{self.path} has {len(names):,} label(s) in {len(examples):,} rows: "
                 f"{listed(names)}. Training needs at least two classes, with several texts of "
                 f"each. {_PICK} If they are numbers or sets of tags, say so with --data.labels."
+            )
+        counts = Counter(self._names_in(examples))
+        if single := [name for name in names if counts[name] == 1]:
+            warnings.warn(
+                f"{len(single):,} class(es) have just one example to train on: {listed(single)}. "
+                "Check them for a slip of the pen, or a row that is no example.",
+                stacklevel=2,
             )
         return names
 

@@ -2,7 +2,7 @@
 
 from collections import Counter
 from collections.abc import Collection, Mapping, Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from pathlib import Path
 
 from odeformer.errors import UsageError
@@ -24,6 +24,7 @@ class Table:
     header: list[str]
     rows: list[Row]
     width: int
+    short: set[int] = field(default_factory=set)  # the lines that had only one cell
 
     def column(self, n: int) -> list[str]:
         return [row.cells[n] for row in self.rows]
@@ -74,6 +75,8 @@ def read_table(
                 f"{path}: line {row.line} has {len(row.cells)} cells, but the table has "
                 f"{table.width} column(s). Put a text that holds the separator in double quotes."
             )
+        if len(row.cells) == 1:
+            table.short.add(row.line)
         row.cells[:] = (row.cells + [""] * table.width)[: table.width]
     if not table.rows:
         raise UsageError(f"{path} has no rows below its header. It needs an example in each row.")

@@ -40,7 +40,7 @@ def read_labelled(
         raise UsageError(
             f"It is not plain where {path} has its texts and labels. {table.advice(given)}"
         )
-    texts, marks = chosen
+    (texts, marks), short = chosen, table.short
     if not table.header and layout.header is None:
         table = _without_unnamed_header(table, marks, kind, report)
     if table.header:
@@ -51,7 +51,7 @@ def read_labelled(
     partial: list[Row] = []
     for row in table.rows:
         whole = row.cells[texts] and row.cells[marks].casefold() not in missing
-        (rows if whole else partial).append(row)
+        (rows if whole and row.line not in short else partial).append(row)
     if partial:
         report.leave_out(
             len(partial),

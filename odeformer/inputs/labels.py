@@ -14,10 +14,15 @@ from odeformer.inputs.report import listed, shortened
 from odeformer.inputs.rows import is_number, key
 
 KINDS = ("classes", "numbers", "tags")
-MISSING = ("", "na", "n/a", "#n/a", "nan", "null", "none", "-", "?")  # in a column of numbers
+MISSING = {"", "na", "n/a", "nan", "null", "none", "-", "?"}  # in a column of numbers
+MISSING |= {"#n/a", "#div/0!", "#value!", "#ref!", "#num!"}
 _LARGEST = 1e30  # leaves room in float32
 _WHOLE = re.compile(r"([-+]?\d+)(\.0+|,00?)?")
-_THOUSANDS = re.compile(r"[-+−]?[1-9]\d{0,2},\d{3}")
+_GROUPED = {  # whole digits in threes, by the decimal mark that goes with them
+    ".": re.compile(r"[-+]?[1-9]\d{0,2}([, '’]\d{3})+(\.\d*)?"),
+    ",": re.compile(r"[-+]?[1-9]\d{0,2}([. '’]\d{3})+(,\d*)?"),
+}
+_PLAIN = str.maketrans("−－．\u00a0\u202f", "--.  ")
 _BETWEEN_TAGS = re.compile(r"[,;|\n]")
 
 
@@ -45,23 +50,31 @@ def spellings(counts: Counter[str], known: Sequence[str], source: object) -> dic
 
 
 def numbers(path: Path, cells: Mapping[int, str]) -> list[float]:
-    """The cells, given by line. A comma is a decimal mark where the column shows that it is."""
-    commas = {line: cell for line, cell in cells.items() if "," in cell}
-    doubtful = all(map(_THOUSANDS.fullmatch, commas.values()))
-    doubtful = doubtful or any("." in cell for cell in cells.values())
-    values = []
-    for line, cell in cells.items():
-        problem = None
-        if not is_number(cell):
+    """The cells, given by line, under the one decimal mark that suits them all."""
+    points, commas = ({n: _number(cell, mark) for n, cell in cells.items()} for mark in ".,")
+    fitting = [found for found in (points, commas) if None not in found.values()]
+    values = fitting[0] if fitting else points
+    unread = [line for line in cells if points[line] is None and commas[line] is None]
+    for line in unread or cells:
+        cell, value, other = cells[line], values[line], commas[line]
+        if value is None and other is None:
             problem = "is not a plain number. Write it like 1234.5, or choose other --data.labels"
-        elif doubtful and line in commas:
+        elif value is None or (len(fitting) > 1 and "," in cell and value != other):
             problem = "has a comma that may mark decimals or thousands. Write it like 1234.5"
-        elif abs(value := float(cell.replace(",", ".").replace("−", "-"))) > _LARGEST:
+        elif abs(value) > _LARGEST:
             problem = f"is over the limit of {_LARGEST:g}. Use a larger unit"
-        if problem:
-            raise UsageError(f"{path}: the label {shortened(cell)!r} in line {line} {problem}.")
-        values.append(value)
-    return values
+        else:
+            continue
+        raise UsageError(f"{path}: the label {shortened(cell)!r} in line {line} {problem}.")
+    return [value for value in values.values() if value is not None]
+
+
+def _number(cell: str, mark: str) -> float | None:
+    cell = cell.translate(_PLAIN)
+    if _GROUPED[mark].fullmatch(cell):
+        cell = re.sub(rf"[^-+\d{mark}]", "", cell)
+    plain = is_number(cell) and ".,".replace(mark, "") not in cell
+    return float(cell.replace(",", ".")) if plain else None
 
 
 def tags(cell: str) -> list[str]:

@@ -1,9 +1,10 @@
 """The rows of formats that know their own cells: JSON, Parquet and workbooks."""
 
+import itertools
 import json
 import math
 import warnings
-from collections.abc import Iterable, Iterator
+from collections.abc import Collection, Iterable, Iterator
 from contextlib import closing, contextmanager
 from importlib import import_module
 from pathlib import Path
@@ -11,7 +12,7 @@ from typing import Any
 
 from odeformer.errors import UsageError
 from odeformer.inputs.report import Report, listed
-from odeformer.inputs.rows import Row, check_width, key
+from odeformer.inputs.rows import TITLE_ROWS, Row, check_width, key
 
 
 def json_rows(path: Path, text: str) -> list[Row]:
@@ -45,8 +46,10 @@ def parquet_rows(path: Path) -> list[Row]:
     return [Row(0, [name.strip() for name in table.column_names]), *rows] if rows else []
 
 
-def workbook_rows(path: Path, sheet: str | int | None, report: Report) -> list[Row]:
-    """Of the sheet given, or else the first visible one that holds anything."""
+def workbook_rows(
+    path: Path, sheet: str | int | None, names: Collection[str], report: Report
+) -> list[Row]:
+    """Of the sheet given, or else the first of those that look most like the table."""
     with (
         _reading(path, "openpyxl", "a workbook") as openpyxl,
         warnings.catch_warnings(action="ignore"),  # on styles and other things that are not read
@@ -54,8 +57,8 @@ def workbook_rows(path: Path, sheet: str | int | None, report: Report) -> list[R
     ):
         pages = book.worksheets
         if sheet is None:
-            found = [page for page in pages if any(any(row) for _, row in _cells(page))]
-            found.sort(key=lambda page: page.sheet_state != "visible")
+            merits = {page: _merit(page, names) for page in pages}
+            found = sorted(filter(merits.get, pages), key=merits.__getitem__, reverse=True)
         else:
             found = [page for page in pages if key(page.title) == key(sheet)]
             found = found or [page for n, page in enumerate(pages, 1) if str(n) == str(sheet)]
@@ -71,6 +74,14 @@ def workbook_rows(path: Path, sheet: str | int | None, report: Report) -> list[R
     width = max((len(row.cells) for row in rows), default=0)
     check_width(path, width)
     return [Row(line, cells + [""] * (width - len(cells))) for line, cells in rows]
+
+
+def _merit(page: Any, names: Collection[str]) -> tuple[bool, ...]:
+    """Empty for an empty sheet."""
+    top = list(itertools.islice((row for _, row in _cells(page) if row), TITLE_ROWS))
+    named = any(key(cell) in names for row in top for cell in row)
+    columns = sum(len(row) > 1 for row in top) > 1
+    return (page.sheet_state == "visible", named, columns) if top else ()
 
 
 def _cells(page: Any) -> Iterator[tuple[int, list[str]]]:

@@ -36,7 +36,7 @@ def read_rows(
     if suffix in _PARQUET:
         rows = parquet_rows(path)
     elif suffix in _WORKBOOK:
-        rows = workbook_rows(path, layout.sheet, report or Report())
+        rows = workbook_rows(path, layout.sheet, names, report or Report())
     else:
         with opened(path, encoding, newline="") as file:
             text = _with_plain_line_ends(file.read())

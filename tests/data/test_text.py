@@ -143,3 +143,10 @@ def test_a_corpus_is_never_picked_from_several_by_chance(tmp_path, names, messag
         (tmp_path / name).write_text(TEXT)
     with pytest.raises(ValueError, match=message):
         of.TextCorpus(tmp_path).describe()
+
+
+def test_a_class_of_one_example_is_pointed_out(tmp_path):
+    path = write_table(tmp_path / "a.csv")
+    path.write_text(path.read_text() + "Total,200\n")
+    with pytest.warns(UserWarning, match="just one example.*'200'"):
+        of.LabelledText(path).class_names()

@@ -188,6 +188,9 @@ def test_the_flags_settle_each_doubt(tmp_path):
     [
         (["1.5", "-2", "1e3", "NA"], [1.5, -2, 1000]),
         (["1,5", "−2", "1,250"], [1.5, -2, 1.25]),
+        (["1,234.5", "2", "#DIV/0!"], [1234.5, 2]),
+        (["1.234,5", "1.000", "2\u00a0000,5"], [1234.5, 1000, 2000.5]),
+        (["1.234", "0"], [1.234, 0]),
         (["1,250", "2"], "'1,250' in line 2 has a comma"),
         (["1.5", "2,5"], "'2,5' in line 3 has a comma"),
         (["1", "50%"], "'50%' in line 3 is not a plain number"),
@@ -205,12 +208,13 @@ def test_numbers_are_read_or_refused_with_their_line(tmp_path, cells, wanted):
 
 def test_a_workbook_names_the_sheets_that_were_not_read(tmp_path):
     book = openpyxl.Workbook()  # its first sheet stays empty
+    book.create_sheet("Notes").append(["Made by", "Ana"])
     for title, rows in {"March": [*NOTES, ("lost", "#N/A")], "April": PAIRS}.items():
         sheet = book.create_sheet(title)
         for row in [CLEAN[0], *rows]:
             sheet.append(row)
     book.save(path := tmp_path / "a.xlsx")
-    with pytest.warns(UserWarning, match="'March' .* not 'April'.*--data.sheet"):
+    with pytest.warns(UserWarning, match="'March' .* not 'April', 'Notes'.*--data.sheet"):
         assert read_labelled(path, "utf-8", None, None) == NOTES
     assert read_labelled(path, "utf-8", None, None, layout=Layout(sheet="april")) == PAIRS
 
@@ -235,3 +239,9 @@ def test_the_texts_of_a_table_without_labels_are_found(tmp_path, content):
     (path := tmp_path / "a.csv").write_text(content, encoding="utf-8")
     found, column = read_texts(path, "utf-8", None, "classes", Layout(), {"text": "Satz"})
     assert found.column(column) == TEXTS
+
+
+def test_a_blank_cell_is_no_tags_but_a_line_without_the_cell_is_no_example(tmp_path):
+    report, content = Report(), "text,tags\none,a;b\ntwo,\nThe end\n"
+    assert read(tmp_path, content, kind="tags", report=report) == [("one", "a;b"), ("two", "")]
+    assert report.left_out == 1
