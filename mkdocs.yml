@@ -23,7 +23,7 @@ plugins:
             docstring_options: {warn_unknown_params: false, warn_missing_types: false}
 nav:
   - index.md
-  - Tasks: [images.md, language.md, masked.md, classification.md, translation.md]
+  - Tasks: [images.md, language.md, masked.md, classification.md, translation.md, data.md]
   - The model: [transformer.md, solvers.md, gradients.md, depth.md, devices.md]
   - Pretrained models and export: [converting.md, folding.md, exporting.md]
   - Evidence: [results.md, claims.md, performance.md, limits.md, comparison.md]
