@@ -40,7 +40,7 @@ def parse(argv: Sequence[str]) -> argparse.Namespace:
     demo = add("demo", "demo", "train on handwritten digits, then compare solvers", data=None)
     demo.add_argument("--out", type=Path, help="the run folder (default: a new one under runs/)")
     add("fit", "fit", "train a model into a run folder", data=None)
-    convert = add("convert", "convert", "turn a GPT-2 or ViT model into a run folder", data=None)
+    convert = add("convert", "convert", "turn a model of transformers into a run folder", data=None)
     convert.add_argument("name", metavar="NAME", help="a folder, or a name on the Hugging Face Hub")
     convert.add_argument("--out", type=Path, required=True, metavar="RUN", help="a new folder")
     convert.add_argument("--weight_sets", type=int, help="merge the inner layers into this many")
@@ -62,8 +62,13 @@ def parse(argv: Sequence[str]) -> argparse.Namespace:
 
     generate = add("generate", "generate", "continue a text, or fill each [MASK] in it", data=False)
     generate.add_argument("--prompt", action="append", help="repeat it for a batch")
+    generate.add_argument("--chat", action="store_true", help="reply to each prompt, as in a chat")
     generate.add_argument("--max_new_tokens", type=int, default=200, help="default: 200")
-    generate.add_argument("--temperature", type=float, help="0 is greedy (default: 1; for gaps, 0)")
+    generate.add_argument(
+        "--temperature",
+        type=float,
+        help="0 is greedy (default: the model's own, else 1; for gaps and chat, 0)",
+    )
     generate.add_argument("--top_k", type=int, help="draw from this many likeliest tokens")
     generate.add_argument("--top_p", type=float, help="draw from this share of the probability")
     generate.add_argument("--seed", type=int, help="for the same text each time")
@@ -87,7 +92,10 @@ def parse(argv: Sequence[str]) -> argparse.Namespace:
     sweep.add_argument("--plot", type=Path, help="a .png or .svg file (default: RUN/sweep.png)")
 
     export = add("export", "export", "write a model for another runtime, and check it", data=False)
-    export.add_argument("--out", type=Path, required=True, help="a .onnx or .pt2 file")
+    export.add_argument("--out", type=Path, required=True, help="a .onnx or .pt2 file, or a folder")
+    export.add_argument(
+        "--format", choices=("onnx", "pt2", "transformers"), help="default: as --out ends"
+    )
 
     rest = list(argv)
     solver: dict[str, object] = {}

@@ -72,7 +72,7 @@ def assemble(
         if partly:
             _freeze(source, task)
     if resumed is not None:
-        task.model.base_model = resumed.base_model
+        task.model.base_model, task.model.origin = resumed.base_model, resumed.origin
     if teacher is not None:
         teacher.check(task.model)
         task.teacher = teacher

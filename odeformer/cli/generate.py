@@ -4,6 +4,7 @@ from argparse import Namespace
 
 from odeformer.cli.output import report
 from odeformer.cli.using import open_model
+from odeformer.errors import UsageError
 from odeformer.models.language import LanguageModel
 
 
@@ -12,9 +13,13 @@ def run(arguments: Namespace) -> None:
     continues = isinstance(model, LanguageModel)
     names = ("temperature", "top_k", "top_p", "seed", *["max_new_tokens"] * continues)
     given = {name: value for name in names if (value := getattr(arguments, name)) is not None}
+    if arguments.chat:
+        if not continues or not arguments.prompt:
+            raise UsageError("--chat needs a --prompt, and a model that continues text.")
+        given["chat"] = True
     if continues and len(prompts) == 1 and not arguments.json:
         pieces = model.stream(prompts[0], **given)
-        print(prompts[0], end="", file=arguments.stdout, flush=True)
+        print("" if arguments.chat else prompts[0], end="", file=arguments.stdout, flush=True)
         for piece in pieces:
             print(piece, end="", file=arguments.stdout, flush=True)
         print(file=arguments.stdout)

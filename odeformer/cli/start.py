@@ -14,6 +14,7 @@ from odeformer.integrate.solver import merged
 from odeformer.models import saving
 from odeformer.models.base import Model, ode_transformers
 from odeformer.models.registry import TASKS
+from odeformer.pretrained.heads import new_head
 from odeformer.training.model_task import ModelTask
 from odeformer.training.task import solver_settings
 
@@ -96,7 +97,8 @@ def inherit_settings(
     """`--init`: the earlier model's shape, solver and optimiser, where the user gave none."""
     trained_with = read_stored(folder).get("model", {}).get("init_args", {})
     optimizing = {k: v for k, v in trained_with.items() if k in ("optimizer", "schedule")}
-    for name, value in (source.settings | optimizing).items():
+    head = new_head(source, classifies="num_classes" in accepted)
+    for name, value in (source.settings | head | optimizing).items():
         if name in accepted and name not in (*SIZES, "dropout"):
             settings.setdefault(name, value)
     if source.config.has("pretrained") and "lr" in accepted and "lr" not in settings:

@@ -24,6 +24,8 @@ def open_model(arguments: Namespace) -> Any:
             f"{arguments.run} holds a model for {model.task}. Use: odeformer {command} "
             f"{arguments.run}"
         )
+    if arguments.command == command:
+        model.require_head()
     if hasattr(arguments, "encoding"):
         _encode_output(arguments)
     if arguments.solver:

@@ -81,7 +81,8 @@ class ParallelText(TextData, ListedData):
         if part != "train":  # a search runs until its longest sentence ends
             pairs = sorted(pairs, key=lambda pair: len(pair[0]))
         texts = [text for pair in pairs for text in pair]
-        rows = sentence_ids(self.tokenizer, texts, self.context, f"the {part} part of {self.path}")
+        source = f"the {part} part of {self.path}"
+        rows = sentence_ids(self.tokenizer, texts, self.context, source, ended=True)
         lengths = [len(rows[2 * n]) + len(rows[2 * n + 1]) for n in range(len(pairs))]
         return Examples(len(pairs), partial(_batch, rows, texts[1::2]), lengths)
 

@@ -1,14 +1,17 @@
 """Exporting so that a file appears only once it has given the model's logits."""
 
 import tempfile
-from collections.abc import Callable
+from collections.abc import Callable, Iterator
+from contextlib import contextmanager
 from pathlib import Path
+from typing import Any
 
 import torch
 from torch import Tensor
 
 from odeformer.errors import UsageError
-from odeformer.export import onnx_file
+from odeformer.export import onnx_file, transformers_folder
+from odeformer.export.original import original_of
 from odeformer.export.tracing import Inputs, sample, trace
 from odeformer.files import require_writable
 from odeformer.integrate.solver import resolution
@@ -21,30 +24,75 @@ _SIZES = ((3, 7), (1, 1))  # batch and tokens, neither of which it is traced wit
 def export(model: Model, path: Path) -> dict[str, float]:
     """The file's size, and its largest difference from the model with what was allowed."""
     if path.suffix.lower() not in _WRITERS or path.is_dir():
-        raise UsageError(f"--out must be a file that ends in {' or '.join(_WRITERS)}, not {path}.")
+        raise UsageError(
+            f"--out must be a file that ends in {' or '.join(_WRITERS)}, not {path}. For a folder "
+            "that transformers reads, give --format transformers."
+        )
     if model.solver.adaptive:
         raise UsageError(
             f"{model.solver.method} chooses its steps as it goes, which an exported graph cannot. "
             "Pick a fixed method, as in: --solver.method rk4 --solver.steps 4"
         )
+    with _scratch(path) as scratch:
+        run = _WRITERS[path.suffix.lower()](model, scratch / path.name)
+        figures = _checked(model, run, [sample(model, *size) for size in _SIZES])
+        files = [file.replace(path.with_name(file.name)) for file in scratch.iterdir()]
+    return {"megabytes": sum(file.stat().st_size for file in files) / 1e6, **figures}
+
+
+def give_back(model: Model, folder: Path) -> dict[str, float]:
+    """As `export`, into a folder that transformers reads."""
+    target = original_of(model)
+    if folder.exists() and (not folder.is_dir() or any(folder.iterdir())):
+        raise UsageError(f"--out must be a new or empty folder, which {folder} is not.")
+    with _scratch(folder.resolve()) as scratch:
+        run = transformers_folder.write(model, target, scratch)
+        cases = [_for_transformers(sample(model, *size), target.config) for size in _SIZES]
+        figures = _checked(model, run, cases, real_only=True)
+        folder.mkdir(exist_ok=True)
+        for part in list(scratch.iterdir()):
+            part.replace(folder / part.name)
+    return {"megabytes": sum(file.stat().st_size for file in folder.rglob("*")) / 1e6, **figures}
+
+
+def _for_transformers(inputs: Inputs, config: Any) -> Inputs:
+    """There, some models know padding by its id and not by the mask."""
+    if "ids" not in inputs:
+        return inputs
+    if (padding := config.pad_token_id) is None or padding < 0:
+        return {name: value[:1] for name, value in inputs.items()}
+    ids = torch.where(inputs["ids"] == padding, (padding + 1) % config.vocab_size, inputs["ids"])
+    return inputs | {"ids": torch.where(inputs["attention_mask"].bool(), ids, padding)}
+
+
+@contextmanager
+def _scratch(path: Path) -> Iterator[Path]:
     require_writable(path.parent)
     path.parent.mkdir(parents=True, exist_ok=True)
-    with torch.no_grad():
-        cases = [(inputs := sample(model, *size), model(**inputs)) for size in _SIZES]
-    allowed = _precision(model) * max(1.0, *[float(wanted.abs().max()) for _, wanted in cases])
     with tempfile.TemporaryDirectory(prefix=".partial-", dir=path.parent) as scratch:
-        run = _WRITERS[path.suffix.lower()](model, Path(scratch, path.name))
-        gaps = [(run(inputs) - wanted).abs().max() for inputs, wanted in cases]
-        difference = float(torch.stack(gaps).max())
-        if not difference <= allowed:
-            raise UsageError(
-                f"The exported graph's logits differ from the model's by {difference:.3g}, where "
-                f"{allowed:.3g} is allowed, so nothing was written. If the solve magnifies "
-                "rounding, try another --solver.method or --solver.steps."
-            )
-        files = [file.replace(path.with_name(file.name)) for file in Path(scratch).iterdir()]
-    megabytes = sum(file.stat().st_size for file in files) / 1e6
-    return {"megabytes": megabytes, "difference": difference, "allowed": allowed}
+        yield Path(scratch)
+
+
+@torch.no_grad()
+def _checked(
+    model: Model, run: Callable[[Inputs], Tensor], cases: list[Inputs], real_only: bool = False
+) -> dict[str, float]:
+    """`real_only` leaves out what the model gives at padding."""
+    gaps, largest = [], 1.0
+    for inputs in cases:
+        wanted, found = model(**inputs), run(inputs)
+        if real_only and "ids" in inputs and wanted.ndim == 3:
+            wanted, found = (each[inputs["attention_mask"].bool()] for each in (wanted, found))
+        gaps.append((found - wanted).abs().max())
+        largest = max(largest, float(wanted.abs().max()))
+    difference, allowed = float(torch.stack(gaps).max()), _precision(model) * largest
+    if not difference <= allowed:
+        raise UsageError(
+            f"The exported logits differ from the model's by {difference:.3g}, where "
+            f"{allowed:.3g} is allowed, so nothing was written. If the solve magnifies "
+            "rounding, try another --solver.method or --solver.steps."
+        )
+    return {"difference": difference, "allowed": allowed}
 
 
 def _precision(model: Model) -> float:

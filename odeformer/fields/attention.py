@@ -51,7 +51,8 @@ class Heads(nn.Module):
 class SelfAttention(Heads):
     def __init__(self, config: TransformerConfig, bias: bool = True) -> None:
         super().__init__(config)
-        self.qkv = matrix(config, config.dim, (self.heads + 2 * self.key_heads) * self.width, bias)
+        outputs = (self.heads + 2 * self.key_heads) * self.width
+        self.qkv = matrix(config, config.dim, outputs, bias, qkv=True)
         self.out = output_matrix(config, self.heads * self.width, bias)
 
     def forward(self, x: Tensor, scope: Scope) -> Tensor:
@@ -65,8 +66,8 @@ class CrossAttention(Heads):
 
     def __init__(self, config: TransformerConfig) -> None:
         super().__init__(config)
-        self.q = matrix(config, config.dim, self.heads * self.width, True)
-        self.kv = matrix(config, config.dim, 2 * self.key_heads * self.width, True)
+        self.q = matrix(config, config.dim, self.heads * self.width, True, qkv=True)
+        self.kv = matrix(config, config.dim, 2 * self.key_heads * self.width, True, qkv=True)
         self.out = output_matrix(config, self.heads * self.width, True)
 
     def keys(self, context: Tensor | None) -> tuple[Tensor, Tensor]:
@@ -93,7 +94,8 @@ class ShapedAttention(Heads):
                 f"The values of sas and sas-p are the tokens themselves, so heads={config.heads} "
                 f"must divide dim={config.dim}. Change one of them."
             )
-        self.qk = matrix(config, config.dim, (self.heads + self.key_heads) * self.width, False)
+        outputs = (self.heads + self.key_heads) * self.width
+        self.qk = matrix(config, config.dim, outputs, False, qkv=True)
         nn.init.zeros_(self.qk.weight[: self.heads * self.width])
         self.alpha = nn.Parameter(torch.ones(config.heads))
         self.beta = nn.Parameter(torch.ones(config.heads))

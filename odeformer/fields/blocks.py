@@ -19,7 +19,7 @@ class Block(nn.Module):
     `first` is true for the first layer of a model that has a weight set for each layer.
 
     Attributes:
-        has_skip: False if L has no skip connection, so that the field holds a −X.
+        has_skip: False if no path through L leaves X as it is, so that the field holds a −X.
         dropout_sites: The masks that it takes from `scope.drop`, in the order of their drawing.
         cross: Its attention to a context, if any.
     """
@@ -92,6 +92,22 @@ class Macaron(Sequential):
         return dx + scope.drop(gated(self.mlp(h), gate), "mlp") / 2
 
 
+class PostNorm(Sequential):
+    """As in BERT: X' = N₁(X + SA(X)), then L(X) = N₂(X' + MLP(X')). The norms cut the skips."""
+
+    has_skip = False
+
+    def forward(self, t: Tensor, x: Tensor, scope: Scope) -> Tensor:
+        def joined(norm: TimedNorm, skip: Tensor, branch: Tensor, site: str) -> Tensor:
+            *_, gate = norm.at(t, scope)
+            return norm(t, skip + scope.drop(gated(branch, gate), site), scope)[0]
+
+        layer = joined(self.attention_norm, x, self.attention(x, scope), "attention")
+        if self.cross is not None and self.cross_norm is not None:
+            layer = joined(self.cross_norm, layer, self.cross(layer, scope), "cross")
+        return joined(self.mlp_norm, layer, self.mlp(layer), "mlp") - x
+
+
 class SimplifiedParallel(Block):
     """SAS-P: L(X) = b_SA·SA(NX) + b_FF·MLP(NX).
 
@@ -140,6 +156,7 @@ BLOCKS: dict[str, type[Block]] = {
     "parallel": Parallel,
     "sequential": Sequential,
     "macaron": Macaron,
+    "post-norm": PostNorm,
     "sas": Simplified,
     "sas-p": SimplifiedParallel,
 }

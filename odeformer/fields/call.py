@@ -11,7 +11,7 @@ from odeformer import checks
 from odeformer.errors import UsageError
 from odeformer.fields import masks
 from odeformer.fields.config import TransformerConfig
-from odeformer.fields.rotary import Rotation, rotation
+from odeformer.fields.rotary import rotation_of
 from odeformer.fields.scope import WAVES, Scope, tensors_in
 from odeformer.integrate.field import Doubt
 
@@ -108,11 +108,6 @@ class Call:
         if visible is None and causal:
             visible = masks.earlier(x.shape[1], x.device)
         return bias if visible is None else torch.where(visible, bias, -math.inf)
-
-
-def rotation_of(config: TransformerConfig, positions: Tensor, dtype: torch.dtype) -> Rotation:
-    assert config.rotary is not None
-    return rotation(positions, config.rotary, config.head_width, dtype)
 
 
 def check_tokens(name: str, x: Tensor, dim: int) -> None:

@@ -3,13 +3,14 @@
 from collections.abc import Callable
 from dataclasses import MISSING, dataclass, fields
 from functools import partial
-from typing import Any
+from typing import Any, Literal
 
 import torch.nn.functional as F
 from torch import Tensor, nn
 
 from odeformer import checks
 from odeformer.errors import UsageError
+from odeformer.fields.scaling import check_scaling
 from odeformer.settings import check_settings, setting
 
 
@@ -46,7 +47,7 @@ class TransformerConfig:
         MISSING, "The interval's length. One unit is one ordinary layer.", checks.whole, live=True
     )
     block: str | Callable[[int], nn.Module] = setting(
-        "parallel", "parallel, sequential, macaron, sas or sas-p."
+        "parallel", "parallel, sequential, macaron, post-norm, sas or sas-p."
     )
     weight_sets: int = setting(1, "Sets of weights along the depth, from 1 to depth.", checks.whole)
     basis: str = setting(
@@ -78,6 +79,12 @@ class TransformerConfig:
     rotary: float | None = setting(
         None, "The base of rotary positions, such as 10000.", checks.positive, built_in=True
     )
+    rotary_scaling: dict[str, Any] | None = setting(
+        None,
+        "Slows the rotation: a rope_type of linear, llama3 or yarn, with transformers' keys.",
+        check_scaling,
+        built_in=True,
+    )
     kv_heads: int | None = setting(
         None, "Heads of keys and values; by default, heads.", checks.whole, built_in=True
     )
@@ -85,8 +92,13 @@ class TransformerConfig:
         None, "A head's width; by default, dim // heads.", checks.whole, built_in=True
     )
     qk_norm: bool = setting(False, "Whether queries and keys are normalised.", built_in=True)
-    bias: bool | None = setting(
-        None, "Whether the matrices have biases; by default, as suits the block.", built_in=True
+    bias: bool | Literal["qkv"] | None = setting(
+        None,
+        "Whether the matrices have biases, or qkv for those alone; by default, as suits the block.",
+        built_in=True,
+    )
+    layer_scale: bool = setting(
+        False, "Whether each branch's output has a learned gain per feature.", built_in=True
     )
     zero_init: bool = setting(False, "Whether output matrices start at zero.", built_in=True)
     convolution: int | None = setting(
@@ -112,6 +124,10 @@ class TransformerConfig:
                 f"rotary turns pairs of numbers, but a head is {self.head_width} wide. "
                 "Set an even head_dim, or change dim or heads."
             )
+        if self.rotary_scaling is not None and not (self.rotary or 0) > 1:
+            raise UsageError("rotary_scaling needs rotary, such as 10000.")
+        if isinstance(self.bias, str):
+            checks.one_of("bias", self.bias, ("qkv",))
         for declared in fields(self) if callable(self.block) else ():
             if "built_in" in declared.metadata and getattr(self, declared.name) != declared.default:
                 raise UsageError(

@@ -20,9 +20,13 @@ class Linear(nn.Linear):
             nn.init.zeros_(self.bias)
 
 
-def matrix(config: TransformerConfig, inputs: int, outputs: int, bias: bool) -> Linear:
+def matrix(
+    config: TransformerConfig, inputs: int, outputs: int, bias: bool, qkv: bool = False
+) -> Linear:
     """`bias` is the block's habit, which the config overrides."""
-    return Linear(inputs, outputs, bias if config.bias is None else config.bias)
+    if config.bias is not None:
+        bias = qkv if config.bias == "qkv" else bool(config.bias)
+    return Linear(inputs, outputs, bias)
 
 
 def output_matrix(config: TransformerConfig, inputs: int, bias: bool) -> Linear:
@@ -60,17 +64,18 @@ class TimedNorm(nn.Module):
         self.bias = nn.Parameter(torch.zeros(dim)) if self.kind == "layer" else None
         timed = config.time_conditioning
         self.time = nn.Parameter(torch.zeros(WAVES, 3, dim)) if timed else None
+        self.gain = nn.Parameter(torch.ones(dim)) if config.layer_scale else None
         self.convolution = Convolution(dim, config.convolution) if config.convolution else None
 
     def at(self, t: Tensor, scope: Scope) -> tuple[Tensor | None, ...]:
         """The weight, the bias and the gate."""
         weight, bias, time = self.weight, self.bias, self.time
         if time is None:
-            return weight, bias, None
+            return weight, bias, self.gain
         waves = torch.cos(scope.waves * (t * scope.rate)).to(time.dtype)
         scale, shift, gate = (time * waves).sum(0).unbind()
         scale = 1 + scale if weight is None else weight + scale
-        return scale, shift if bias is None else bias + shift, 1 + gate
+        return scale, shift if bias is None else bias + shift, gated(1 + gate, self.gain)
 
     def forward(self, t: Tensor, x: Tensor, scope: Scope) -> tuple[Tensor, Tensor | None]:
         slot = scope.cache

@@ -4,12 +4,16 @@ import torch
 from torch import Tensor
 
 from odeformer.errors import UsageError
+from odeformer.fields.config import TransformerConfig
+from odeformer.fields.scaling import scaled
 
 Rotation = tuple[Tensor, Tensor]  # cosines and signed sines, (batch or 1, tokens, 1, head width)
 
 
-def rotation(positions: Tensor, base: float, width: int, dtype: torch.dtype) -> Rotation:
+def rotation_of(config: TransformerConfig, positions: Tensor, dtype: torch.dtype) -> Rotation:
     """For positions (batch or 1, tokens, axes). Each axis takes a run of the pairs."""
+    base, width = config.rotary, config.head_width
+    assert base is not None
     pairs, axes, device = width // 2, positions.shape[-1], positions.device
     if pairs < axes:
         raise UsageError(
@@ -23,9 +27,12 @@ def rotation(positions: Tensor, base: float, width: int, dtype: torch.dtype) -> 
     for axis in range(axes):
         count = pairs // axes + (axis < pairs % axes)
         frequencies = base ** (torch.arange(count, device=device, dtype=wide) / -count)
+        frequencies, gain = scaled(frequencies, base, config.rotary_scaling)
         runs.append(positions[..., axis, None].to(wide) * frequencies)
     angles = torch.cat(runs, -1)[:, :, None]
     cos, sin = angles.cos().to(dtype), angles.sin().to(dtype)
+    if gain != 1:
+        cos, sin = gain * cos, gain * sin
     return torch.cat([cos, cos], -1), torch.cat([-sin, sin], -1)
 
 

@@ -2,18 +2,22 @@
 
 import re
 import unicodedata
-from collections.abc import Callable, Iterable, Iterator, Sequence
+from collections.abc import Iterable, Iterator, Mapping, Sequence
 from pathlib import Path
-from typing import Self
+from typing import Any, Self
 
 import tokenizers
 from tokenizers import decoders, models, normalizers, pre_tokenizers, trainers
 
 from odeformer.errors import UsageError
+from odeformer.inputs.chat import render
+from odeformer.inputs.conventions import Conventions
+from odeformer.inputs.stream import TextStream
 
 UNKNOWN, MASK, END = "[UNK]", "[MASK]", "[END]"
 TRAINED = ("char", "bpe")
 _OTHER_NAMES = {MASK: ("<mask>",), END: ("<|endoftext|>", "</s>", "[SEP]", "<eos>")}
+_ROLES = {MASK: ("mask_token",), END: ("sep_token", "eos_token")}
 _SMALLEST_BPE = 256 + 2  # every byte, and the two special tokens
 _LONG_RUN = re.compile(r"\S{64}|\s{64}")
 _CHARACTERS_A_TOKEN = 64  # seldom more
@@ -31,12 +35,18 @@ class Tokenizer:
         mask_id: Hides a token from a masked language model.
         end_id: Ends a sentence, and starts a translation.
         stop_ids: The tokens with which a pretrained model ends its text.
+        conventions: How that model wants it used. Formats 1 and 2 store none.
     """
 
-    def __init__(self, inner: tokenizers.Tokenizer, stop_ids: list[int] | None = None) -> None:
+    def __init__(
+        self,
+        inner: tokenizers.Tokenizer,
+        stop_ids: list[int] | None = None,
+        conventions: Conventions | None = None,
+    ) -> None:
         inner.no_padding()
         inner.no_truncation()
-        self._inner, self.stop_ids = inner, stop_ids
+        self._inner, self.stop_ids, self.conventions = inner, stop_ids, conventions
         inner.encode_special_tokens = not self.pretrained
         self.mask_id, self.end_id = self._special(MASK), self._special(END)
         self.vocab_size = max(inner.get_vocab().values()) + 1
@@ -51,7 +61,8 @@ class Tokenizer:
     def _special(self, name: str) -> int:
         added = self._inner.get_added_tokens_decoder()
         known = {token.content: n for n, token in added.items() if token.special}
-        for other in (name, *_OTHER_NAMES[name]):
+        roles = self.conventions.tokens if self.conventions else {}
+        for other in (*map(roles.get, _ROLES[name]), name, *_OTHER_NAMES[name]):
             if other in known:
                 return known[other]
         if self.pretrained:  # its model has no vector for a new token
@@ -91,9 +102,11 @@ class Tokenizer:
         return cls(inner)
 
     @classmethod
-    def stored(cls, path: Path, stop_ids: list[int] | None = None) -> Self:
+    def stored(
+        cls, path: Path, stop_ids: list[int] | None = None, conventions: Conventions | None = None
+    ) -> Self:
         try:
-            return cls(tokenizers.Tokenizer.from_file(str(path)), stop_ids)
+            return cls(tokenizers.Tokenizer.from_file(str(path)), stop_ids, conventions)
         except Exception as error:  # the library raises nothing narrower
             raise UsageError(
                 f"{path} is missing, damaged or not a tokenizer.json ({error})."
@@ -138,24 +151,39 @@ class Tokenizer:
                 rows[n] = self.encode(text[:seen])
         return [row[:count] for row in rows]
 
+    def framed(self, ids: Sequence[int]) -> list[int]:
+        """A text's ids, between the special tokens that a pretrained model puts around each."""
+        frame = self.conventions or Conventions()
+        return [*frame.before, *ids, *frame.after]
+
+    def chat(self, messages: Sequence[Mapping[str, Any]]) -> str:
+        """A conversation as the model reads it, up to the start of its reply."""
+        if self.conventions is None or not self.conventions.chat_template:
+            raise UsageError(
+                "This model has no chat template, so it can only continue a text. Leave chat out, "
+                "or convert an instruction-tuned model."
+            )
+        return render(self.conventions.chat_template, messages, self.conventions.tokens)
+
     def decode(self, ids: Iterable[int]) -> str:
         """Special tokens are left out."""
         return self._inner.decode([int(n) for n in ids])
 
-    def decoder(self, earlier: Sequence[int]) -> Callable[[int], str]:
+    def decoder(self, earlier: Sequence[int]) -> TextStream:
         """A function that gives the text which each further token completes."""
-        stream = decoders.DecodeStream(skip_special_tokens=True)
-        for n in earlier:
-            stream.step(self._inner, n)
-        return lambda n: stream.step(self._inner, n) or ""
+        return TextStream(self._inner, earlier)
 
     def unfinished(self, ids: Sequence[int]) -> str:
         """The replacement marks at the text's end, which `decoder` holds back in hope of more."""
         stream = self.decoder(())
-        return self.decode(ids)[sum(len(stream(n)) for n in ids) :]
+        for n in ids:
+            stream(n)
+        return stream.rest()
 
     def unknown(self, text: str) -> list[str]:
-        """The characters of `text` that have no token."""
+        """The characters of `text` that have no token. A vocabulary of words has no such thing."""
+        if isinstance(self._inner.model, models.WordLevel | models.WordPiece):
+            return []
         characters = sorted(set(unicodedata.normalize("NFC", text)))
         encoded = zip(characters, self.encode_batch(characters), strict=True)
         return [character for character, ids in encoded if self._unknown_id in ids]

@@ -31,6 +31,7 @@ class Model(Shareable):
         preprocessing: What turns pictures into its input, for a pretrained image model.
         white: The value that is white in pictures of more than 8 bits, by their kind.
         base_model: The Hub name of the model that it descends from.
+        origin: For a converted model, what transformers needs to take it back.
     """
 
     classes: list[str] | None
@@ -49,6 +50,7 @@ class Model(Shareable):
         self.plain = self.config.plain
         self.spec = InputSpec()
         self.base_model: str | None = None
+        self.origin: dict[str, Any] | None = None
 
     @classmethod
     def check_transformer(cls, config: TransformerConfig) -> None:
@@ -78,6 +80,7 @@ class Model(Shareable):
             setattr(self, name, getattr(spec, name))
 
     def description(self) -> dict[str, Any]:
+        conventions = self.tokenizer and self.tokenizer.conventions
         return {
             "task": self.task,
             "base_model": self.base_model,
@@ -86,22 +89,34 @@ class Model(Shareable):
             "preprocessing": self.preprocessing and asdict(self.preprocessing),
             "tokenizer": self.tokenizer is not None,
             "stop_ids": self.tokenizer and self.tokenizer.stop_ids,
+            "conventions": conventions and asdict(conventions),
+            "origin": self.origin,
         }
 
     @classmethod
     def from_description(cls, described: dict[str, Any]) -> Self:
         model = super().from_description(described)
-        for name in {"base_model", *STORED} - {"tokenizer"}:  # which has a file of its own
+        for name in {"base_model", "origin", *STORED} - {
+            "tokenizer"
+        }:  # which has a file of its own
             setattr(model, name, described.get(name))
         if described.get("preprocessing"):
             model.preprocessing = Preprocessing(**described["preprocessing"])
         return model
 
     def end_norms(self) -> tuple[nn.Module, nn.Module]:
-        """New norms for before and after the solve."""
+        """New norms for before and after the solve. A post-norm block ends in its own."""
         dim, eps = self.encoder.config.dim, self.encoder.config.norm_eps
         entry = self.config.make_norm(dim, eps) if self.config.has("entry_norm") else nn.Identity()
-        return entry, self.config.make_norm(dim, eps)
+        normed = self.encoder.config.block == "post-norm"
+        return entry, nn.Identity() if normed else self.config.make_norm(dim, eps)
+
+    def require_head(self) -> None:
+        if getattr(self.config, "num_classes", None) == 0:
+            raise UsageError(
+                "This model has num_classes=0: it is an encoder without a head. odeformer embed "
+                "gives its vectors, and odeformer fit --init trains a head on it."
+            )
 
     @property
     def solver(self) -> Solver:

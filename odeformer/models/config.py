@@ -3,10 +3,12 @@
 from dataclasses import MISSING, dataclass
 from functools import partial
 
+import torch
 from torch import nn
 
 from odeformer import checks
 from odeformer.errors import UsageError
+from odeformer.fields.config import ACTIVATIONS, GATED
 from odeformer.inputs.images import as_size
 from odeformer.inputs.labels import KINDS
 from odeformer.settings import check_settings, setting
@@ -14,6 +16,8 @@ from odeformer.settings import check_settings, setting
 _FROM_DATA = " The command takes it from the data."
 _UNLESS_PLAIN = " By default true, unless plain."
 _two_or_more = partial(checks.whole, least=2)
+_BARE = " A converted encoder without a head has 0."
+HEAD_ACTIVATIONS = {"tanh": torch.tanh} | {k: f for k, f in ACTIVATIONS.items() if k not in GATED}
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -57,7 +61,9 @@ class ModelConfig:
 
 @dataclass(frozen=True, kw_only=True)
 class ImageConfig(ModelConfig):
-    num_classes: int = setting(MISSING, f"The number of classes.{_FROM_DATA}", _two_or_more)
+    num_classes: int = setting(
+        MISSING, f"The number of classes.{_FROM_DATA}{_BARE}", partial(checks.whole, least=0)
+    )
     image_size: int | list[int] = setting(MISSING, f"A side, or [height, width].{_FROM_DATA}")
     channels: int = setting(3, f"1 for grey, 3 for colour.{_FROM_DATA}", checks.whole)
     tokenizer: str = setting(
@@ -71,9 +77,14 @@ class ImageConfig(ModelConfig):
     centre_pixels: bool | None = setting(
         None, f"Whether values from 0 to 1 are spread from -2 to 2.{_UNLESS_PLAIN}"
     )
+    pool_patches: bool = setting(
+        False, "Whether the head also reads the patches' mean, as DINOv2's."
+    )
 
     def __post_init__(self) -> None:
         super().__post_init__()
+        if self.num_classes:
+            _two_or_more("num_classes", self.num_classes)
         object.__setattr__(self, "image_size", list(as_size(self.image_size)))
 
 
@@ -82,12 +93,28 @@ class TextConfig(ModelConfig):
     vocab_size: int = setting(MISSING, f"The number of token ids.{_FROM_DATA}", _two_or_more)
     context: int = setting(MISSING, f"The most tokens seen at once.{_FROM_DATA}", checks.whole)
     tied_head: bool = setting(True, "Whether a head over tokens shares the embedding's vectors.")
+    token_types: int | None = setting(
+        None, "BERT's vectors for the texts of a pair. Each token gets the first.", checks.whole
+    )
+    pooling: str = setting(
+        "mean",
+        "Which tokens' states make a text's vector: mean, first or last.",
+        partial(checks.one_of, valid=("mean", "first", "last")),
+    )
+    unit_vectors: bool = setting(False, "Whether a text's vector is scaled to a length of 1.")
+    head_activation: str | None = setting(
+        None,
+        "As in BERT, a square matrix and this activation come before the head.",
+        partial(checks.one_of, valid=HEAD_ACTIVATIONS),
+    )
 
 
 @dataclass(frozen=True, kw_only=True)
 class TextClassifierConfig(TextConfig):
     num_classes: int = setting(
-        MISSING, f"The number of classes or tags, or 1 for numbers.{_FROM_DATA}", checks.whole
+        MISSING,
+        f"The number of classes or tags, or 1 for numbers.{_FROM_DATA}{_BARE}",
+        partial(checks.whole, least=0),
     )
     labels: str = setting(
         "classes", f"classes, numbers or tags.{_FROM_DATA}", partial(checks.one_of, valid=KINDS)
@@ -100,7 +127,7 @@ class TextClassifierConfig(TextConfig):
     def __post_init__(self) -> None:
         super().__post_init__()
         checks.non_negative("The size of label_mean", abs(self.label_mean))
-        if self.labels == "classes":
+        if self.labels == "classes" and self.num_classes:
             _two_or_more("num_classes", self.num_classes)
         elif self.labels == "numbers" and self.num_classes != 1:
             raise UsageError(f"For numbers, num_classes must be 1, not {self.num_classes}.")

@@ -97,11 +97,22 @@ def locate(name: str | PathLike[str], files: Sequence[str], revision: str | None
             huggingface_hub.snapshot_download(name, revision=revision, allow_patterns=[*files])
         )
     except Exception as error:  # the library passes on its HTTP client's own
-        reason = " ".join(str(error).split())[:200]
-        raise FileNotFoundError(
-            f"{name} is not a folder, and the Hugging Face Hub did not give it ({reason}). Check "
-            "the name, or download the model and give its folder."
-        ) from None
+        raise not_given(name, error) from None
+
+
+def not_given(name: str, error: Exception) -> FileNotFoundError:
+    from huggingface_hub.errors import HfHubHTTPError
+
+    cause = error.__cause__ or error
+    if isinstance(cause, HfHubHTTPError | ValueError) or isinstance(error, HfHubHTTPError):
+        fault, cure = "did not give it", "Check the name"
+    else:
+        fault, cure = "cannot be reached", "Check the network connection and HF_HUB_OFFLINE"
+    reason = " ".join(str(cause).split())[:200]
+    return FileNotFoundError(
+        f"{name} is not a folder, and the Hugging Face Hub {fault} ({reason}). {cure}, or "
+        "download the model and give its folder."
+    )
 
 
 def _card(model: Shareable, config: dict[str, Any]) -> str:

@@ -89,7 +89,8 @@ TOKENIZERS: dict[str, type[Convolutions | Patches]] = {"conv": Convolutions, "pa
 class ImageClassifier(Model):
     """Maps images (batch, channels, height, width) to logits.
 
-    Their values go from 0 to 1, unless the model has a `preprocessing`.
+    Their values go from 0 to 1, unless the model has a `preprocessing`. Without classes, it gives
+    the tokens' states.
     """
 
     task, pipeline = "ImageClassification", "image-classification"
@@ -110,7 +111,8 @@ class ImageClassifier(Model):
         self.entry_norm, self.norm = self.end_norms()
         if isinstance(self.entry_norm, nn.LayerNorm | nn.RMSNorm):
             nn.init.constant_(self.entry_norm.weight, content)
-        self.head = nn.Linear(dim, config.num_classes)
+        width, classes = dim * (1 + config.pool_patches), config.num_classes
+        self.head = nn.Linear(width, classes) if classes else nn.Identity()
 
     @classmethod
     def check_transformer(cls, config: TransformerConfig) -> None:
@@ -121,12 +123,20 @@ class ImageClassifier(Model):
             )
 
     def forward(self, images: Tensor) -> Tensor:
-        return self.head(self.pooled(images))
+        return self.head(self.pooled(images)) if self.config.num_classes else self.encode(images)
+
+    def encode(self, images: Tensor) -> Tensor:
+        """The tokens' final states, (batch, tokens, dim)."""
+        grid = {"grid": self.tokens.grid} if self.on_grid else {}
+        return self.norm(self.encoder(self.embed(images), **grid))
 
     def pooled(self, images: Tensor) -> Tensor:
-        """A vector for each image, (batch, dim): what the head reads."""
-        grid = {"grid": self.tokens.grid} if self.on_grid else {}
-        return self.tokens.pool(self.norm(self.encoder(self.embed(images), **grid)))
+        """A vector for each image: what the head reads."""
+        states = self.encode(images)
+        if not self.config.pool_patches:
+            return self.tokens.pool(states)
+        patches = states[:, -math.prod(self.tokens.grid) :]
+        return torch.cat([self.tokens.pool(states), patches.mean(1)], 1)
 
     def embed(self, images: Tensor) -> Tensor:
         """The tokens (batch, tokens, dim) at t = 0."""

@@ -17,6 +17,7 @@ from odeformer.models.decoding import Decoder, Sampling, evaluating, seeded
 from odeformer.models.text import TextModel, TokenHead, ids_and_mask, padded
 
 _LONGEST_PASS = 4096  # tokens through a sliding window at once, whose mask grows with their square
+Prompt = str | Sequence[Mapping[str, Any]]  # a text, or in a chat the messages so far
 
 
 class _TokenModel(TextModel):
@@ -37,7 +38,7 @@ class _TokenModel(TextModel):
 
     def _known_ids(self, text: str) -> list[int]:
         tokenizer = self._tokenizer()
-        if unknown := tokenizer.unknown(text):
+        if not tokenizer.pretrained and (unknown := tokenizer.unknown(text)):
             warnings.warn(
                 f"The model never saw the characters {''.join(unknown)!r}, so it reads the prompt "
                 "without them. A model with the tokenizer bpe reads any text.",
@@ -56,71 +57,115 @@ class LanguageModel(_TokenModel):
 
     def generate(
         self,
-        prompt: str | Sequence[str] | Tensor = "",
+        prompt: Prompt | Sequence[Prompt] | Tensor = "",
         max_new_tokens: int = 200,
         *,
-        temperature: float = 1.0,
+        temperature: float | None = None,
         top_k: int | None = None,
         top_p: float | None = None,
         seed: int | None = None,
         cache: bool = True,
+        chat: bool = False,
     ) -> Any:
         """The prompt with its continuation, in the form that the prompt has.
+
+        A converted model brings its own defaults for the draws.
 
         Args:
             prompt: A text, a list of texts, or ids (batch, tokens) in which -1 is padding. An
                 empty text starts a new line.
             max_new_tokens: How many tokens to add. A pretrained model may end its text sooner.
-            temperature: Divides the logits. 0 takes the likeliest token.
+            temperature: Divides the logits. 0 takes the likeliest token. By default 1, or
+                in a chat 0.
             top_k: Draw from this many of the likeliest tokens.
             top_p: Draw from the likeliest tokens that hold this share of the probability.
             seed: Gives the same text each time, and leaves torch's random state alone.
             cache: Whether to keep keys and values, where the solver has a fixed grid.
+            chat: Give only the model's reply, through its chat template. The prompt is then the
+                user's message, or a list of dicts with a `role` and a `content`.
         """
-        sampling = Sampling(temperature, top_k, top_p)
-        if isinstance(prompt, Tensor):
+        sampling = self._sampling(temperature, top_k, top_p, chat)
+        if isinstance(prompt, Tensor) and not chat:
             self.embedding._check(prompt[..., :0], None)
             rows = [row[row >= 0].tolist() for row in prompt]
             new = self._tokens(rows, max_new_tokens, sampling, seed, cache)
             return torch.cat([prompt, *[prompt.new_tensor(ids)[:, None] for ids in new]], 1)
-        texts = [prompt] if isinstance(prompt, str) else list(prompt)
-        steps = self._texts(texts, max_new_tokens, sampling, seed, cache)
-        texts = ["".join(parts) for parts in zip(texts, *steps, strict=True)]
-        return texts[0] if isinstance(prompt, str) else texts
+        prompts: list[Any] = [prompt] if isinstance(prompt, str) else list(prompt)
+        one = isinstance(prompt, str) or any(isinstance(each, Mapping) for each in prompts)
+        prompts = [prompt] if one else prompts
+        steps = self._texts(prompts, max_new_tokens, sampling, seed, cache, chat)
+        starts = [""] * len(prompts) if chat else prompts
+        texts = ["".join(parts) for parts in zip(starts, *steps, strict=True)]
+        return texts[0] if one else texts
 
     def stream(
         self,
-        prompt: str = "",
+        prompt: Prompt = "",
         max_new_tokens: int = 200,
         *,
-        temperature: float = 1.0,
+        temperature: float | None = None,
         top_k: int | None = None,
         top_p: float | None = None,
         seed: int | None = None,
+        chat: bool = False,
     ) -> Iterator[str]:
         """As `generate` for one text, but yields the continuation piece by piece."""
-        sampling = Sampling(temperature, top_k, top_p)
-        return (step[0] for step in self._texts([prompt], max_new_tokens, sampling, seed, True))
+        sampling = self._sampling(temperature, top_k, top_p, chat)
+        steps = self._texts([prompt], max_new_tokens, sampling, seed, True, chat)
+        return (step[0] for step in steps)
+
+    def _sampling(
+        self, temperature: float | None, top_k: int | None, top_p: float | None, chat: bool
+    ) -> Sampling:
+        own = self.tokenizer and self.tokenizer.conventions
+        given = {"temperature": temperature, "top_k": top_k, "top_p": top_p}
+        usual = given | {"temperature": 0.0 if chat else 1.0} | (own.sampling if own else {})
+        return Sampling(**usual | {name: v for name, v in given.items() if v is not None})
 
     def _texts(
-        self, prompts: list[str], count: int, sampling: Sampling, seed: int | None, cache: bool
+        self,
+        prompts: list[Any],
+        count: int,
+        sampling: Sampling,
+        seed: int | None,
+        cache: bool,
+        chat: bool,
     ) -> Iterator[list[str]]:
+        rows = [self._chat_ids(prompt) if chat else self._prompt_ids(prompt) for prompt in prompts]
+        steps = self._tokens(rows, count, sampling, seed, cache)
+        return self._decoded([[] if chat else row for row in rows], steps)
+
+    def _prompt_ids(self, prompt: str) -> list[int]:
         tokenizer = self._tokenizer()
-        if not all(isinstance(prompt, str) for prompt in prompts):
-            raise UsageError("A prompt must be a text, a list of texts or a tensor of ids.")
-        start = [] if tokenizer.unknown("\n") else tokenizer.encode("\n")
-        start = [tokenizer.end_id] if tokenizer.pretrained else start
-        rows = [self._known_ids(prompt.replace("\r\n", "\n")) or start for prompt in prompts]
-        return self._decoded(rows, self._tokens(rows, count, sampling, seed, cache))
+        if not isinstance(prompt, str):
+            raise UsageError(
+                "A prompt must be a text, a list of texts or a tensor of ids. Messages need chat."
+            )
+        if (own := tokenizer.conventions) is not None:
+            start = tokenizer.end_id if own.start_id is None else own.start_id
+            return tokenizer.framed(tokenizer.encode(prompt)) or [start]
+        if ids := self._known_ids(prompt.replace("\r\n", "\n")):
+            return ids
+        if tokenizer.pretrained:
+            return [tokenizer.end_id]
+        return [] if tokenizer.unknown("\n") else tokenizer.encode("\n")
+
+    def _chat_ids(self, prompt: Prompt) -> list[int]:
+        """The template writes all the special tokens itself."""
+        messages = [{"role": "user", "content": prompt}] if isinstance(prompt, str) else prompt
+        return self._tokenizer().encode(self._tokenizer().chat(messages))
 
     def _decoded(self, rows: list[list[int]], steps: Iterator[list[int]]) -> Iterator[list[str]]:
-        decoders = [self.tokenizer.decoder(row[-self.context :]) for row in rows]
-        new = []
+        streams = [self.tokenizer.decoder(row[-self.context :]) for row in rows]
+        stops, ended = self.tokenizer.stop_ids or (), set[int]()
         for ids in steps:
-            new.append(ids)
-            yield [decode(n) for decode, n in zip(decoders, ids, strict=True)]
-        if self.tokenizer.pretrained and new:  # as transformers does
-            yield [self.tokenizer.unfinished(ids) for ids in zip(*new, strict=True)]
+            yield ["" if row in ended else streams[row](n) for row, n in enumerate(ids)]
+            ended = {row for row, n in enumerate(ids) if n in stops}
+        rest = [stream.rest() for stream in streams]
+        if not self.tokenizer.pretrained:  # transformers keeps the marks of a cut-off character
+            rest = [text.rstrip("\ufffd") for text in rest]
+        if any(rest):
+            yield rest
 
     def _tokens(
         self, rows: list[list[int]], count: int, sampling: Sampling, seed: int | None, cache: bool
@@ -219,6 +264,8 @@ class MaskedLanguageModel(_TokenModel):
 
     def _fill(self, prompt: str, sampling: Sampling, generator: torch.Generator | None) -> str:
         tokenizer = self._tokenizer()
+        own = tokenizer.conventions and tokenizer.conventions.tokens.get("mask_token")
+        prompt = prompt.replace(own, MASK) if own else prompt
         if MASK not in prompt:
             raise UsageError(
                 f"A masked language model fills gaps, and the prompt has none. Write {MASK} for "
@@ -226,7 +273,7 @@ class MaskedLanguageModel(_TokenModel):
             )
         prompt = prompt.replace(f" {MASK}", MASK) if tokenizer.joins_spaces else prompt
         row = [n for part in prompt.split(MASK) for n in (*self._known_ids(part), self.mask_id)]
-        ids = torch.tensor([row[:-1]], device=self.embedding.tokens.device)
+        ids = torch.tensor([tokenizer.framed(row[:-1])], device=self.embedding.tokens.device)
         with evaluating(self):
             for gap in (ids[0] == self.mask_id).nonzero()[:, 0].tolist():
                 first = max(0, min(gap - self.context // 2, ids.shape[1] - self.context))

@@ -14,6 +14,7 @@ from torch import nn
 
 from odeformer.errors import UsageError
 from odeformer.files import replacing, write_text
+from odeformer.inputs.conventions import Conventions
 from odeformer.inputs.tokenizer import Tokenizer
 from odeformer.integrate.solver import Solver
 from odeformer.models.weights import plain_weights
@@ -30,10 +31,11 @@ def restore(kind: Any, folder: Path) -> Any:
     try:
         with torch.random.fork_rng([]):
             model = kind.from_description(config)
+        conventions = Conventions(**config["conventions"]) if config.get("conventions") else None
     except (TypeError, ValueError) as error:
         raise UsageError(f"{folder / CONFIG} does not describe a model: {error}") from None
     if config.get("tokenizer"):
-        model.tokenizer = Tokenizer.stored(folder / TOKENIZER, config.get("stop_ids"))
+        model.tokenizer = Tokenizer.stored(folder / TOKENIZER, config.get("stop_ids"), conventions)
     load_weights(model, folder)
     return model.eval()
 

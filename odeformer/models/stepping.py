@@ -7,8 +7,9 @@ from typing import Any
 from torch import Tensor
 
 from odeformer.fields.cache import Ring, Slot
-from odeformer.fields.call import Call, rotation_of
+from odeformer.fields.call import Call
 from odeformer.fields.field import BASES
+from odeformer.fields.rotary import rotation_of
 from odeformer.integrate.field import BoundField, Precision
 from odeformer.integrate.unrolled import Run, Unrolled
 from odeformer.models.transformer import ODETransformer

@@ -16,7 +16,7 @@ from odeformer.fields.products import linear
 from odeformer.inputs.tokenizer import Tokenizer
 from odeformer.internals import batching
 from odeformer.models.base import Model
-from odeformer.models.config import TextClassifierConfig, TokenConfig
+from odeformer.models.config import HEAD_ACTIVATIONS, TextClassifierConfig, TokenConfig
 
 _SCALE = 0.02  # of the stored vectors: small, so that Adam's steps move them far
 
@@ -34,11 +34,18 @@ class Embedding(nn.Module):
     """
 
     def __init__(
-        self, vocab_size: int, context: int | None, dim: int, norm: nn.Module, dropout: float
+        self,
+        vocab_size: int,
+        context: int | None,
+        dim: int,
+        norm: nn.Module,
+        dropout: float,
+        types: int | None = None,
     ) -> None:
         super().__init__()
         self.tokens = nn.Parameter(_SCALE * torch.randn(vocab_size, dim))
         self.positions = None if context is None else nn.Parameter(_SCALE * _waves(context, dim))
+        self.types = None if types is None else nn.Parameter(torch.zeros(types, dim))
         self.norm = norm
         self.dropout = nn.Dropout(dropout)
 
@@ -51,6 +58,8 @@ class Embedding(nn.Module):
 
     def at(self, ids: Tensor, positions: Tensor) -> Tensor:
         x = F.embedding(ids, self.tokens)
+        if self.types is not None:
+            x = x + self.types[0]
         if self.positions is not None:
             x = x + F.embedding(positions, self.positions)
         return self.dropout(self.norm(x))
@@ -88,14 +97,31 @@ class TokenHead(nn.Module):
     def __init__(self, config: TokenConfig, dim: int) -> None:
         super().__init__()
         # Without a projection, each token of a tied head starts by predicting itself.
-        self.project = nn.Linear(dim, dim) if config.has("head_projection") else nn.Identity()
+        self.activation = config.head_activation
+        projects = self.activation or config.has("head_projection")
+        self.project = nn.Linear(dim, dim) if projects else nn.Identity()
+        self.norm = config.make_norm(dim) if self.activation else None
         count = config.vocab_size
         self.bias = nn.Parameter(torch.zeros(count)) if config.has("head_bias") else None
         self.tokens = None if config.tied_head else nn.Parameter(_SCALE * torch.randn(count, dim))
 
     def forward(self, x: Tensor, embedding: Embedding) -> Tensor:
         vectors = embedding.tokens if self.tokens is None else self.tokens
-        return linear(self.project(x), vectors, self.bias)
+        x = self.project(x)
+        if self.activation is not None and self.norm is not None:
+            x = self.norm(HEAD_ACTIVATIONS[self.activation](x))
+        return linear(x, vectors, self.bias)
+
+
+class DeepHead(nn.Linear):
+    """Logits for classes, behind a square matrix and an activation."""
+
+    def __init__(self, dim: int, classes: int, bias: bool, activation: str) -> None:
+        super().__init__(dim, classes, bias)
+        self.project, self.activation = nn.Linear(dim, dim), activation
+
+    def forward(self, x: Tensor) -> Tensor:
+        return super().forward(HEAD_ACTIVATIONS[self.activation](self.project(x)))
 
 
 class TextModel(Model):
@@ -107,7 +133,12 @@ class TextModel(Model):
         entry, last = self.end_norms()
         positions = None if inner.rotary else self.context
         self.embedding = Embedding(
-            self.config.vocab_size, positions, inner.dim, entry, inner.dropout
+            self.config.vocab_size,
+            positions,
+            inner.dim,
+            entry,
+            inner.dropout,
+            self.config.token_types,
         )
         self.norm = last  # a checkpoint's optimiser state follows this order
 
@@ -137,17 +168,22 @@ class TextModel(Model):
         return x if mask is None else torch.where(mask.bool()[..., None], x, 0)
 
     def pooled(self, ids: Tensor, attention_mask: Tensor | None = None) -> Tensor:
-        """A vector for each text, (batch, dim): the mean of its real tokens' final states."""
-        states = self.encode(ids, attention_mask)
+        """A vector for each text, (batch, dim), from its real tokens' final states."""
+        states, pooling = self.encode(ids, attention_mask), self.config.pooling
         if attention_mask is None:
-            return states.mean(1)
-        keep = attention_mask[..., None].to(states.dtype)
-        return (states * keep).sum(1) / keep.sum(1).clamp(min=1)
+            vectors = states.mean(1) if pooling == "mean" else states[:, -(pooling == "last")]
+        else:
+            keep = attention_mask[..., None].long()
+            if pooling != "mean":
+                keep = keep * (keep.cumsum(1) == (1 if pooling == "first" else keep.sum(1, True)))
+            keep = keep.to(states.dtype)
+            vectors = (states * keep).sum(1) / keep.sum(1).clamp(min=1)
+        return F.normalize(vectors) if self.config.unit_vectors else vectors
 
     def preprocess(self, texts: Sequence[str]) -> tuple[Tensor, Tensor]:
         """Texts as a batch of ids and its mask, read as they were in training."""
-        texts = [texts] if isinstance(texts, str) else texts
-        ids = padded(sentence_ids(self._tokenizer(), texts, self.context, "the input"))
+        texts, ended = [texts] if isinstance(texts, str) else texts, hasattr(self.config, "end_id")
+        ids = padded(sentence_ids(self._tokenizer(), texts, self.context, "the input", ended))
         return ids_and_mask(ids.to(self.embedding.tokens.device))
 
     def _tokenizer(self) -> Tokenizer:
@@ -157,9 +193,10 @@ class TextModel(Model):
 
 
 class TextClassifier(TextModel):
-    """Maps token ids (batch, tokens) to logits, through the mean of the real tokens' states.
+    """Maps token ids (batch, tokens) to logits, through each text's pooled vector.
 
-    With `labels="numbers"` it gives (batch, 1), in the labels' own unit.
+    With `labels="numbers"` it gives (batch, 1), in the labels' own unit. Without classes, it
+    gives the tokens' states.
     """
 
     task, pipeline = "TextClassification", "text-classification"
@@ -168,9 +205,19 @@ class TextClassifier(TextModel):
 
     def __init__(self, **settings: Any) -> None:
         super().__init__(**settings)
-        self.head = nn.Linear(self.encoder.config.dim, self.config.num_classes)
+        dim, classes = self.encoder.config.dim, self.config.num_classes
+        activation, bias = self.config.head_activation, self.config.pooling != "last"  # as in Llama
+        self.head: nn.Module
+        if not classes:  # BERT's pooler is only kept, for the way back to transformers
+            self.head = nn.ModuleDict({"project": nn.Linear(dim, dim)} if activation else {})
+        elif activation:
+            self.head = DeepHead(dim, classes, bias, activation)
+        else:
+            self.head = nn.Linear(dim, classes, bias)
 
     def forward(self, ids: Tensor, attention_mask: Tensor | None = None) -> Tensor:
+        if not self.config.num_classes:
+            return self.encode(ids, attention_mask)
         outputs = self.head(self.pooled(ids, attention_mask))
         if self.config.labels != "numbers":
             return outputs
@@ -179,20 +226,28 @@ class TextClassifier(TextModel):
 
 
 def sentence_ids(
-    tokenizer: Tokenizer, texts: Sequence[str], context: int, source: object
+    tokenizer: Tokenizer, texts: Sequence[str], context: int, source: object, ended: bool = False
 ) -> list[list[int]]:
-    """Each text's tokens and the end token, cut to the context."""
-    rows = []
+    """Each text's tokens and the end token, cut to the context.
+
+    A pretrained model's texts get its own special tokens instead, and the end token only if they
+    must be `ended`.
+    """
+    own = tokenizer.conventions
+    before, after = (own.before, own.after) if own else ([], [])
+    if (ended or not own) and after[-1:] != [tokenizer.end_id]:
+        after = [*after, tokenizer.end_id]
+    room, rows = max(0, context - len(before) - len(after)), []
     for first in range(0, len(texts), 4096):  # the library's encodings are large
-        some = [text.strip() for text in texts[first : first + 4096]]
-        rows += tokenizer.encode_starts(some, context)
-    if cut := sum(len(row) >= context for row in rows):
+        some = [text if own else text.strip() for text in texts[first : first + 4096]]
+        rows += tokenizer.encode_starts(some, room + 1)
+    if cut := sum(len(row) > room for row in rows):
         warnings.warn(
             f"Cut {cut} of {len(rows)} texts in {source} to the context of {context} tokens. "
             "To keep more, train with a longer --data.context.",
             stacklevel=3,
         )
-    return [[*row[: context - 1], tokenizer.end_id] for row in rows]
+    return [[*before, *row[:room], *after][:context] or [tokenizer.end_id] for row in rows]
 
 
 def padded(rows: Sequence[Sequence[int]], side: str = "right") -> Tensor:

@@ -41,7 +41,7 @@ def transfer(source: Model, target: Model) -> None:
     if source.settings["heads"] != target.settings["heads"]:
         raise _mismatch(source, target, "the attention")
     target.load_state_dict(copied, strict=False)
-    target.base_model = source.base_model
+    target.base_model, target.origin = source.base_model, source.origin
 
 
 def _reading(model: Model) -> tuple[object, ...]:

@@ -201,7 +201,8 @@ class ODETransformer(Shareable):
     def _change(self, name: str, value: Any) -> None:
         config = replace(self.config, **{name: value}) if name in _LIVE else None
         skipless = not inner_block(self.blocks[0]).has_skip
-        if config is None or (skipless and _layered(config) != _layered(self.config)):
+        shaped = self.config.block in ("sas", "sas-p")  # whose first layer may have a value matrix
+        if config is None or (shaped and _layered(config) != _layered(self.config)):
             raise UsageError(f"{name}={value!r} needs other weights. Build a new transformer.")
         if skipless:
             _check_without_skip(self.solver, config.depth)
@@ -232,7 +233,7 @@ def _block(config: TransformerConfig, place: int) -> Block:
 
 
 def _check_without_skip(solver: Solver, depth: int) -> None:
-    why = "The sas and sas-p blocks have no skip, so their field holds a -X that"
+    why = "The post-norm, sas and sas-p blocks have no skip, so their field holds a -X that"
     if solver.method == "leapfrog" or solver.gradient == "adjoint":
         raise UsageError(
             f"{why} explodes under leapfrog and the adjoint. "

@@ -57,6 +57,7 @@ class ModelTask(Task):
         training |= asdict(self._tuning)
         solver = Solver(**solver_settings(changes))
         self.model: Any = self.model_class(**settings, solver=solver)
+        self.model.require_head()
         if self.elastic_steps is not None:
             check_elastic(self, self.elastic_steps[0])
         training |= {"solver": asdict(solver), "elastic_steps": self.elastic_steps}
@@ -110,6 +111,7 @@ class ModelTask(Task):
 
         `settings` are the keywords of `Task`, and `lora`, `freeze` and `frozen_dtype`.
         """
+        model.require_head()
         task, tuning = cls.__new__(cls), _take_tuning(settings)
         Task.__init__(task, **settings)
         task.model, task._tuning = model, tuning

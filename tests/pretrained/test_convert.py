@@ -81,7 +81,7 @@ def test_shards_in_half_precision_convert(tmp_path):
 @pytest.mark.parametrize(
     ("changes", "message"),
     [
-        ({"model_type": "llama", "architectures": ["LlamaForCausalLM"]}, "LlamaForCausalLM"),
+        ({"model_type": "gemma", "architectures": ["GemmaForCausalLM"]}, "GemmaForCausalLM"),
         ({"architectures": ["GPT2ForSequenceClassification"]}, "GPT2ForSequenceClassification"),
         ({"scale_attn_by_inverse_layer_idx": True}, "scale_attn_by_inverse_layer_idx=True"),
         ({"tie_word_embeddings": False}, "tie_word_embeddings=False"),
@@ -104,7 +104,7 @@ def test_a_head_that_differs_from_the_embedding_is_extra(copy):
         of.from_pretrained(copy)
 
 
-def test_a_crop_is_refused(vit, tmp_path):
+def test_a_crop_to_another_size_is_refused(vit, tmp_path):
     folder = shutil.copytree(vit, tmp_path / "vit")
     rewrite(folder / "preprocessor_config.json", do_center_crop=True, crop_size=8)
     with pytest.raises(ValueError, match="do_center_crop"):

@@ -1,0 +1,123 @@
+"""Which model of transformers a converted model is now."""
+
+from typing import Any
+
+import torch
+
+from odeformer.errors import UsageError
+from odeformer.integrate.solver import step_count
+from odeformer.models.base import Model
+from odeformer.pretrained import options
+from odeformer.pretrained.families import FAMILIES
+from odeformer.pretrained.family import ACTIVATIONS, PROBLEMS
+from odeformer.pretrained.options import Original
+
+# These change nothing that the original computes, or go into its weights or its other files.
+_FREE = ("dropout", "zero_init", "pretrained", "label_mean", "label_scale", "mask_id", "basis")
+_OF_VECTORS = ("pooling", "unit_vectors")
+
+
+def original_of(model: Model) -> Original:
+    """With its labels and layers as they are now, or an error that names what has no place."""
+    settings, classes = model.settings, model.settings.get("num_classes")
+    stored = dict(model.origin["config"] if model.origin else _described(model))
+    family, depth = FAMILIES[stored["model_type"]], settings["depth"]
+    if settings["weight_sets"] != depth or settings["sandwich"] or settings["basis"] != "piecewise":
+        raise UsageError(
+            "This model is folded, and transformers has a weight set for each layer. Export it to "
+            "ONNX, or start again from a conversion without --weight_sets and --sandwich."
+        )
+    if model.solver.method != "euler" or step_count(model.solver, depth) != depth:
+        raise UsageError(
+            "A layer of transformers is one step of Euler. To run this model's weights so, give "
+            f"--solver.method euler --solver.steps {depth}"
+        )
+    fitting = [
+        name
+        for name, head in family.heads.items()
+        if isinstance(model, head.model) and head.bare == (classes == 0)
+    ]
+    if not fitting:
+        raise UsageError(
+            f"A model for {model.task} is none of the architectures that {stored['model_type']} "
+            f"can go back to: {', '.join(family.heads)}."
+        )
+    target = options.original(stored | {"architectures": fitting[:1]}, "The original")
+    _update(target.config, model)
+    _compare(model, target)
+    return target
+
+
+def _update(config: Any, model: Model) -> None:
+    settings = model.settings
+    config.dtype, config.num_hidden_layers = torch.float32, settings["depth"]
+    if getattr(config, "layer_types", None):
+        config.layer_types = config.layer_types[:1] * settings["depth"]
+    if "tied_head" in settings:
+        config.tie_word_embeddings = settings["tied_head"]
+    elif list(model.image_size) != [config.image_size] * 2:
+        height, width = model.image_size
+        config.image_size = height if height == width else [height, width]
+    if hasattr(config, "use_mask_token"):  # which only pretraining uses
+        config.use_mask_token = False
+    if count := settings.get("num_classes"):
+        names = model.classes or [f"LABEL_{n}" for n in range(count)]
+        config.id2label = dict(enumerate(names))
+        config.label2id = {name: n for n, name in enumerate(names)}
+        config.problem_type = PROBLEMS[settings.get("labels", "classes")]
+
+
+def _compare(model: Model, target: Original) -> None:
+    with torch.device("meta"):
+        wanted = target.head.model(**target.settings()).settings
+    free = _FREE + (() if target.head.classifies else _OF_VECTORS)
+    free += ("head_activation",) * target.head.bare
+    changed = [
+        f"{name}={value}, where it needs {wanted[name]}"
+        for name, value in model.settings.items()
+        if name not in free and value != wanted[name]
+    ]
+    if changed:
+        raise UsageError(
+            f"This model is no {target.architecture}: it has {'; '.join(changed)}. Export it to "
+            "ONNX, or fine-tune the conversion again without those settings."
+        )
+
+
+def _described(model: Model) -> dict[str, Any]:
+    """The config of a model converted in format 2, which knew GPT-2 and ViT and kept no config."""
+    if not model.config.plain:
+        raise UsageError(
+            "Only a model that odeformer convert made, or that was fine-tuned from one, can go "
+            "back to transformers. Export this one to ONNX."
+        )
+    ours = model.settings
+    activation = {mine: name for name, mine in reversed(ACTIVATIONS.items())}.get(
+        ours["activation"]
+    )
+    hidden = round(ours["dim"] * ours["mlp_ratio"])
+    if "image_size" in ours:
+        return {
+            "model_type": "vit",
+            "hidden_size": ours["dim"],
+            "num_attention_heads": ours["heads"],
+            "intermediate_size": hidden,
+            "hidden_act": activation,
+            "layer_norm_eps": ours["norm_eps"],
+            "image_size": ours["image_size"],
+            "patch_size": ours["patch_size"],
+            "num_channels": ours["channels"],
+        }
+    end = model.tokenizer and model.tokenizer.end_id
+    return {
+        "model_type": "gpt2",
+        "n_embd": ours["dim"],
+        "n_head": ours["heads"],
+        "n_inner": hidden,
+        "activation_function": activation,
+        "layer_norm_epsilon": ours["norm_eps"],
+        "vocab_size": ours["vocab_size"],
+        "n_positions": ours["context"],
+        "bos_token_id": end,
+        "eos_token_id": end,
+    }

@@ -1,0 +1,15 @@
+"""The head that a converted model gets for another task."""
+
+from odeformer.models.base import Model
+from odeformer.pretrained.families import FAMILIES
+from odeformer.pretrained.family import Settings
+
+
+def new_head(source: Model, classifies: bool) -> Settings:
+    """A classifier is shaped as its family's are in transformers, so that it can go back there."""
+    classes = source.settings.get("num_classes")  # None if it predicts tokens, 0 if it is bare
+    if classes != 0 and classifies == (classes is not None):
+        return {}
+    plain = {"head_activation": None, "pooling": "mean", "unit_vectors": False}
+    family = FAMILIES.get((source.origin or {}).get("config", {}).get("model_type"))
+    return plain | dict(family.classifier if family and classifies else {})
