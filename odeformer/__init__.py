@@ -7,17 +7,23 @@ if TYPE_CHECKING:
     from odeformer.data.image_folder import ImageFolder
     from odeformer.data.image_sets import CIFAR10, CIFAR100, Digits, FashionMNIST
     from odeformer.data.labelled_text import LabelledText
+    from odeformer.data.mazes import Mazes
     from odeformer.data.parallel_text import ParallelText
+    from odeformer.data.puzzles import Puzzles
+    from odeformer.data.sudoku import Sudoku
     from odeformer.data.text_corpus import TextCorpus
     from odeformer.diagnostics.gradients import check_gradients
     from odeformer.integrate.solution import Solution, SolveError, Stats
     from odeformer.integrate.solve import solve
     from odeformer.integrate.solver import Solver
+    from odeformer.models.loop import Loop
     from odeformer.models.registry import load
     from odeformer.models.transformer import ODETransformer
     from odeformer.pretrained.convert import from_pretrained
     from odeformer.training.classification import ImageClassification, TextClassification
     from odeformer.training.language import LanguageModeling, MaskedLanguageModeling
+    from odeformer.training.reasoning import Reasoning
+    from odeformer.training.round_task import RoundTask
     from odeformer.training.task import Task
     from odeformer.training.translation import Translation
 
@@ -33,13 +39,19 @@ _HOMES = {
     "ImageFolder": "data.image_folder",
     "LabelledText": "data.labelled_text",
     "LanguageModeling": "training.language",
+    "Loop": "models.loop",
     "MaskedLanguageModeling": "training.language",
+    "Mazes": "data.mazes",
     "ODETransformer": "models.transformer",
     "ParallelText": "data.parallel_text",
+    "Puzzles": "data.puzzles",
+    "Reasoning": "training.reasoning",
+    "RoundTask": "training.round_task",
     "Solution": "integrate.solution",
     "SolveError": "integrate.solution",
     "Solver": "integrate.solver",
     "Stats": "integrate.solution",
+    "Sudoku": "data.sudoku",
     "Task": "training.task",
     "TextClassification": "training.classification",
     "TextCorpus": "data.text_corpus",
@@ -59,13 +71,19 @@ __all__ = [
     "ImageFolder",
     "LabelledText",
     "LanguageModeling",
+    "Loop",
     "MaskedLanguageModeling",
+    "Mazes",
     "ODETransformer",
     "ParallelText",
+    "Puzzles",
+    "Reasoning",
+    "RoundTask",
     "Solution",
     "SolveError",
     "Solver",
     "Stats",
+    "Sudoku",
     "Task",
     "TextClassification",
     "TextCorpus",

@@ -32,6 +32,16 @@ def fraction(name: str, value: object) -> None:
         raise UsageError(f"{name} must be at least 0 and below 1, not {value!r}.")
 
 
+def grid_size(name: str, value: object) -> None:
+    """A size, or just whether there is a grid."""
+    if isinstance(value, bool):
+        return
+    if not isinstance(value, list | tuple) or len(value) != 2:
+        raise UsageError(f"{name} must be [rows, columns], such as [9,9], not {value!r}.")
+    for size in value:
+        whole(f"Each of {name}", size)
+
+
 def _number(value: object) -> float:
     """The value if it is a finite number, or NaN, which fails every comparison."""
     if isinstance(value, bool) or not isinstance(value, Real) or not math.isfinite(value):

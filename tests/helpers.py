@@ -123,3 +123,8 @@ def write_pairs(folder, count=600):
         (folder / f"{part}.src").write_text("\n".join(source) + "\n", encoding="utf-8")
         (folder / f"{part}.tgt").write_text("\n".join(target) + "\n", encoding="utf-8")
     return folder
+
+
+SOLUTION = "".join(
+    str((3 * row + row // 3 + column) % 9 + 1) for row in range(9) for column in range(9)
+)

@@ -37,7 +37,14 @@ def parse(argv: Sequence[str]) -> argparse.Namespace:
             command.add_argument("--json", action="store_true", help="print one JSON document")
         return command
 
-    demo = add("demo", "demo", "train on handwritten digits, then compare solvers", data=None)
+    demo = add("demo", "demo", "train a small model, then show what it can do", data=None)
+    demo.add_argument(
+        "which",
+        nargs="?",
+        choices=("digits", "sudoku"),
+        default="digits",
+        help="digits (the default) compares solvers, and sudoku counts of rounds",
+    )
     demo.add_argument("--out", type=Path, help="the run folder (default: a new one under runs/)")
     add("fit", "fit", "train a model into a run folder", data=None)
     convert = add("convert", "convert", "turn a model of transformers into a run folder", data=None)
@@ -49,12 +56,16 @@ def parse(argv: Sequence[str]) -> argparse.Namespace:
 
     for name, part in {"validate": "validation", "test": "test"}.items():
         scoring = add(name, "evaluate", f"score a run on its {part} data", data=True)
+        _add_rounds(scoring)
         scoring.add_argument(
             "--plot", type=Path, help="for a classifier's confusion (default: RUN/confusion.png)"
         )
 
-    predict = add("predict", "predict", "label images or texts", data=False)
+    predict = add("predict", "predict", "label images or texts, or solve puzzles", data=False)
     _add_inputs(predict)
+    _add_rounds(predict)
+    predict.add_argument("--plot", type=Path, help="a .png or .svg file of answers as they form")
+    predict.add_argument("--data.input_column", metavar="VALUE", help="for a --table of puzzles")
     predict.add_argument("--out", type=Path, help="a .csv or .tsv file for the rows and answers")
     embed = add("embed", "embed", "write a vector for each image or text", data=False)
     _add_inputs(embed)
@@ -86,6 +97,7 @@ def parse(argv: Sequence[str]) -> argparse.Namespace:
     sweep.add_argument("--methods", nargs="+", metavar="METHOD", help="default: a spread of them")
     sweep.add_argument("--steps", nargs="+", type=int, help="for the fixed methods")
     sweep.add_argument("--tolerances", nargs="+", type=float, help="for the adaptive methods")
+    _add_rounds(sweep, nargs="+")
     sweep.add_argument("--max_nfe", type=float, help="a budget of evaluations")
     sweep.add_argument("--max_drop", type=float, help="a budget of quality lost, in its own unit")
     sweep.add_argument("--store", action="store_true", help="make the pick the run's solver")
@@ -108,6 +120,12 @@ def parse(argv: Sequence[str]) -> argparse.Namespace:
         parser.error(f"{arguments.command} does not take: {' '.join(rest)}")
     arguments.solver, arguments.rest = solver, rest
     return arguments
+
+
+def _add_rounds(command: argparse.ArgumentParser, nargs: str | None = None) -> None:
+    add = command.add_argument
+    add("--rounds", type=int, nargs=nargs, help="for Reasoning: the most that an input gets")
+    add("--confidence", type=float, help="an input halts when the model is this sure; 1 for never")
 
 
 def _add_inputs(command: argparse.ArgumentParser) -> None:

@@ -76,7 +76,7 @@ def assemble(
     if teacher is not None:
         teacher.check(task.model)
         task.teacher = teacher
-    if isinstance(data, Data) and "path" in config["data"]["init_args"]:
+    if isinstance(data, Data) and config["data"]["init_args"].get("path"):
         config["data"]["init_args"]["path"] = str(data.path.absolute())  # type: ignore[attr-defined]
     return task, data
 

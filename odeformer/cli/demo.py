@@ -3,6 +3,7 @@
 from argparse import Namespace
 from functools import partial
 
+from odeformer.cli.demo_sudoku import demo_sudoku
 from odeformer.cli.fit import fit, new_folder
 from odeformer.cli.output import report
 from odeformer.cli.runs import open_run
@@ -22,6 +23,9 @@ def run(arguments: Namespace) -> None:
     out = (arguments.out or new_folder("demo")).expanduser()
     if holds_run(out):
         raise UsageError(f"{out} already holds a run. Choose another --out.")
+    if arguments.which == "sudoku":
+        demo_sudoku(arguments, out)
+        return
     print("Learning handwritten digits through the adjoint, with 4 steps of rk4.")
     fit([*_RECIPE.split(), "--out", str(out)], arguments.stdout)
 

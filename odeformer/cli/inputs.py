@@ -47,24 +47,37 @@ def pictures_of(arguments: Namespace) -> list[str]:
 
 
 def table_of(arguments: Namespace, kind: str) -> tuple[Table, int]:
-    """The table and its column of texts. Where it is in doubt, the run's own settings decide."""
+    """The table and its column of texts."""
+
+    def read(path: Path, encoding: str, column: Any, *how: Any) -> tuple[Table, int]:
+        return read_texts(path, encoding, column, kind, *how)
+
+    return read_like_fit(arguments, "text", read)
+
+
+def read_like_fit(
+    arguments: Namespace, role: str, reader: Callable[..., tuple[Table, int]]
+) -> tuple[Table, int]:
+    """--table and its column for `role`. Where it is in doubt, the run's own settings decide."""
     if arguments.inputs or arguments.file is not None:
         raise UsageError("Give either --table, or texts and --file.")
     if not arguments.table.is_file():
         raise FileNotFoundError(f"{arguments.table} is not a file. Check --table.")
     given = {name: _plain(getattr(arguments, f"data.{name}")) for name in _READING}
+    picked = getattr(arguments, f"data.{role}_column")
+    given[f"{role}_column"] = given["text_column"] if picked is None else _plain(picked)
     if arguments.encoding != "utf-8":
         given["encoding"] = given["encoding"] or arguments.encoding
     given = {name: value for name, value in given.items() if value is not None}
     stored = _stored_reading(arguments.run)
-    names = {role: stored.get(f"{role}_column") for role in ("text", "label")}
+    names = {k.removesuffix("_column"): v for k, v in stored.items() if k.endswith("_column")}
     known = {role: name for role, name in names.items() if isinstance(name, str)}
     known |= read_summary(arguments.run).get("columns", {})
 
     def read(settings: dict[str, Any]) -> tuple[Table, int]:
         layout = Layout(*[settings.get(name) for name in _READING[2:]])
-        how = settings.get("encoding", "utf-8"), settings.get("text_column"), kind, layout
-        return read_texts(arguments.table, *how, known)
+        how = settings.get("encoding", "utf-8"), settings.get(f"{role}_column"), layout
+        return reader(arguments.table, *how, known)
 
     try:
         table, column = read(given)
@@ -74,7 +87,7 @@ def table_of(arguments: Namespace, kind: str) -> tuple[Table, int]:
         except UsageError:
             raise error from None
     name = repr(shortened(table.header[column])) if table.header else column + 1
-    print(f"Read {len(table.rows):,} rows of {arguments.table}, with texts in the column {name}.")
+    print(f"Read {len(table.rows):,} rows of {arguments.table}, with {role}s in the column {name}.")
     return table, column
 
 

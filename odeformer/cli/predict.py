@@ -9,12 +9,14 @@ from typing import Any
 
 from odeformer.cli.inputs import in_batches, pictures_of, table_of
 from odeformer.cli.output import report
+from odeformer.cli.predict_rounds import predict_rounds
 from odeformer.cli.using import open_model, texts_of
 from odeformer.errors import UsageError
 from odeformer.inputs.columns import Table
-from odeformer.inputs.rows import Row, key
-from odeformer.inputs.writing import require_table_path, write_table
+from odeformer.inputs.rows import Row
+from odeformer.inputs.writing import names_apart, require_table_path, write_table
 from odeformer.models.image import ImageClassifier
+from odeformer.models.reasoner import Reasoner
 
 _PROBABILITIES = 1000  # classes, up to which each gets a column
 Answer = tuple[Any, list[float]]  # a label, and the probabilities that go with it
@@ -26,6 +28,11 @@ def run(arguments: Namespace) -> None:
         require_table_path(out)
         if out.resolve() in [path.resolve() for path in (arguments.table, arguments.file) if path]:
             raise UsageError(f"--out would overwrite the input, {out}. Choose another name.")
+    if isinstance(model, Reasoner):
+        return predict_rounds(arguments, model)
+    for flag in ("rounds", "confidence", "plot", "data.input_column"):
+        if getattr(arguments, flag) is not None:
+            raise UsageError(f"--{flag} is for a run of Reasoning, not of {model.task}.")
     if isinstance(model, ImageClassifier):
         inputs = pictures_of(arguments)
     elif arguments.table is None:
@@ -71,7 +78,7 @@ def _write(model: Any, table: Table, column: int, out: Path) -> None:
     header = table.header or [
         "text" if n == column else f"column_{n + 1}" for n in range(table.width)
     ]
-    header = _apart(header, added)
+    header = names_apart(header, added)
     texts = table.column(column)
     answers = _answers(model, list(filter(None, texts)), every)
 
@@ -93,14 +100,3 @@ def _write(model: Any, table: Table, column: int, out: Path) -> None:
             stacklevel=2,
         )
     print(f"Wrote {len(texts):,} row(s) to {out}.")
-
-
-def _apart(header: list[str], added: list[str]) -> list[str]:
-    """The columns of an earlier prediction stay, under other names."""
-    new, taken, names = set(map(key, added)), set(map(key, header + added)), []
-    for name in header:
-        if key(name) in new:
-            while key(name) in taken:
-                name = f"earlier_{name}"
-        names.append(name)
-    return names

@@ -16,6 +16,7 @@ from odeformer.cli.builder import Builder
 from odeformer.cli.config import Config, layered, read_stored, require_named
 from odeformer.cli.data_record import split_of
 from odeformer.cli.held_out import seen_by
+from odeformer.cli.rounds import apply_rounds
 from odeformer.cli.start import check_data_class, usual_classes
 from odeformer.data.base import Data
 from odeformer.errors import UsageError
@@ -134,6 +135,7 @@ def open_run(arguments: Namespace) -> Run:
             data.split = split_of(folder) if data.run_saw else "content"
     if arguments.solver:
         task.solver = task.solver.replace(**arguments.solver)
+    apply_rounds(arguments, task)
     return Run(task.eval(), data, settings)
 
 

@@ -5,18 +5,23 @@ import time
 from argparse import Namespace
 from collections.abc import Callable
 from functools import partial
+from typing import Any
 
 import torch
 
 from odeformer.cli.output import report
 from odeformer.cli.runs import Run, open_run
+from odeformer.diagnostics.drawings import rounds_figure
 from odeformer.diagnostics.plots import save_figure, sweep_figure
-from odeformer.diagnostics.sweep import Budget, Quality, candidates, explicit, sweep
+from odeformer.diagnostics.sweep import Budget, Quality, Row, candidates, explicit, sweep
 from odeformer.errors import UsageError
-from odeformer.integrate.solver import label
+from odeformer.integrate.solver import Solver, label
 from odeformer.models.saving import store_solver
+from odeformer.training.round_task import RoundTask
+from odeformer.training.watch import first
 
 _REPEATS = 3  # of the timed batch
+_TIMED_EXAMPLES = 8  # where each takes many rounds
 
 
 def run(arguments: Namespace) -> None:
@@ -32,9 +37,17 @@ def run(arguments: Namespace) -> None:
     task, stored = opened.task, explicit(opened.task.solver, opened.depth)
     chosen = (arguments.methods, arguments.steps, arguments.tolerances)
     solvers = candidates(stored, opened.depth, *chosen)
-    if stored not in solvers and (not any(chosen) or budget.max_drop is not None):
-        solvers.insert(0, stored)
-    rows = sweep(task, partial(_score, opened, opened.batch("val")), solvers)
+    own_rounds, batch = None, opened.batch("val")
+    counts: list[int | None] = [None]
+    if isinstance(task, RoundTask):  # its solver varies only on request
+        own_rounds, batch = task.test_rounds, first(batch, _TIMED_EXAMPLES)
+        counts = [*sorted(set(arguments.rounds or _spread(own_rounds)))]
+        solvers = solvers if any(chosen) else [stored]
+    points = [(solver, rounds) for solver in solvers for rounds in counts]
+    own = stored, own_rounds
+    if own not in points and (budget.max_drop is not None or not (any(chosen) or own_rounds)):
+        points.insert(0, own)
+    rows = [_row(opened, batch, *point) for point in points]
     if all("error" in row for row in rows):
         report(arguments, rows)
         raise UsageError(f"Every solver failed. The first said: {rows[0]['error']}")
@@ -43,24 +56,48 @@ def run(arguments: Namespace) -> None:
 
     try:
         if budgeted:
-            reference = rows[solvers.index(stored)] if stored in solvers else None
+            reference = rows[points.index(own)] if own in points else None
             pick = budget.pick(rows, reference, quality)
             for row in rows:
                 row["picked"] = row is pick
     finally:  # a budget that nothing meets should not cost the measurements
         report(arguments, rows)
-        save_figure(sweep_figure(rows, task.metric), plot)
+        if own_rounds is None:
+            save_figure(sweep_figure(rows, task.metric), plot)
+        else:
+            curves: dict[str, Any] = {}
+            for (solver, _), row in zip(points, rows, strict=True):
+                curves.setdefault(label(solver, opened.depth), []).append(row)
+            save_figure(rounds_figure(curves, task.metric), plot)
         print(f"These figures are on validation data. The plot is {plot}.")
     if budgeted:
-        solver = solvers[[row["picked"] for row in rows].index(True)]
+        solver, rounds = points[[row["picked"] for row in rows].index(True)]
         if arguments.store:
-            store_solver(arguments.run, solver)
+            store_solver(arguments.run, solver, **{"test_rounds": rounds} if rounds else {})
         fate = "It is now the run's solver." if arguments.store else "Add --store to keep it."
-        print(f"The pick is {label(solver, opened.depth)}. {fate}")
+        print(f"The pick is {_named(opened, solver, rounds)}. {fate}")
+
+
+def _spread(rounds: int) -> list[int]:
+    """Powers of four, up to four times the run's own count."""
+    return [rounds, *[4**n for n in range(rounds.bit_length() + 1) if 4**n <= 4 * rounds]]
+
+
+def _named(opened: Run, solver: Solver, rounds: int | None) -> str:
+    return label(solver, opened.depth) + (f", at most {rounds} round(s)" if rounds else "")
+
+
+def _row(opened: Run, batch: object, solver: Solver, rounds: int | None) -> Row:
+    print(f"Scoring {_named(opened, solver, rounds)}")
+    if rounds is not None:
+        opened.task.test_rounds = rounds
+    (row,) = sweep(opened.task, partial(_score, opened, batch), [solver])
+    if rounds is None:
+        return row
+    return {"rounds": rounds} | {("mean_rounds" if k == "rounds" else k): row[k] for k in row}
 
 
 def _score(opened: Run, batch: object) -> dict[str, float]:
-    print(f"Scoring {label(opened.task.solver, opened.depth)}")
     figures = opened.score("val")
     with opened.placed(batch) as step, torch.no_grad():
         seconds = statistics.median(_timed(step) for _ in range(_REPEATS))

@@ -75,12 +75,12 @@ def _scratch(path: Path) -> Iterator[Path]:
 
 @torch.no_grad()
 def _checked(
-    model: Model, run: Callable[[Inputs], Tensor], cases: list[Inputs], real_only: bool = False
+    model: Model, run: Callable[[Inputs], Any], cases: list[Inputs], real_only: bool = False
 ) -> dict[str, float]:
     """`real_only` leaves out what the model gives at padding."""
     gaps, largest = [], 1.0
     for inputs in cases:
-        wanted, found = model(**inputs), run(inputs)
+        wanted, found = _joined(model(**inputs)), _joined(run(inputs))
         if real_only and "ids" in inputs and wanted.ndim == 3:
             wanted, found = (each[inputs["attention_mask"].bool()] for each in (wanted, found))
         gaps.append((found - wanted).abs().max())
@@ -93,6 +93,13 @@ def _checked(
             "rounding, try another --solver.method or --solver.steps."
         )
     return {"difference": difference, "allowed": allowed}
+
+
+def _joined(outputs: Any) -> Tensor:
+    """A round has several outputs."""
+    if isinstance(outputs, Tensor):
+        return outputs
+    return outputs[0] if len(outputs) == 1 else torch.cat([part.flatten() for part in outputs])
 
 
 def _precision(model: Model) -> float:

@@ -9,13 +9,13 @@ import numpy as np
 import torch
 from torch import Tensor
 
-from odeformer.export.tracing import Inputs, free_axes, masks_of, trace
+from odeformer.export.tracing import Inputs, free_axes, masks_of, outputs_of, trace
 from odeformer.models.base import Model
 
 _FOLDED = 1024  # entries; a larger constant that is computed from a weight would be a copy of it
 
 
-def write(model: Model, path: Path) -> Callable[[Inputs], Tensor]:
+def write(model: Model, path: Path) -> Callable[[Inputs], tuple[Tensor, ...]]:
     """Returns a function that runs the file in onnxruntime."""
     try:
         import onnxruntime
@@ -29,7 +29,7 @@ def write(model: Model, path: Path) -> Callable[[Inputs], Tensor]:
         warnings.filterwarnings("ignore", ".*The axis name")  # that ids and mask share theirs
         program: Any = torch.onnx.export(
             trace(model),
-            output_names=["logits"],
+            output_names=outputs_of(model),
             dynamic_shapes=free_axes(model),
             optimize=False,
             verbose=False,
@@ -45,8 +45,8 @@ def write(model: Model, path: Path) -> Callable[[Inputs], Tensor]:
     options = onnxruntime.SessionOptions()
     options.log_severity_level = 3
     session = onnxruntime.InferenceSession(path, options, providers=["CPUExecutionProvider"])
-    return lambda inputs: torch.from_numpy(
-        session.run(None, {name: value.numpy() for name, value in inputs.items()})[0]
+    return lambda inputs: tuple(
+        map(torch.from_numpy, session.run(None, {k: v.numpy() for k, v in inputs.items()}))
     )
 
 

@@ -8,6 +8,7 @@ from torch.export import Dim, ExportedProgram
 
 from odeformer.models.base import Model
 from odeformer.models.image import ImageClassifier
+from odeformer.models.reasoner import Reasoner
 from odeformer.models.translator import Translator
 
 Inputs = dict[str, Tensor]
@@ -17,7 +18,11 @@ def masks_of(model: Model) -> dict[str, str]:
     """Each mask of the call, with the ids that it covers."""
     if isinstance(model, Translator):
         return {"source_mask": "source", "target_mask": "target"}
-    return {} if isinstance(model, ImageClassifier) else {"attention_mask": "ids"}
+    return {} if isinstance(model, ImageClassifier | Reasoner) else {"attention_mask": "ids"}
+
+
+def outputs_of(model: Model) -> list[str]:
+    return ["logits", "next_state", "confidence"] if isinstance(model, Reasoner) else ["logits"]
 
 
 def sample(model: Model, batch: int, tokens: int) -> Inputs:
@@ -25,6 +30,8 @@ def sample(model: Model, batch: int, tokens: int) -> Inputs:
     generator = torch.Generator().manual_seed(batch)
     if isinstance(model, ImageClassifier):
         return {"images": torch.rand(batch, model.channels, *model.image_size, generator=generator)}
+    if isinstance(model, Reasoner):
+        return _round_sample(model, batch, tokens, generator)
     ids, masks = {}, {}
     for n, (mask, name) in enumerate(masks_of(model).items()):
         shape = batch, min(tokens + n, model.config.context)
@@ -34,7 +41,21 @@ def sample(model: Model, batch: int, tokens: int) -> Inputs:
     return ids | masks
 
 
+def _round_sample(model: Reasoner, batch: int, tokens: int, generator: torch.Generator) -> Inputs:
+    grid = model.config.grid
+    cells = [tokens, tokens + 1][: 1 + grid] if isinstance(grid, bool) else grid
+    ids = torch.randint(model.config.vocab_size, (batch, *cells), generator=generator)
+    if isinstance(grid, bool):
+        ids[1:2, 1 + tokens // 2 :] = -1
+    state = torch.randn(*ids.shape, model.encoder.config.dim, generator=generator)
+    return {"ids": ids, "state": state}
+
+
 def free_axes(model: Model) -> dict[str, dict[int, str]]:
+    if isinstance(model, Reasoner):
+        grid = model.config.grid
+        cells = ["rows", "columns"] if grid is True else [] if grid else ["cells"]
+        return {name: dict(enumerate(["batch", *cells])) for name in ("ids", "state")}
     if isinstance(model, ImageClassifier):
         return {"images": {0: "batch"}}
     masks = masks_of(model)

@@ -4,13 +4,14 @@ from dataclasses import dataclass, replace
 from typing import Any, Self
 
 from odeformer.errors import UsageError
+from odeformer.inputs.notation import Notation
 from odeformer.inputs.preprocessing import Preprocessing
 from odeformer.inputs.tokenizer import Tokenizer
 
 LABELS = ("labels", "label_mean", "label_scale")
 _SHAPES = ("num_classes", "image_size", "channels", "vocab_size", "context", "mask_id", "end_id")
 SIZES = (*_SHAPES, *LABELS)
-STORED = ("classes", "preprocessing", "tokenizer", "white")  # as attributes; sizes are settings
+STORED = ("classes", "preprocessing", "tokenizer", "white", "notation")  # sizes are settings
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -33,6 +34,7 @@ class InputSpec:
     context: int | None = None
     keeps_context: bool = False
     white: dict[str, float] | None = None
+    notation: Notation | None = None
     labels: str = "classes"
     label_mean: float = 0.0
     label_scale: float = 1.0

@@ -6,7 +6,7 @@ from pathlib import Path
 
 from odeformer.errors import UsageError
 from odeformer.files import replacing, require_writable
-from odeformer.inputs.rows import is_number
+from odeformer.inputs.rows import is_number, key
 
 _SEPARATORS = {".csv": ",", ".tsv": "\t"}
 _FORMULA = ("=", "+", "-", "@", "＝", "＋", "－", "＠")
@@ -32,3 +32,14 @@ def write_table(path: Path, rows: Iterable[Sequence[str]], *, marked: bool) -> N
     ):
         writer = csv.writer(file, delimiter=_SEPARATORS[path.suffix.lower()])
         writer.writerows(map(as_text, row) for row in rows)
+
+
+def names_apart(header: list[str], added: list[str]) -> list[str]:
+    """The columns of an earlier prediction stay, under other names."""
+    new, taken, names = set(map(key, added)), set(map(key, header + added)), []
+    for name in header:
+        if key(name) in new:
+            while key(name) in taken:
+                name = f"earlier_{name}"
+        names.append(name)
+    return names

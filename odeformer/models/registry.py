@@ -9,6 +9,7 @@ from odeformer.models import saving
 from odeformer.models.base import Model
 from odeformer.models.image import ImageClassifier
 from odeformer.models.language import LanguageModel, MaskedLanguageModel
+from odeformer.models.reasoner import Reasoner
 from odeformer.models.text import TextClassifier
 from odeformer.models.transformer import ODETransformer
 from odeformer.models.translator import Translator
@@ -27,6 +28,7 @@ TASKS = {
         Entry(ImageClassifier, "predict", _PICTURES),
         Entry(LanguageModel, "generate", ("TextCorpus",)),
         Entry(MaskedLanguageModel, "generate", ("TextCorpus",)),
+        Entry(Reasoner, "predict", ("Puzzles", "Sudoku", "Mazes")),
         Entry(TextClassifier, "predict", ("LabelledText",)),
         Entry(Translator, "translate", ("ParallelText",)),
     )

@@ -91,8 +91,10 @@ def _weights_file(folder: Path, described: dict[str, Any], solver: Solver | None
         scratch.chmod((folder / CONFIG).stat().st_mode)  # safetensors hides it from other users
 
 
-def store_solver(folder: Path, solver: Solver) -> None:
-    _write_config(folder, read_config(folder) | {"solver": asdict(solver)})
+def store_solver(folder: Path, solver: Solver, **settings: Any) -> None:
+    """With any settings that shape no weight."""
+    config = read_config(folder) | {"solver": asdict(solver)}
+    _write_config(folder, config | {"settings": config["settings"] | settings})
 
 
 def _write_config(folder: Path, config: dict[str, Any]) -> None:

@@ -37,7 +37,7 @@ def test_the_command_and_python_fill_in_the_same_and_keep_what_is_given(name):
     sizes = {"ImageClassification": (2, 8), "TextClassification": (2, 5, 4)}.get(name, (5, 4))
     task = getattr(of, name).recommended(*sizes, schedule="constant")
     flags = printed("--model", name, "--model.schedule", "constant")
-    wanted = RECIPES[name] | {"schedule": "constant"}
+    wanted = RECIPES.get(name, {}) | {"schedule": "constant"}
     assert {key: task.hparams[key] for key in wanted} == wanted
     assert {key: flags[key] for key in wanted} == wanted
 

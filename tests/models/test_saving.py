@@ -30,7 +30,8 @@ def rewrite(folder, **changes):
 def test_a_model_of_every_released_format_still_gives_its_logits(run):
     known = safetensors.torch.load_file(run / "expected.safetensors")
     wanted = known.pop("logits")
-    assert gap(of.load(run)(*[known[name] for name in sorted(known)]), wanted) < 1e-4
+    found = of.load(run)(*[known[name] for name in sorted(known)])
+    assert gap(found[0] if run.name == "Reasoning" else found, wanted) < 1e-4
 
 
 def test_every_task_has_a_stored_model_of_the_current_format():

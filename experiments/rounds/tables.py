@@ -1,0 +1,57 @@
+"""Tables of problems and their answers: python -m experiments.rounds.tables FOLDER"""
+
+import csv
+import itertools
+import random
+import sys
+from pathlib import Path
+
+import numpy as np
+
+ROWS = {"train": 10_000, "valid": 200, "test": 1000}
+
+
+def parity(rng: random.Random) -> tuple[str, str]:
+    """Whether the count of ones so far is odd, at each of 32 bits."""
+    bits = [rng.randrange(2) for _ in range(32)]
+    return "".join(map(str, bits)), "".join(str(n % 2) for n in itertools.accumulate(bits))
+
+
+def sorting(rng: random.Random) -> tuple[str, str]:
+    """From 8 to 24 letters out of 10."""
+    letters = rng.choices("abcdefghij", k=rng.randint(8, 24))
+    return "".join(letters), "".join(sorted(letters))
+
+
+def sums(rng: random.Random) -> tuple[str, str]:
+    """Of two numbers of 8 digits."""
+    a, b = (rng.randrange(10**7, 10**8) for _ in range(2))
+    return f"{a}+{b}", str(a + b)
+
+
+def life(rng: random.Random) -> tuple[str, str]:
+    """Three generations of Conway's Life on 8 × 8 cells, with dead ones beyond the edge."""
+    start = alive = np.array([rng.random() < 0.35 for _ in range(64)]).reshape(8, 8)
+    for _ in range(3):
+        around = np.lib.stride_tricks.sliding_window_view(np.pad(alive, 1), (3, 3)).sum((2, 3))
+        alive = (around == 3) | (alive & (around == 4))
+    before, after = ("/".join(map("".join, np.where(grid, "o", "."))) for grid in (start, alive))
+    return before, after
+
+
+PROBLEMS = {make.__name__: make for make in (parity, sorting, sums, life)}
+
+
+def write(name: str, folder: Path) -> Path:
+    rng = random.Random(name)
+    folder.mkdir(parents=True, exist_ok=True)
+    for part, count in ROWS.items():
+        with (folder / f"{part}.csv").open("w", newline="", encoding="utf-8") as file:
+            rows = [PROBLEMS[name](rng) for _ in range(count)]
+            csv.writer(file).writerows([("input", "target"), *rows])
+    return folder
+
+
+if __name__ == "__main__":
+    for problem in PROBLEMS:
+        write(problem, Path(sys.argv[1], problem))

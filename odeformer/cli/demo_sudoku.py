@@ -1,0 +1,49 @@
+"""`odeformer demo sudoku`: a small model that solves more puzzles the longer it runs."""
+
+from argparse import Namespace
+from pathlib import Path
+from typing import Any
+
+from matplotlib.figure import Figure
+
+from odeformer.cli.fit import fit
+from odeformer.cli.output import report
+from odeformer.cli.runs import open_run
+from odeformer.diagnostics.drawings import draw_answer, draw_rounds
+from odeformer.diagnostics.plots import save_figure
+
+_RECIPE = """
+--model Reasoning --model.solver.method leapfrog --model.solver.gradient reversible
+--data Sudoku --trainer.max_steps 2000 --trainer.devices 1
+"""
+_ROUNDS = (1, 2, 4, 8, 16, 64, 256)
+_CANDIDATES = 20  # puzzles, of which the one that took longest to solve is drawn
+
+
+def demo_sudoku(arguments: Namespace, out: Path) -> None:
+    print("Learning Sudoku from generated puzzles, one round an update, in constant memory.")
+    fit([*_RECIPE.split(), "--out", str(out)], arguments.stdout)
+
+    opened = open_run(Namespace(command="test", run=out, rest=[], solver={}))
+    task, data = opened.task, opened.data
+    puzzles = ["".join(map("".join, example.input)) for example in data.examples("test")]
+    print(f"\nThe same weights for more and more rounds, on {len(puzzles)} new puzzles:")
+    rows: list[dict[str, Any]] = []
+    for rounds in _ROUNDS:
+        task.test_rounds = rounds
+        figures = opened.score("test")
+        solved, used = 100 * figures["accuracy"], figures["rounds"]
+        rows.append({"rounds": rounds, "percent solved": solved, "mean rounds used": used})
+    report(arguments, rows)
+
+    answers = task.model.answers(puzzles[:_CANDIDATES])
+    answer = max(answers, key=lambda one: (not one.unsure, one.rounds))
+    figure = Figure(figsize=(13, 5.4), layout="constrained")
+    above, below = figure.subfigures(2, squeeze=False, height_ratios=(1.1, 1))[:, 0]
+    draw_answer(above, task.model, answer)
+    weights = sum(weight.numel() for weight in task.parameters())
+    name = f"{weights:,} parameters, on {len(puzzles)} new puzzles with {data.clues} clues"
+    draw_rounds(below, {name: rows}, "percent solved")
+    save_figure(figure, out / "sudoku.png")
+    print(f"\nThe picture is {out / 'sudoku.png'}. Next, try a puzzle of your own:")
+    print(f"odeformer predict {out} {answer.input} --plot mine.png")

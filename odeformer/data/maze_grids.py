@@ -1,0 +1,50 @@
+"""Making mazes. A square is # for a wall or . for floor, with S and E for the two ends."""
+
+import random
+import zlib
+
+import numpy as np
+
+WALL, FLOOR, START, END, PATH = "#.SEo"
+
+
+def random_maze(size: int, rng: random.Random) -> tuple[np.ndarray, np.ndarray]:
+    """A maze with one way between any two rooms, and the same with the way from S to E marked."""
+    rooms = [row * size + column for row in range(1, size, 2) for column in range(1, size, 2)]
+    squares = [WALL] * size**2
+    doors: dict[int, list[int]] = {room: [] for room in rooms}
+    regions = {room: [room] for room in rooms}
+    pairs = [
+        (room, room + step) for room in rooms for step in (2, 2 * size) if room + step in doors
+    ]
+    for one, other in sorted(pairs, key=lambda _: rng.random()):  # Kruskal's spanning tree
+        small, large = sorted((regions[one], regions[other]), key=len)
+        if small is not large:
+            large += small
+            regions |= dict.fromkeys(small, large)
+            doors[one].append(other)
+            doors[other].append(one)
+            squares[one] = squares[(one + other) // 2] = squares[other] = FLOOR
+
+    start, end = sorted(rooms, key=lambda _: rng.random())[:2]
+    towards_end, reached = {end: end}, [end]
+    for room in reached:
+        beyond = [other for other in doors[room] if other not in towards_end]
+        towards_end |= dict.fromkeys(beyond, room)
+        reached += beyond
+    marked, room = squares[:], start
+    while room != end:
+        marked[room] = marked[(room + towards_end[room]) // 2] = PATH
+        room = towards_end[room]
+    for grid in (squares, marked):
+        grid[start], grid[end] = START, END
+    return np.reshape(squares, (size, size)), np.reshape(marked, (size, size))
+
+
+def fingerprint(maze: np.ndarray) -> int:
+    """A number for the walls alone, which turning or mirroring them does not change."""
+    if len(maze) == 5:  # where all walls are alike in that way
+        return zlib.crc32("".join(maze.flat).encode())
+    walls = maze == WALL
+    views = [side[::a, ::b] for side in (walls, walls.T) for a in (1, -1) for b in (1, -1)]
+    return zlib.crc32(min(view.tobytes() for view in views))

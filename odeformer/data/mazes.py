@@ -1,0 +1,59 @@
+"""Generated mazes."""
+
+import math
+import random
+from functools import partial
+
+from torch import Tensor
+
+from odeformer import checks
+from odeformer.data.base import Examples
+from odeformer.data.maze_grids import END, FLOOR, PATH, START, WALL, fingerprint, random_maze
+from odeformer.data.problems import ProblemData
+from odeformer.errors import UsageError
+from odeformer.inputs.notation import EMPTY, MOST_CELLS, Notation
+from odeformer.inputs.puzzles import Example
+
+_COUNTS = {"train": 100_000, "val": 200, "test": 500}
+_HELD_OUT = {0: "val", 1: "test"}  # an eighth of all walls each, whatever the seed
+_SQUARES = (WALL, FLOOR, START, END)
+_NOTATION = Notation(inputs=(EMPTY, *_SQUARES), outputs=(*_SQUARES, PATH), grid=True)
+
+
+class Mazes(ProblemData):
+    """Mazes with one way from S to E, which the target marks with o. # is a wall and . is floor.
+
+    No training maze has the walls of a held-out one, even turned or mirrored.
+
+    Args:
+        size: The squares on a side, walls included: an odd number from 5.
+        seed: Of the generator.
+        batch_size: Mazes in a round, on each device.
+    """
+
+    def __init__(self, size: int = 9, seed: int = 0, batch_size: int = 16) -> None:
+        super().__init__(batch_size)
+        checks.whole("size", size, 5)
+        if size % 2 == 0 or size**2 > MOST_CELLS:
+            raise UsageError(
+                f"size counts rooms and the walls around them, so it is odd, from 5 to "
+                f"{math.isqrt(MOST_CELLS) - 1}, not {size}."
+            )
+        self.size, self.seed = size, seed
+
+    def own_notation(self) -> Notation:
+        return _NOTATION
+
+    def read(self, part: str) -> Examples:
+        return Examples(_COUNTS[part], partial(self._batch, part), [self.size**2] * _COUNTS[part])
+
+    def example(self, part: str, index: int) -> Example:
+        rng = random.Random(f"maze {self.seed} {part} {index}")
+        while True:
+            maze, marked = random_maze(self.size, rng)
+            if _HELD_OUT.get(fingerprint(maze) % 8, "train") == part:
+                return Example(maze.tolist(), marked.tolist(), "a generated maze")
+
+    def _batch(self, part: str, indices: list[int]) -> tuple[Tensor, Tensor]:
+        examples = self.encoded([self.example(part, index) for index in indices])
+        return examples.batch(list(range(len(indices))))

@@ -1,0 +1,83 @@
+"""What the data modules of `Reasoning` share."""
+
+from collections.abc import Sequence
+from dataclasses import replace
+from functools import partial
+from typing import Any
+
+import numpy as np
+import torch
+from torch import Tensor
+from torch.utils.data import DataLoader
+
+from odeformer.data.base import Data, Examples, _as_is
+from odeformer.errors import UsageError
+from odeformer.inputs.notation import Notation, stacked
+from odeformer.inputs.puzzles import Example
+from odeformer.inputs.spec import InputSpec
+
+_EPOCH = 1000  # updates at least
+_CELLS_AT_ONCE = 8192  # in an evaluation
+
+
+class ProblemData(Data):
+    """A batch is (inputs, targets): ids of one shape, with -1 as padding."""
+
+    def own_notation(self) -> Notation:
+        raise NotImplementedError
+
+    @property
+    def notation(self) -> Notation:
+        return self.given.notation or self.own_notation()
+
+    @property
+    def spec(self) -> InputSpec:
+        return replace(self.given, notation=self.notation)
+
+    def check_spec(self, spec: InputSpec, trained: bool) -> None:
+        if spec.notation is None:
+            raise UsageError(
+                f"{type(self).__name__} needs a model that Reasoning trained on symbols."
+            )
+
+    def describe(self) -> dict[str, Any]:
+        for part in ("train", "val", "test")[: 2 + self.has_test]:  # to fail before training
+            self.part(part)
+        notation, grid = self.notation, self.notation.grid
+        size = notation.shape and [
+            n + s for n, s in zip(notation.shape, notation.spare, strict=True)
+        ]
+        sizes = {"vocab_size": len(notation.inputs), "num_classes": len(notation.outputs)}
+        return sizes | {"grid": size or grid}
+
+    def encoded(self, examples: Sequence[Example]) -> Examples:
+        notation = self.notation
+        pairs = [
+            (
+                notation.input_ids(given, f"The input in {where}"),
+                notation.target_ids(given, wanted, f"The target in {where}"),
+            )
+            for given, wanted, where, _ in examples
+        ]
+        return Examples(len(pairs), partial(_batch, pairs), [ids.size for ids, _ in pairs])
+
+    def train_dataloader(self) -> DataLoader[Any]:
+        """An update has room for few new examples, so a small set is offered many times over."""
+        examples = self.part("train")
+        count = len(examples) * -(-_EPOCH * self.batch_size // len(examples))
+        repeated = Examples(count, partial(_repeated, examples))
+        return DataLoader(repeated, self.batch_size, shuffle=True, collate_fn=_as_is)
+
+    def in_order(self, examples: Examples) -> DataLoader[Any]:
+        """In large batches, since they shrink as their inputs halt."""
+        size = max(self.batch_size, _CELLS_AT_ONCE // max(examples.lengths or [_CELLS_AT_ONCE]))
+        return DataLoader(examples, size, collate_fn=_as_is, generator=torch.Generator())
+
+
+def _batch(pairs: list[tuple[np.ndarray, np.ndarray]], indices: list[int]) -> tuple[Tensor, Tensor]:
+    inputs, targets = zip(*[pairs[n] for n in indices], strict=True)
+    return torch.from_numpy(stacked(inputs)), torch.from_numpy(stacked(targets))
+
+
+def _repeated(examples: Examples, indices: list[int]) -> Any:
+    return examples.batch([n % len(examples) for n in indices])

@@ -1,0 +1,74 @@
+"""The parts of a reasoner around its transformer."""
+
+import math
+from collections.abc import Sequence
+from functools import cache
+
+import torch
+import torch.nn.functional as F
+from torch import Tensor, nn
+
+_PATTERNS = 4099  # a prime
+
+
+class CellEmbedding(nn.Module):
+    """Each cell's symbol; on a grid of one `size`, also its row and its column."""
+
+    def __init__(self, count: int, dim: int, size: Sequence[int] | None, norm: nn.Module) -> None:
+        super().__init__()
+        self.symbols = nn.Parameter(torch.randn(count, dim))
+        self.rows = None if size is None else nn.Parameter(torch.randn(size[0], dim) / 2)
+        self.columns = None if size is None else nn.Parameter(torch.randn(size[1], dim) / 2)
+        self.norm = norm
+
+    def forward(self, ids: Tensor) -> Tensor:
+        x = F.embedding(ids, self.symbols)
+        if self.rows is not None and self.columns is not None:
+            x = x + self.rows[:, None] + self.columns
+        return self.norm(x)
+
+
+class Halting(nn.Module):
+    """The logarithm of the probability that every cell is right.
+
+    It is a product over the cells, so that one doubt is enough and any size will do. Each factor is
+    the cell's own probability with a learned correction, since errors come together.
+    """
+
+    def __init__(self, dim: int) -> None:
+        super().__init__()
+        self.hidden, self.out = nn.Linear(dim + 1, 32), nn.Linear(32, 1)
+
+    def forward(self, state: Tensor, logits: Tensor, real: Tensor) -> Tensor:
+        best = logits.detach().float().softmax(-1).amax(-1, keepdim=True).clamp(1e-4, 1 - 1e-4)
+        odds = (best / (1 - best)).log()
+        seen = torch.cat([state, odds.to(state.dtype)], -1)
+        cells = F.logsigmoid(odds + self.out(F.gelu(self.hidden(seen))))[..., 0]
+        return torch.where(real, cells, 0).sum(1)
+
+
+def group_bias(grid: Sequence[int], box: Sequence[int], heads: int, device: torch.device) -> Tensor:
+    """(heads, cells, cells): heads see in turn the rest of a row, of a column and of a box.
+
+    Those left over see all three.
+    """
+    cells = torch.arange(grid[0] * grid[1], device=device)
+    row, column = cells // grid[1], cells % grid[1]
+    groups = torch.stack([row, column, row // box[0] * grid[1] + column // box[1]])
+    same = (groups[:, :, None] == groups[:, None]) & (cells[:, None] != cells)
+    union = same[0] | same[1] | same[2]
+    seen = torch.stack([same[n % 3] if n < heads // 3 * 3 else union for n in range(heads)])
+    return torch.where(seen, 0.0, -1e4)
+
+
+def noise_at(count: int, shape: Sequence[int], like: Tensor) -> Tensor:
+    """(cells, dim). It depends on the round and the cell's place alone, not on the batch."""
+    cells = torch.arange(math.prod(shape))
+    places = cells // shape[-1] * 67 + cells % shape[-1] + 1
+    stride = 1 + count * 2654435761 % (_PATTERNS - 1)
+    return _patterns(like.shape[-1])[places * stride % _PATTERNS].to(like)
+
+
+@cache
+def _patterns(dim: int) -> Tensor:
+    return torch.randn(_PATTERNS, dim, generator=torch.Generator().manual_seed(0))
