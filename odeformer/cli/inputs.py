@@ -113,7 +113,7 @@ def in_batches(model: Any, work: Callable[..., Tensor], inputs: list[str]) -> It
         return
     if model.tokenizer is None:
         raise UsageError("The model was trained on ids and has no tokenizer to read text with.")
-    rows = sentence_ids(model.tokenizer, inputs, model.context, "the input")
+    rows = sentence_ids(model.tokenizer, inputs, model.longest, "the input")
     device = next(model.parameters()).device
     for start in starts:
         yield work(*ids_and_mask(padded(rows[start : start + _BATCH]).to(device))).cpu()

@@ -43,6 +43,11 @@ def original_of(model: Model) -> Original:
             f"can go back to: {', '.join(family.heads)}."
         )
     target = options.original(stored | {"architectures": fitting[:1]}, "The original")
+    if family.any_size and len(set(settings["image_size"])) > 1:
+        raise UsageError(
+            f"transformers keeps a square of positions, and this model has image_size="
+            f"{settings['image_size']}. Export it to ONNX."
+        )
     _update(target.config, model)
     _compare(model, target)
     return target

@@ -73,7 +73,7 @@ def _write_text_files(model: Model, target: Original, folder: Path) -> None:
         own = Conventions(start_id=tokenizer.end_id, tokens=tokens)
     write_text(folder / saving.TOKENIZER, tokenizer.to_json())
     settings = {"tokenizer_class": "PreTrainedTokenizerFast", **origin.get("tokenizer", {})}
-    settings |= {"model_max_length": model.context, **own.tokens}
+    settings |= {"model_max_length": model.longest, **own.tokens}
     _write_json(folder / "tokenizer_config.json", settings)
     if own.chat_template:
         write_text(folder / "chat_template.jinja", own.chat_template)

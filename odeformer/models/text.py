@@ -151,6 +151,12 @@ class TextModel(Model):
         """With rotary positions, how far a token sees: no further than it did in training."""
         return self.context if self.embedding.positions is None else None
 
+    @property
+    def longest(self) -> int:
+        """The most tokens of a text that are read. A converted model's window may slide on."""
+        original = self.origin["config"] if self.origin and self.window else {}
+        return max(self.context, original.get("max_position_embeddings", 0))
+
     def _states(self, part: nn.Module, ids: Tensor, mask: Tensor | None, *context: Any) -> Tensor:
         """A transformer's output for the ids, through the window where they may outgrow it."""
         x, window = self.embedding(ids, mask), self.window
@@ -183,7 +189,7 @@ class TextModel(Model):
     def preprocess(self, texts: Sequence[str]) -> tuple[Tensor, Tensor]:
         """Texts as a batch of ids and its mask, read as they were in training."""
         texts, ended = [texts] if isinstance(texts, str) else texts, hasattr(self.config, "end_id")
-        ids = padded(sentence_ids(self._tokenizer(), texts, self.context, "the input", ended))
+        ids = padded(sentence_ids(self._tokenizer(), texts, self.longest, "the input", ended))
         return ids_and_mask(ids.to(self.embedding.tokens.device))
 
     def _tokenizer(self) -> Tokenizer:

@@ -18,7 +18,9 @@ _NEUTRAL = {  # options that we do not reproduce, with the value at which they d
     **dict.fromkeys(("dola_layers", "exponential_decay_length_penalty")),
 }
 _HARMLESS = re.compile(  # for speed, for beams, or limits that are the caller's to set
-    r"_.*|.*(assistant|cache|compile|lookbehind).*|(max|output|return)_.*|(pad|decoder_start)_token_id"
+    r"_.*|.*(assistant|compile|lookbehind).*|(cache_.*|use_cache)|(pad|decoder_start)_token_id"
+    r"|max_(length|new_tokens|time|cache_len|matching_ngram_size)|return_dict_in_generate"
+    r"|output_(attentions|hidden_states|logits|scores)"
     r"|diversity_penalty|early_stopping|length_penalty|low_memory|num_beam_groups"
     r"|num_return_sequences|prefill_chunk_size|prompt_lookup_num_tokens|remove_invalid_values"
     r"|renormalize_logits|transformers_version"

@@ -20,11 +20,11 @@ _READ = (
     "num_attention_heads num_hidden_layers num_labels problem_type tie_word_embeddings vocab_size"
 )
 _HARMLESS = re.compile(  # to the result in evaluation mode
-    r"_.*|.*(dropout|pdrop|dtype|_token_ids?|_version).*|(output|summary|pooler|return_dict|use_cache"
-    r"|transformers\.js|unsloth|sentence_transformers|sbert_ce).*|attn_implementation|label2id"
-    r"|chunk_size_feed_forward|finetuning_task|gradient_checkpointing|initializer_range|prefix"
-    r"|task_specific_params|tf_legacy_loss|tokenizer_class|torchscript|use_bfloat16"
-    r"|cross_attention_hidden_size|tie_encoder_decoder"
+    r"_.*|.*(dropout|dropout_prob|pdrop|dtype|_token_ids?|_version)|(summary|pooler|unsloth|sbert)_.*"
+    r"|attn_implementation|chunk_size_feed_forward|cross_attention_hidden_size|finetuning_task"
+    r"|gradient_checkpointing|initializer_range|label2id|output_past|prefix|return_dict"
+    r"|sentence_transformers|task_specific_params|tf_legacy_loss|tie_encoder_decoder"
+    r"|tokenizer_class|torchscript|transformers\.js_config|use_bfloat16"
 )
 
 

@@ -14,14 +14,14 @@ TEXTS = ["the lazy fox jumps over the dog", " Quick,  café\n", "dog"]
 FIRST = {"original_max_position_embeddings": 16, "rope_theta": 50.0}
 LLAMA3 = {"rope_type": "llama3", "factor": 8.0, "low_freq_factor": 0.5, "high_freq_factor": 2.0}
 UNTIED, THREE = {"tie_word_embeddings": False}, {"num_labels": 3}
-SLIDING = {"use_sliding_window": True, "sliding_window": 40, "max_window_layers": 0}
+SLIDING = {"use_sliding_window": True, "sliding_window": 5, "max_window_layers": 0}
 CASES = [
     ("GPT2LMHeadModel", None, UNTIED),
     ("LlamaForCausalLM", "fallback", {"rope_parameters": LLAMA3 | FIRST, "head_dim": 12}),
     ("LlamaForCausalLM", "words", {"attention_bias": True, "tie_word_embeddings": True}),
     ("LlamaForSequenceClassification", None, {"mlp_bias": True, **THREE}),
     ("LlamaModel", None, {"rope_parameters": {"rope_type": "linear", "factor": 3.0}}),
-    ("MistralForCausalLM", "words", {"sliding_window": 9, "rms_norm_eps": 0.1}),
+    ("MistralForCausalLM", "words", {"sliding_window": 3, "rms_norm_eps": 0.1}),
     ("Qwen2ForCausalLM", None, SLIDING),
     ("Qwen3ForCausalLM", None, {"rope_parameters": {"rope_type": "yarn", "factor": 4.0, **FIRST}}),
     ("BertForMaskedLM", None, {"hidden_act": "relu", "layer_norm_eps": 0.1}),

@@ -78,7 +78,13 @@ def _skipped(config: Any) -> int:
     return config.pad_token_id + 1 if "roberta" in config.model_type else 0
 
 
-_BARE = Head(TextClassifier, {"head.project.": _POOLER}, lambda config: {"num_classes": 0}, True)
+_BARE = Head(
+    TextClassifier,
+    {"head.project.": _POOLER},
+    lambda config: {"num_classes": 0},
+    bare=True,
+    spare=r"(cls\.|lm_head\.|vocab_).*",
+)
 _TRANSFORM = "cls.predictions.transform"
 _BERT_GAPS = _fills_gaps(
     f"{_TRANSFORM}.dense", f"{_TRANSFORM}.LayerNorm", "cls.predictions.decoder", "hidden_act"

@@ -13,7 +13,7 @@ from odeformer.models.image import ImageClassifier
 from odeformer.pretrained.family import ACTIVATIONS, Family, Head, Settings, Weights
 
 _POSITIONS = "embeddings.position_embeddings"
-_BARE = Head(ImageClassifier, {}, lambda config: {"num_classes": 0}, True, r"pooler\..*")
+_BARE = Head(ImageClassifier, {}, lambda config: {"num_classes": 0}, bare=True, spare=r"pooler\..*")
 _CLASSES = Head(ImageClassifier, {"head.": "classifier."}, lambda c: {"num_classes": c.num_labels})
 _ATTENTION = {
     "attention.qkv.": tuple(f"attention.attention.{part}." for part in ("query", "key", "value")),

@@ -1,0 +1,210 @@
+"""What a model's other files say is reproduced, refused by name, or warned of."""
+
+import copy
+import json
+
+import huggingface_hub
+import numpy as np
+import pytest
+import safetensors.torch
+import torch
+import torch.nn.functional as F
+import transformers
+from helpers import command, gap, refusal
+from originals import tokenizer_of, write
+from PIL import Image
+
+import odeformer as of
+from odeformer.errors import UsageError
+from odeformer.inputs.tokenizer import Tokenizer
+
+
+def rewrite(path, **changes):
+    path.write_text(json.dumps((json.loads(path.read_text()) if path.exists() else {}) | changes))
+
+
+def greedy(folder, text, start=0, **inputs):
+    model = transformers.AutoModelForCausalLM.from_pretrained(folder)
+    tokenizer = transformers.AutoTokenizer.from_pretrained(folder)
+    inputs = inputs or (tokenizer(text, return_tensors="pt") if text else {})
+    ids = model.generate(**inputs, max_new_tokens=10, do_sample=False)[0]
+    return tokenizer.decode(ids[start:], skip_special_tokens=True), ids.tolist()
+
+
+def test_generation_follows_its_config_there_and_back(tmp_path):
+    write(first := tmp_path / "first", "LlamaForCausalLM", "bytes")
+    texts, path = ["the dog", "a fox jumps", ""], first / "generation_config.json"
+    unpenalised = [greedy(first, text)[0] for text in texts]
+    rewrite(path, repetition_penalty=0.4, bos_token_id=77, do_sample=True, top_k=1)
+    assert [greedy(first, text)[0] for text in texts[:2]] != unpenalised[:2]
+    rewrite(path, eos_token_id=[2, greedy(first, texts[0])[1][9]])  # a token that is text
+    assert len(greedy(first, texts[0])[1]) <= 10
+    wanted = [greedy(first, text)[0] for text in texts]
+    command("convert", first, "--out", ours := tmp_path / "ours")
+    model = of.load(ours)
+    assert model.generate(texts[:2], 10) == wanted[:2]  # top_k=1 makes the draws greedy
+    assert model.tokenizer.decode([77]) + model.generate("", 10) == wanted[2]
+    assert model.generate(texts[1], 10, top_k=200, seed=0) != wanted[1]
+    command("export", ours, "--format", "transformers", "--out", back := tmp_path / "back")
+    assert [greedy(back, text)[0] for text in texts] == wanted
+    assert of.from_pretrained(back).tokenizer.conventions == model.tokenizer.conventions
+
+
+def test_chat_gives_the_reply_that_transformers_gives(tmp_path, gpt2):
+    write(first := tmp_path / "first", "MistralForCausalLM", "fallback")
+    command("convert", first, "--out", ours := tmp_path / "ours")
+    tokenizer, model = transformers.AutoTokenizer.from_pretrained(first), of.load(ours)
+    chat = [{"role": "system", "content": "lazy"}, {"role": "user", "content": "the {{ é }}"}]
+    replies = []
+    for messages in (chat, chat[1:]):
+        asked = tokenizer.apply_chat_template(messages, add_generation_prompt=True)["input_ids"]
+        replies.append(greedy(first, "", len(asked), input_ids=torch.tensor([asked]))[0])
+        assert model.tokenizer.encode(model.tokenizer.chat(messages)) == asked
+    assert model.generate([chat, chat[1:]], 10, chat=True) == replies
+    flags = ["--chat", "--prompt", chat[1]["content"], "--max_new_tokens", 10]
+    assert command("generate", ours, *flags).out == replies[1] + "\n"
+    with pytest.raises(UsageError, match="no tools"):
+        model.generate([{"role": "tool", "content": ""}], chat=True)
+    with pytest.raises(UsageError, match="Messages need chat"):
+        model.generate(chat)
+    with pytest.raises(UsageError, match="no chat template"):
+        of.from_pretrained(gpt2).generate("the", chat=True)
+
+
+def test_a_chat_template_cannot_reach_python(tmp_path):
+    write(tmp_path, "LlamaForCausalLM")
+    (tmp_path / "chat_template.jinja").write_text("{{ messages.__class__.__mro__ }}")
+    with pytest.raises(UsageError, match="unsafe"):
+        of.from_pretrained(tmp_path).generate("the", chat=True)
+
+
+@pytest.mark.parametrize("kind", ["fallback", "bytes", "words", "pieces"])
+def test_streamed_text_is_the_whole_text(kind):
+    theirs, random = tokenizer_of(kind), np.random.default_rng(0)
+    ours = Tokenizer(copy.deepcopy(theirs.backend_tokenizer), [])
+    common = [*ours.encode("the é 東 dog"), 0, 2, len(theirs) + 5]  # with an id past the last
+    for _ in range(200):
+        ids = np.where(
+            random.random(9) < 0.7, random.choice(common, 9), random.choice(ours.vocab_size, 9)
+        )
+        start, stream = ours.encode("the"), ours.decoder(ours.encode("the"))
+        pieces = "".join(stream(n) for n in ids.tolist()) + stream.rest()
+        assert "the" + pieces == theirs.backend_tokenizer.decode(start + ids.tolist())
+
+
+def test_a_model_of_our_own_reads_its_prompt_with_a_vocabulary_of_words():
+    tokenizer = Tokenizer(copy.deepcopy(tokenizer_of("words").backend_tokenizer))
+    model = of.LanguageModeling(tokenizer.vocab_size, 8, dim=8, heads=2, depth=1).model
+    model.tokenizer = tokenizer
+    ids = model.generate(torch.tensor([tokenizer.encode("the lazy")]), 4, seed=0)
+    assert model.generate("the lazy", 4, seed=0) == tokenizer.decode(ids[0])
+
+
+def test_gaps_are_filled_as_transformers_fills_them(tmp_path):
+    theirs = write(tmp_path, "BertForMaskedLM")
+    fill = transformers.pipeline("fill-mask", theirs, tokenizer=tokenizer_of("pieces"))
+    ours = of.from_pretrained(tmp_path)
+    for text in ("the {} dog", "{} jumps over", "a lazy {}"):
+        wanted = fill(text.format("<mask>"))[0]["sequence"]
+        assert ours.generate([text.format("[MASK]"), text.format("<mask>")]) == [wanted] * 2
+
+
+@pytest.mark.parametrize("mode", [None, "mean_tokens", "cls_token"])
+def test_a_bare_encoder_embeds_as_its_files_say(tmp_path, monkeypatch, mode):
+    monkeypatch.chdir(tmp_path)
+    theirs, texts = write(first := tmp_path / "first", "BertModel"), ["the lazy dog", "fox"]
+    if mode:
+        steps = [{"type": f"models.{step}"} for step in ("Transformer", "Pooling", "Normalize")]
+        (first / "modules.json").write_text(json.dumps(steps))
+        (first / "1_Pooling").mkdir()
+        rewrite(first / "1_Pooling/config.json", **{f"pooling_mode_{mode}": True})
+    command("convert", "first", "--out", "ours")
+    command("embed", "ours", *texts, "--out", "vectors.npy")
+    states = [theirs(**tokenizer_of("pieces")(text, return_tensors="pt"))[0][0] for text in texts]
+    wanted = torch.stack([each[0] if mode == "cls_token" else each.mean(0) for each in states])
+    found = torch.from_numpy(np.load("vectors.npy"))
+    assert gap(found, F.normalize(wanted) if mode else wanted) < 1e-5
+    assert "without a head" in refusal("predict", "ours", "fox")
+
+
+@pytest.mark.parametrize("architecture", ["ViTForImageClassification", "Dinov2Model"])
+def test_weights_under_their_names_in_memory_and_a_nested_processor(tmp_path, architecture):
+    options = {"use_swiglu_ffn": True} if "Dino" in architecture else {}
+    theirs = write(tmp_path, architecture, {"image_mean": [0.9, 0.1, 0.3]}, **options)
+    processor = transformers.AutoImageProcessor.from_pretrained(tmp_path)
+    safetensors.torch.save_file(theirs.state_dict(), tmp_path / "model.safetensors")
+    flat = tmp_path / "preprocessor_config.json"
+    rewrite(tmp_path / "processor_config.json", image_processor=json.loads(flat.read_text()))
+    flat.unlink()
+    image = Image.fromarray(np.random.default_rng(0).integers(0, 256, (20, 33, 3), np.uint8))
+    image.save(picture := tmp_path / "wide.png")
+    ours = of.from_pretrained(tmp_path)
+    assert (
+        gap(ours(ours.preprocess([picture])), theirs(**processor(image, return_tensors="pt"))[0])
+        < 1e-5
+    )
+
+
+@pytest.mark.parametrize(
+    ("architecture", "file", "changes", "named"),
+    [
+        ("LlamaForCausalLM", "config", {"is_causal": False}, "is_causal=False"),
+        ("GPT2LMHeadModel", "config", {"is_causal": False}, "is_causal=False"),
+        ("LlamaForCausalLM", "config", {"hidden_act": "gelu"}, "hidden_act=gelu"),
+        (
+            "LlamaForCausalLM",
+            "config",
+            {"rope_parameters": {"rope_type": "dynamic", "factor": 2.0}},
+            "dynamic",
+        ),
+        ("LlamaForCausalLM", "config", {"partial_rotary_factor": 0.5}, "partial_rotary_factor"),
+        (
+            "Qwen2ForCausalLM",
+            "config",
+            {
+                "use_sliding_window": True,
+                "sliding_window": 4,
+                "max_window_layers": 1,
+                "layer_types": None,
+            },
+            "sliding_window=4",
+        ),
+        ("LlamaForCausalLM", "generation_config", {"num_beams": 4}, "num_beams=4"),
+        ("LlamaForCausalLM", "generation_config", {"suppress_tokens": [7]}, "suppress_tokens"),
+        ("BertModel", "config", {"is_decoder": True}, "is_decoder=True"),
+        ("BertModel", "config", {"position_embedding_type": "relative_key"}, "relative_key"),
+        ("BertModel", "config", {"architectures": ["BertForTokenClassification"]}, "ForToken"),
+        ("Dinov2Model", "preprocessor_config", {"do_center_crop": False}, "size="),
+        ("Dinov2Model", "preprocessor_config", {"crop_size": 20}, "do_center_crop"),
+    ],
+)
+def test_an_option_that_we_cannot_reproduce_is_named(tmp_path, architecture, file, changes, named):
+    write(tmp_path, architecture)
+    rewrite(tmp_path / f"{file}.json", **changes)
+    with pytest.raises(UsageError, match=named):
+        of.from_pretrained(tmp_path)
+
+
+@pytest.mark.parametrize("file", ["config.json", "generation_config.json"])
+def test_an_unknown_option_gets_a_warning(tmp_path, file):
+    write(tmp_path, "LlamaForCausalLM")
+    rewrite(tmp_path / file, output_multiplier=2)
+    with pytest.warns(UserWarning, match=f"{file} has output_multiplier,"):
+        of.from_pretrained(tmp_path)
+
+
+def test_without_a_network_the_message_says_so(tmp_path, monkeypatch):
+    def offline(*args, **kwargs):
+        raise ConnectionError("no route")
+
+    write(tmp_path, "LlamaForCausalLM")
+    (tmp_path / "model.safetensors").unlink()  # as a cache that holds part of the model
+    monkeypatch.setattr(huggingface_hub, "list_repo_files", offline)
+    for download in (offline, lambda *args, **kwargs: tmp_path):
+        monkeypatch.setattr(huggingface_hub, "snapshot_download", download)
+        with pytest.raises(FileNotFoundError, match="cannot be reached.*network") as error:
+            of.from_pretrained("lab/model")
+        assert "pickle" not in str(error.value)
+    monkeypatch.setattr(huggingface_hub, "list_repo_files", lambda *a, **k: ["pytorch_model.bin"])
+    with pytest.raises(FileNotFoundError, match="pickle"):
+        of.from_pretrained("lab/model")
