@@ -2,8 +2,8 @@
 
 from argparse import Namespace
 
+from odeformer.cli.claim import claimed
 from odeformer.errors import UsageError
-from odeformer.files import require_writable
 from odeformer.models import saving
 from odeformer.models.base import ode_transformers
 from odeformer.pretrained.convert import from_pretrained
@@ -11,12 +11,14 @@ from odeformer.pretrained.convert import from_pretrained
 
 def run(arguments: Namespace) -> None:
     out = arguments.out.expanduser()
-    require_writable(out)
-    if any((out / name).exists() for name in (*saving.FILES, "config.yaml")):
-        raise UsageError(f"{out} already holds a model. Choose another --out.")
-    names = ("weight_sets", "sandwich", "revision")
-    model = from_pretrained(arguments.name, **{name: getattr(arguments, name) for name in names})
-    model.save_pretrained(out)
+    with claimed(out):
+        if any((out / name).exists() for name in (*saving.FILES, "config.yaml")):
+            raise UsageError(f"{out} already holds a model. Choose another --out.")
+        names = ("weight_sets", "sandwich", "revision")
+        model = from_pretrained(
+            arguments.name, **{name: getattr(arguments, name) for name in names}
+        )
+        model.save_pretrained(out)
     part, weights = ode_transformers(model)[0], sum(p.numel() for p in model.parameters())
     print(
         f"Wrote {out}: {weights:,} parameters, with {part.weight_sets} weight set(s) over a depth "

@@ -3,8 +3,9 @@
 from argparse import Namespace
 from functools import partial
 
+from odeformer.cli.claim import new_folder, refuse_overwriting
 from odeformer.cli.demo_sudoku import demo_sudoku
-from odeformer.cli.fit import fit, new_folder
+from odeformer.cli.fit import fit
 from odeformer.cli.output import report
 from odeformer.cli.runs import open_run
 from odeformer.diagnostics.plots import save_figure, sweep_figure
@@ -23,6 +24,7 @@ def run(arguments: Namespace) -> None:
     out = (arguments.out or new_folder("demo")).expanduser()
     if holds_run(out):
         raise UsageError(f"{out} already holds a run. Choose another --out.")
+    refuse_overwriting(out, ["sudoku.png" if arguments.which == "sudoku" else "solvers.png"])
     if arguments.which == "sudoku":
         demo_sudoku(arguments, out)
         return

@@ -1,6 +1,7 @@
 """The progress bar of `fit`."""
 
 import sys
+from typing import Any
 
 from lightning.pytorch.callbacks import TQDMProgressBar
 from lightning.pytorch.callbacks.progress.tqdm_progress import Tqdm
@@ -14,3 +15,7 @@ class Progress(TQDMProgressBar):
 
     def init_validation_tqdm(self) -> Tqdm:
         return super().init_validation_tqdm() if sys.stderr.isatty() else Tqdm(disable=True)
+
+    def on_exception(self, *_: Any) -> None:
+        if self._train_progress_bar is not None:  # so that the message has a line of its own
+            self.train_progress_bar.close()

@@ -43,12 +43,15 @@ class ByLength(BatchSampler):
     ) -> None:
         super().__init__(sampler, batch_size, drop_last)
         self.lengths = lengths
+        self.order: list[int] = []  # of the batches that are left in the pool; a resume sets it
 
     def __iter__(self) -> Iterator[list[int]]:
         size = self.batch_size
         for pool in BatchSampler(self.sampler, size * _POOL, drop_last=False):
             pool.sort(key=self.lengths.__getitem__)
-            for n in torch.randperm(-(-len(pool) // size)).tolist():
+            self.order = torch.randperm(-(-len(pool) // size)).tolist()
+            while self.order:
+                n = self.order.pop(0)
                 yield pool[n * size : (n + 1) * size]
 
 

@@ -46,10 +46,18 @@ class ElasticSteps(lightning.Callback):
     def __init__(self, fewest: int, most: int) -> None:
         self.fewest, self.most = fewest, most
         self._drawn = ExitStack()
+        self._seed: int | None = None
 
     def on_fit_start(self, trainer: lightning.Trainer, pl_module: Any) -> None:
         check_elastic(pl_module, self.fewest)
-        self._seed = trainer.strategy.broadcast(torch.initial_seed())
+        if self._seed is None:
+            self._seed = trainer.strategy.broadcast(torch.initial_seed())
+
+    def state_dict(self) -> dict[str, Any]:
+        return {"seed": self._seed}
+
+    def load_state_dict(self, state_dict: dict[str, Any]) -> None:
+        self._seed = state_dict["seed"]
 
     def on_train_batch_start(self, trainer: lightning.Trainer, pl_module: Any, *_: Any) -> None:
         counts = range(self.fewest, self.most + 1)

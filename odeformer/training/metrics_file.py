@@ -29,7 +29,9 @@ class MetricsFile(Logger):
         self.folder = folder
         self.rows = read_metrics(folder)
         self._start = time.time() - float(self.rows[-1].get("seconds") or 0 if self.rows else 0)
-        self._next_write = 0.0
+        self._next_write, self._written = 0.0, len(self.rows)
+        # A run that was killed makes its last updates again.
+        self._earlier = {_content(row) for row in self.rows}
         self.updates: Callable[[], int] | None = None  # Lightning's own step slips on a resume
 
     @property
@@ -50,17 +52,23 @@ class MetricsFile(Logger):
     @rank_zero_only
     def log_metrics(self, metrics: Mapping[str, float], step: int | None = None) -> None:
         step = step if self.updates is None else self.updates()
-        row = {"step": step, "seconds": round(time.time() - self._start, 1)}
-        self.rows.append(row | {name: f"{float(value):.7g}" for name, value in metrics.items()})
+        row: dict[str, Any] = {"step": step, "seconds": round(time.time() - self._start, 1)}
+        row |= {name: f"{float(value):.7g}" for name, value in metrics.items()}
+        if _content(row) not in self._earlier:
+            self.rows.append(row)
         if time.time() >= self._next_write:
             self.write()
 
     @rank_zero_only
     def finalize(self, status: str) -> None:
-        self.write()
+        try:
+            self.write()
+        except OSError:
+            if status != "failed":  # or else it would hide the first error
+                raise
 
     def write(self) -> None:
-        if not self.rows:
+        if len(self.rows) == self._written:
             return
         start = time.time()
         columns = list(dict.fromkeys(name for row in self.rows for name in row))
@@ -71,4 +79,9 @@ class MetricsFile(Logger):
             writer = csv.DictWriter(file, columns, lineterminator="\n")
             writer.writeheader()
             writer.writerows(self.rows)
+        self._written = len(self.rows)
         self._next_write = start + 100 * (time.time() - start)  # at most 1% of the time
+
+
+def _content(row: Mapping[str, Any]) -> frozenset[tuple[str, str]]:
+    return frozenset((k, str(v)) for k, v in row.items() if k != "seconds" and v != "")

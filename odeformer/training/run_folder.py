@@ -1,10 +1,9 @@
 """Keeping a run folder up to date while it trains."""
 
-import json
+import io
 import math
 import time
-from collections.abc import Iterator
-from contextlib import contextmanager
+import warnings
 from pathlib import Path
 from typing import Any
 
@@ -12,14 +11,13 @@ import lightning
 import torch
 import yaml
 from lightning.pytorch.callbacks import Checkpoint
-from torch import Tensor, nn
 
 from odeformer.diagnostics.plots import save_figure, training_figure
-from odeformer.errors import UsageError
-from odeformer.files import write_text
+from odeformer.files import remove_leftovers, replacing, write_text
 from odeformer.models import saving
-from odeformer.models.base import Model, solving_parts
 from odeformer.training.metrics_file import METRICS, MetricsFile
+from odeformer.training.place import Place, between_updates, epoch_is_over, validation_follows
+from odeformer.training.stopping import Stopped, StopRequest
 
 RUN_CONFIG, CHECKPOINT, PLOT = "config.yaml", "checkpoint.ckpt", "training.png"
 _CHECKPOINT_SECONDS = 60  # and after each validation
@@ -32,92 +30,87 @@ def holds_run(folder: Path) -> bool:
     return any((folder / name).exists() for name in names)
 
 
-def stored_model(task: Any) -> Model | None:
-    """The task's model, if that is one of ours, as built, and all that the task trains."""
-    model = getattr(task, "model", None)
-    if not isinstance(model, Model) or len(model.state_dict()) != len(task.state_dict()):
-        return None
-    try:
-        saving.stored_weights(model)
-    except UsageError:
-        return None
-    return model
-
-
 class RunFolder(Checkpoint):
-    """Writes the config, the checkpoint, the plot, and the model that does best on validation."""
+    """Writes the config, the checkpoint and the plot. After a signal it saves, and stops the run.
+
+    A checkpoint is made only after an update and whatever validation is due, so that nothing is
+    half done in it.
+    """
 
     def __init__(self, folder: Path, config: dict[str, Any]) -> None:
         self.folder, self.config = folder, config
-        self.metrics = MetricsFile(folder)
-        self.best: dict[str, float] = json.loads(saving.read_notes(folder).get("validation", "{}"))
-        self._scored: dict[str, Tensor] = {}
+        self.metrics, self.place, self.request = MetricsFile(folder), Place(), StopRequest()
         self._plotted = time.monotonic()
         self._due = self._plotted + _CHECKPOINT_SECONDS
+        self._stopping = 0  # the signal, once the run is saved
+
+    def on_load_checkpoint(
+        self, trainer: lightning.Trainer, pl_module: Any, checkpoint: dict[str, Any]
+    ) -> None:
+        self.place.load(checkpoint)
 
     def on_train_start(self, trainer: lightning.Trainer, pl_module: Any) -> None:
         self.metrics.updates = lambda: trainer.global_step
-        if offset := trainer.global_step * trainer.world_size + trainer.global_rank:
-            # Or a resumed run would draw its first batches again, and all devices the same masks.
-            torch.manual_seed(torch.initial_seed() + offset * 1_000_003 & (2**63 - 1))
+        self.place.restore(trainer)
+        self.request.listen(trainer)
         if trainer.is_global_zero:
-            for leftover in self.folder.glob(".partial-*"):  # of a kill
-                leftover.unlink()
+            _warn_of_jump(trainer)
+            remove_leftovers(self.folder)
             text = yaml.safe_dump(self.config, sort_keys=False, allow_unicode=True)
             write_text(self.folder / RUN_CONFIG, text)
 
-    def on_train_batch_end(self, trainer: lightning.Trainer, *_: Any, **__: Any) -> None:
-        if trainer.global_step % 20 or trainer.should_stop or trainer.is_last_batch:
-            return
-        if trainer.strategy.broadcast(time.monotonic() > self._due):
-            self._checkpoint(trainer)
+    def on_train_epoch_start(self, trainer: lightning.Trainer, pl_module: Any) -> None:
+        self.place.epoch_starts(trainer)
 
-    def on_validation_batch_start(
-        self, trainer: lightning.Trainer, pl_module: Any, *_: Any, **__: Any
-    ) -> None:
-        """A callback may lend the task other weights, such as an average, for validation alone."""
-        if not self._scored and trainer.is_global_zero:
-            self._scored = _copy_weights(pl_module)
+    def on_train_batch_start(self, trainer: lightning.Trainer, *_: Any, **__: Any) -> None:
+        if self._stopping:  # only now has the saved update been logged
+            self.metrics.write()
+            trainer.strategy.barrier()
+            raise Stopped(self._stopping)
+        self.place.batch_starts(trainer)
+
+    def on_train_batch_end(self, trainer: lightning.Trainer, *_: Any, **__: Any) -> None:
+        if not epoch_is_over(trainer):
+            self._save_if_due(trainer, waits=validation_follows(trainer))
 
     def on_validation_end(self, trainer: lightning.Trainer, pl_module: Any) -> None:
-        scored, self._scored = self._scored, {}
         if trainer.sanity_checking:
             return
-        logged = trainer.callback_metrics.items()
-        figures = {name[4:]: float(value) for name, value in logged if name.startswith("val/")}
-        better = not self.best or _rank(pl_module, figures) < _rank(pl_module, self.best)
-        if better and not math.isnan(figures.get("loss", 0)):
-            self.best = figures
-            with _holding(pl_module, scored):
-                self._model(trainer, pl_module)
-        self._checkpoint(trainer)
+        self._due = -math.inf
+        if not epoch_is_over(trainer):
+            self._save_if_due(trainer)
         if time.monotonic() > self._plotted + _PLOT_SECONDS:
             self._plot(trainer)
 
-    def on_train_end(self, trainer: lightning.Trainer, pl_module: Any) -> None:
-        if not self.best:  # there is no validation data
-            self._model(trainer, pl_module)
-        self._checkpoint(trainer)
-        self._plot(trainer)
+    def on_train_epoch_end(self, trainer: lightning.Trainer, pl_module: Any) -> None:
+        if self.place.moved:
+            self._save_if_due(trainer)
 
-    def _model(self, trainer: lightning.Trainer, task: Any) -> None:
-        if not trainer.is_global_zero:
+    def on_train_end(self, trainer: lightning.Trainer, pl_module: Any) -> None:
+        self._plot(trainer)
+        if self.place.moved:  # last of all, since a resume takes this one to mean that all is done
+            self._checkpoint(trainer)
+
+    def _save_if_due(self, trainer: lightning.Trainer, waits: bool = False) -> None:
+        if not between_updates(trainer):
             return
-        notes = {"validation": json.dumps(self.best), "step": str(trainer.global_step)}
-        if (model := stored_model(task)) is not None:
-            saving.save(model, self.folder, notes)
-        else:
-            named = self.config["model"]
-            described = {"task": named["class_path"], "settings": named["init_args"]}
-            solver = task.solver if solving_parts(task) else None
-            saving.save_module(task, described, solver, self.folder, notes)
+        number, due = self.request.number, time.monotonic() > self._due
+        if trainer.world_size > 1:  # a signal may reach any one device
+            own = torch.tensor([number, due, waits], device=trainer.strategy.root_device)
+            number, due, waits = trainer.strategy.all_gather(own).amax(0).tolist()
+        if (number or due) and not waits:
+            self._checkpoint(trainer)
+            self._stopping = number
 
     def _checkpoint(self, trainer: lightning.Trainer) -> None:
-        start, scratch = time.monotonic(), self.folder / f".partial-{CHECKPOINT}"
-        trainer.save_checkpoint(scratch, weights_only=False)  # which here means with the optimiser
+        start, checkpoint = time.monotonic(), self.place.checkpoint(trainer)
         if trainer.is_global_zero:
             self.metrics.write()
-            scratch.replace(self.folder / CHECKPOINT)
+            content = io.BytesIO()  # torch hides the cause when its own write fails
+            torch.save(checkpoint, content)
+            with replacing(self.folder / CHECKPOINT) as scratch:
+                scratch.write_bytes(content.getbuffer())
+        trainer.strategy.barrier()
         self._due = start + max(_CHECKPOINT_SECONDS, (time.monotonic() - start) / _CHECKPOINT_SHARE)
 
     def _plot(self, trainer: lightning.Trainer) -> None:
@@ -126,28 +119,20 @@ class RunFolder(Checkpoint):
         self._plotted = time.monotonic()
 
 
-def _weights(module: nn.Module) -> dict[str, Tensor]:
-    return dict(module.named_parameters()) | dict(module.named_buffers())
-
-
-def _copy_weights(module: nn.Module) -> dict[str, Tensor]:
-    return {name: w.detach().to("cpu", copy=True) for name, w in _weights(module).items()}
-
-
-@contextmanager
-def _holding(module: nn.Module, values: dict[str, Tensor]) -> Iterator[None]:
-    """For a while, give the module these weights."""
-    before = [(name, w, w.data) for name, w in _weights(module).items() if name in values]
-    try:
-        for name, weight, _ in before:
-            weight.data = values[name].to(weight.device)
-        yield
-    finally:
-        for _, weight, own in before:
-            weight.data = own
-
-
-def _rank(task: Any, figures: dict[str, float]) -> tuple[float, float]:
-    """Lower is better. The loss settles a tie."""
-    value = figures.get(task.metric, math.nan)
-    return -value if task.higher_is_better else value, figures.get("loss", math.nan)
+def _warn_of_jump(trainer: lightning.Trainer) -> None:
+    """The schedule spans the whole run, so it moves when a resume changes the run's length."""
+    for config in trainer.lr_scheduler_configs[:1]:
+        schedule = config.scheduler
+        if not isinstance(schedule, torch.optim.lr_scheduler.LambdaLR):
+            return
+        before = float(schedule.get_last_lr()[0])
+        now = float(schedule.base_lrs[0] * schedule.lr_lambdas[0](schedule.last_epoch))
+        if not math.isclose(before, now, rel_tol=1e-6):
+            total = trainer.estimated_stepping_batches
+            span = f"spans {total:,} updates" if 0 <= total < math.inf else "has no end"
+            warnings.warn(
+                f"The schedule now {span}, so after update {trainer.global_step:,} the learning "
+                f"rate jumps from {before:.3g} to {now:.3g}. The result differs from that of a "
+                "run which had this length from its start.",
+                stacklevel=2,
+            )
