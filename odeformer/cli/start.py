@@ -113,6 +113,8 @@ def refuse_changes(stored: Config, now: Config, folder: Path) -> None:
     old: dict[str, Any] = {"class": stored["class_path"], **stored["init_args"]}
     new: dict[str, Any] = {"class": now["class_path"], **now["init_args"]}
     for settings in (old, new):
+        if isinstance(side := settings.get("image_size"), int):
+            settings["image_size"] = [side, side]
         settings |= {f"solver.{k}": v for k, v in (settings.pop("solver", None) or {}).items()}
     changed = [
         f"model.{name} was {value}, not {new.get(name)}"

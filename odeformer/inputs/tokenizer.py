@@ -54,6 +54,9 @@ class Tokenizer:
         self.special_ids = sorted(n for n, token in added.items() if token.special)
         self._unknown_id = inner.token_to_id(getattr(inner.model, "unk_token", None) or UNKNOWN)
 
+    def __reduce__(self) -> tuple[type[Self], tuple[object, ...]]:
+        return type(self), (self._inner, self.stop_ids)  # the library forgets how to read [END]
+
     @property
     def pretrained(self) -> bool:
         return self.stop_ids is not None

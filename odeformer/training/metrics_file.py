@@ -67,6 +67,11 @@ class MetricsFile(Logger):
             if status != "failed":  # or else it would hide the first error
                 raise
 
+    def flush(self) -> None:
+        """Write now, and again with the next row, which may be that of a checkpoint's update."""
+        self.write()
+        self._next_write = 0.0
+
     def write(self) -> None:
         if len(self.rows) == self._written:
             return

@@ -64,7 +64,6 @@ class RunFolder(Checkpoint):
 
     def on_train_batch_start(self, trainer: lightning.Trainer, *_: Any, **__: Any) -> None:
         if self._stopping:  # only now has the saved update been logged
-            self.metrics.write()
             trainer.strategy.barrier()
             raise Stopped(self._stopping)
         self.place.batch_starts(trainer)
@@ -105,7 +104,7 @@ class RunFolder(Checkpoint):
     def _checkpoint(self, trainer: lightning.Trainer) -> None:
         start, checkpoint = time.monotonic(), self.place.checkpoint(trainer)
         if trainer.is_global_zero:
-            self.metrics.write()
+            self.metrics.flush()
             content = io.BytesIO()  # torch hides the cause when its own write fails
             torch.save(checkpoint, content)
             with replacing(self.folder / CHECKPOINT) as scratch:

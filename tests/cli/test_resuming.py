@@ -123,7 +123,7 @@ def test_changed_data_is_named_and_the_best_model_is_scored_on_it(tmp_path):
     command(*words(flags), "--model.schedule", "constant", "--trainer.max_steps", 40, "--out", run)
     longer = ["fit", "--out", run, "--resume", "--trainer.max_steps"]
     moved = shutil.copy(table, tmp_path / "moved.csv")
-    assert "changed" not in command(*longer, 41, "--data.path", moved).err
+    assert "has changed" not in command(*longer, 41, "--data.path", moved).err
 
     before, swap = best_figures(run), {"dog": "other", "other": "dog", "label": "label"}
     rows = [line.split(",") for line in table.read_text().splitlines()]

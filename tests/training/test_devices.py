@@ -6,6 +6,7 @@ from pathlib import Path
 import lightning
 import pytest
 import torch
+from cli.stops import outcome, signal_in
 from helpers import MODES, QUIET, TINY, gap, refusal
 from training import two_processes
 
@@ -13,10 +14,10 @@ import odeformer as of
 from odeformer.training.metrics_file import read_metrics
 
 
-def python(*words):
+def python(*words, status=0):
     settings = {"PYTHONPATH": str(Path(__file__).parents[1]), "OMP_NUM_THREADS": "1"}
     command = [sys.executable, *map(str, words)]
-    subprocess.run(command, env=os.environ | settings, check=True, timeout=600)
+    assert subprocess.run(command, env=os.environ | settings, timeout=600).returncode == status
 
 
 @pytest.fixture(scope="module")
@@ -46,6 +47,19 @@ def test_a_run_on_two_devices_resumes(folder, name):
     steps = [row["step"] for row in read_metrics(folder / name) if row["train/loss"]]
     assert steps == ["1", "2", "3", "4"]
     assert of.load(folder / name).solver.gradient == name.removeprefix("dopri5-")
+
+
+def test_a_signal_to_one_device_stops_both_and_the_run_resumes_exactly(folder):
+    assert outcome(folder / "stopped") == outcome(folder / "whole")
+
+
+def test_spawned_processes_train_on_text_and_save_on_a_signal(tmp_path):
+    corpus = Path(__file__).parents[1] / "stopped/inputs/corpus.txt"
+    fit = ["fit", "--model", "LanguageModeling", *TINY, "--data", "TextCorpus", "--data.path"]
+    fit += [corpus, "--trainer.accelerator", "cpu", "--trainer.devices", 2, "--out", tmp_path]
+    python("-m", "odeformer", *fit, "--trainer.strategy", "ddp_spawn", *signal_in(3), status=143)
+    assert torch.load(tmp_path / "checkpoint.ckpt")["global_step"] == 3
+    assert read_metrics(tmp_path)[-1]["val/loss"]
 
 
 def test_the_second_process_of_the_command_does_not_refuse_its_own_run(tmp_path):

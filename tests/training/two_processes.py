@@ -5,7 +5,8 @@ from pathlib import Path
 
 import lightning
 import torch
-from helpers import MODES, QUIET, TINY, command, shaken
+from cli.stops import signal_in
+from helpers import MODES, QUIET, TINY, attempt, command, shaken
 from torch.utils.data import DataLoader, TensorDataset
 
 import odeformer as of
@@ -53,3 +54,12 @@ if __name__ == "__main__":
         if not name.endswith(("-backprop", "-checkpoint")):
             command(*fit, "--trainer.max_steps", 2)
             command(*fit, "--trainer.max_steps", 4, "--resume")
+
+    table = Path(__file__).parents[1] / "stopped/inputs/table.csv"
+    fit = ["fit", "--model", "TextClassification", *TINY, "--model.dropout", 0.1]
+    fit += ["--data", "LabelledText", "--data.path", table, "--data.batch_size", 4]
+    fit += ["--trainer.accelerator", "cpu", "--trainer.devices", 2, "--trainer.max_epochs", 2]
+    command(*fit, "--out", folder / "whole")
+    status = attempt(*fit, "--out", folder / "stopped", *signal_in(7)).status
+    assert status == (0 if rank else 143)
+    command(*fit, "--out", folder / "stopped", "--resume")
