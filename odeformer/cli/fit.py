@@ -22,6 +22,7 @@ from odeformer.cli.start import fill_adjoint_recipe, fill_recipe, usual_classes
 from odeformer.cli.trainer import fill_budget, make_trainer
 from odeformer.data.base import Data
 from odeformer.errors import UsageError
+from odeformer.inputs.spec import SIZES
 from odeformer.models import saving
 from odeformer.models.registry import TASKS
 from odeformer.training.best_model import best_figures
@@ -45,10 +46,7 @@ def fit(argv: Sequence[str], stdout: TextIO) -> None:
         sys.stdout = stdout  # restored by `main`
     config, stored, flags = _configure(builder, argv)
     if flags["print_config"]:
-        resolved = builder.resolved(config)
-        if "check_val_every_n_epoch" not in config.get("trainer", {}):  # ours depends on the data
-            del resolved["trainer"]["check_val_every_n_epoch"]
-        yaml.safe_dump(resolved, stdout, sort_keys=False, allow_unicode=True)
+        yaml.safe_dump(_printable(builder, config), stdout, sort_keys=False, allow_unicode=True)
         return
     out = Path(flags["out"]).expanduser() if flags["out"] else new_folder("run")
     with claimed(out, new=not flags["out"]):
@@ -78,7 +76,7 @@ def _train(builder: Builder, config: Config, stored: Config, out: Path) -> None:
     fill_budget(config.setdefault("trainer", {}), task.budget)
     folder = RunFolder(out, config)
     trainer = make_trainer(config["trainer"], builder.trainer_settings(config), folder, data)
-    weights = sum(p.numel() for p in task.parameters())
+    weights = sum(p.numel() for p in task.parameters() if p.requires_grad)
     if isinstance(data, Data):
         record = announce_data(data, out, bool(stored), trainer.is_global_zero)
         trainer.callbacks.insert(0, record)  # type: ignore[attr-defined]
@@ -99,6 +97,19 @@ def _train(builder: Builder, config: Config, stored: Config, out: Path) -> None:
         figures = ", ".join(f"{name} {value:.4g}" for name, value in best.items())
         print(f"The best model is in {out}. On validation data: {figures}")
         announce_baseline(task, best)
+
+
+def _printable(builder: Builder, config: Config) -> Config:
+    """With its defaults, but for those that would override what follows from the data."""
+    resolved = builder.resolved(config)
+    if "check_val_every_n_epoch" not in config.get("trainer", {}):
+        del resolved["trainer"]["check_val_every_n_epoch"]
+    if "data" in config and config.get("model", {}).get("class_path") in TASKS:
+        given, settings = config["model"]["init_args"], resolved["model"]["init_args"]
+        for name in SIZES:
+            if name not in given and settings.get(name) is not None:
+                del settings[name]
+    return resolved
 
 
 def _configure(builder: Builder, argv: Sequence[str]) -> tuple[Config, Config, Config]:

@@ -54,13 +54,19 @@ def warn_of_changed_data(data: Any, stored: Config, config: Config, out: Path) -
     if changes:
         warnings.warn(
             f"The data has changed since the run last trained: {'; '.join(changes)}. The run goes "
-            f"on with the new data.{_doubt(data, digests, out)}",
+            f"on with the new data.{_doubt(data, out)}",
             stacklevel=2,
         )
     elif isinstance(data, Data) and data.can_change and not known:
         warnings.warn(
             f"{out} kept no record of its data, which is taken to be unchanged.", stacklevel=2
         )
+
+
+def validation_differs(data: Any, out: Path) -> bool:
+    """From what the run has on record, if it has anything."""
+    earlier = read_summary(out).get("digests", {}).get("val")
+    return isinstance(data, Data) and earlier is not None and earlier != data.digest("val")
 
 
 def _data_settings(config: Config, with_path: bool) -> Config:
@@ -71,9 +77,9 @@ def _data_settings(config: Config, with_path: bool) -> Config:
     return settings
 
 
-def _doubt(data: Any, digests: dict[str, str], out: Path) -> str:
+def _doubt(data: Any, out: Path) -> str:
     """Whether what it trained on may now be what it validates on."""
-    if not isinstance(data, Data) or digests.get("val") == data.digest("val"):
+    if not validation_differs(data, out):
         return ""
     if isinstance(data, ListedData) and (earlier := read_seen(out)):
         count = np.isin(data.seen()["val"], earlier["train"]).sum()

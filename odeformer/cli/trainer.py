@@ -9,6 +9,7 @@ from lightning.pytorch.callbacks import ProgressBar
 
 from odeformer.cli.config import LIMITS, Config
 from odeformer.cli.progress import Progress
+from odeformer.cli.resuming import validation_differs
 from odeformer.data.base import Data
 from odeformer.training.best_model import BestModel
 from odeformer.training.run_folder import RunFolder
@@ -36,7 +37,7 @@ def make_trainer(
             warnings.warn(f"A run has its {file} despite --trainer.{name} false.", stacklevel=2)
     settings = {name: built[name] for name in built if name not in (*_ALWAYS, "callbacks")}
     loggers = [folder.metrics, *_as_list(built.get("logger"))]
-    best = BestModel(folder.folder, folder.config["model"])
+    best = BestModel(folder.folder, folder.config["model"], validation_differs(data, folder.folder))
     callbacks = [*_as_list(built.get("callbacks")), best, folder]
     has_bar = any(isinstance(callback, ProgressBar) for callback in callbacks)
     if settings.get("enable_progress_bar", True) and not has_bar:

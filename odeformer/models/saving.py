@@ -141,3 +141,12 @@ def read_notes(folder: Path) -> dict[str, str]:
             return weights.metadata() or {}
     except (safetensors.SafetensorError, FileNotFoundError):
         return {}
+
+
+def change_notes(folder: Path, notes: dict[str, str]) -> None:
+    path = folder / WEIGHTS
+    with replacing(path) as scratch:
+        weights = safetensors.torch.load_file(path)
+        safetensors.torch.save_file(weights, scratch, read_notes(folder) | notes)
+        del weights  # Windows does not replace a file that is mapped
+        scratch.chmod(path.stat().st_mode)

@@ -9,7 +9,7 @@ from pathlib import Path
 from typing import Any
 
 import lightning
-import safetensors.torch
+import safetensors
 from lightning.pytorch.callbacks import Checkpoint
 from torch import Tensor, nn
 
@@ -38,10 +38,15 @@ def best_figures(folder: Path) -> dict[str, float]:
 
 
 class BestModel(Checkpoint):
-    """A resumed run first scores its stored model again, since the data may have changed."""
+    """A resumed run first scores its stored model again, since the data may have changed.
 
-    def __init__(self, folder: Path, named: dict[str, Any]) -> None:
-        self.folder, self.named = folder, named  # the latter is the config's `model`
+    Args:
+        named: The `model` of the run's config.
+        outdated: Whether the validation data is known to have changed.
+    """
+
+    def __init__(self, folder: Path, named: dict[str, Any], outdated: bool) -> None:
+        self.folder, self.named, self.outdated = folder, named, outdated
         self.figures = best_figures(folder)
         self._scored: dict[str, Tensor] = {}
         self._earlier: dict[str, Tensor] = {}  # the stored weights, while they are scored again
@@ -53,6 +58,14 @@ class BestModel(Checkpoint):
         if self._earlier:
             validate_aside(trainer)
             self._earlier = {}
+        elif self.figures and self.outdated and trainer.is_global_zero:
+            self.figures = {}
+            saving.change_notes(self.folder, {"validation": "{}"})
+            warnings.warn(
+                "The run's best model cannot be scored on the new data, so the next validation "
+                "replaces it.",
+                stacklevel=2,
+            )
 
     def on_validation_start(self, trainer: lightning.Trainer, pl_module: Any) -> None:
         if self._earlier:
@@ -74,19 +87,18 @@ class BestModel(Checkpoint):
         logged = trainer.callback_metrics.items()
         figures = {name[4:]: float(value) for name, value in logged if name.startswith("val/")}
         if self._earlier:
-            if trainer.is_global_zero and self._has_moved(trainer, figures):
-                self.figures, step = figures, saving.read_notes(self.folder).get("step", "0")
-                self._store(pl_module, scored, step)
+            if trainer.is_global_zero and (self._has_moved(trainer, figures) or self.outdated):
+                saving.change_notes(self.folder, {"validation": json.dumps(figures)})
             self.figures = {} if math.isnan(figures.get("loss", 0)) else figures
         elif not trainer.sanity_checking and not math.isnan(figures.get("loss", 0)):
             better = not self.figures or _rank(pl_module, figures) < _rank(pl_module, self.figures)
             self.figures = figures if better else self.figures
             if better and trainer.is_global_zero:
-                self._store(pl_module, scored, str(trainer.global_step))
+                self._store(pl_module, scored, trainer.global_step)
 
     def on_train_end(self, trainer: lightning.Trainer, pl_module: Any) -> None:
         if not self.figures and trainer.is_global_zero:  # there is no validation data
-            self._store(pl_module, {}, str(trainer.global_step))
+            self._store(pl_module, {}, trainer.global_step)
 
     def _has_moved(self, trainer: lightning.Trainer, figures: dict[str, float]) -> bool:
         before, now = self.figures.get("loss", 0), figures.get("loss", 0)
@@ -101,8 +113,8 @@ class BestModel(Checkpoint):
         )
         return True
 
-    def _store(self, task: Any, weights: dict[str, Tensor], step: str) -> None:
-        notes = {"validation": json.dumps(self.figures), "step": step}
+    def _store(self, task: Any, weights: dict[str, Tensor], step: int) -> None:
+        notes = {"validation": json.dumps(self.figures), "step": str(step)}
         with _holding(task, weights):
             if (model := stored_model(task)) is not None:
                 saving.save(model, self.folder, notes)
@@ -113,19 +125,22 @@ class BestModel(Checkpoint):
 
 
 def _stored_weights(folder: Path, task: nn.Module) -> dict[str, Tensor]:
-    """Under the task's names. Empty if they were stored in another form, as pruned ones are."""
-    stored = safetensors.torch.load_file(folder / saving.WEIGHTS)
-    names = dict(task.named_parameters(remove_duplicate=False))
-    for prefix in ("", "model."):
-        weights = {prefix + name: weight for name, weight in stored.items()}
-        if {names[name] for name in names if name in weights} == set(names.values()):
-            return weights
+    """Under the task's names. Empty if they were stored in another form, as adapters are."""
+    own = _weights(task)
+    needed = {weight for weight in task.parameters() if weight.requires_grad}
+    with safetensors.safe_open(folder / saving.WEIGHTS, "pt") as file:
+        for prefix in ("", "model."):
+            names = [name for name in file.offset_keys() if prefix + name in own]
+            if needed <= {own[prefix + name] for name in names}:
+                return {prefix + name: file.get_tensor(name) for name in names}
     return {}
 
 
 def _weights(module: nn.Module) -> dict[str, Tensor]:
+    """Those that training can change, under each of their names."""
     parameters = module.named_parameters(remove_duplicate=False)
-    return dict(parameters) | dict(module.named_buffers(remove_duplicate=False))
+    trained = {name: weight for name, weight in parameters if weight.requires_grad}
+    return trained | dict(module.named_buffers(remove_duplicate=False))
 
 
 def _copy_weights(module: nn.Module) -> dict[str, Tensor]:

@@ -145,3 +145,15 @@ def test_another_batch_size_keeps_the_share_of_the_epoch(tmp_path):
     assert "data.batch_size was 2, not 1" in said
     assert "after batch 6" in said
     assert outcome(tmp_path)[0] == 3 + 2
+
+
+def test_a_model_with_merged_adapters_gives_up_its_score_on_changed_data(tmp_path):
+    photos, run = shutil.copytree(INPUTS / "photos", tmp_path / "photos"), tmp_path / "run"
+    flags = words(f"{PHOTOS} --data.path {photos} --data.batch_size 2 --trainer.max_steps 1")
+    command(*flags, "--out", tmp_path / "start")
+    command(*flags, "--init", tmp_path / "start", "--model.lora", 2, "--out", run)
+    for old, new in (("across", "x"), ("down", "across"), ("x", "down")):
+        (photos / old).rename(photos / new)
+    said = attempt("fit", "--out", run, "--resume", "--trainer.max_steps", 9, *signal_in(1)).err
+    assert "the next validation replaces it" in said
+    assert best_figures(run) == {}
