@@ -30,6 +30,8 @@ RUNS = {
     "table": f"{TABLE} --data.path {INPUTS}/table.csv --data.batch_size 6 --trainer.max_epochs 2",
     "translation": f"""--model Translation --data ParallelText --data.path {INPUTS}/pairs
         --data.tokenizer char --data.batch_size 5 --trainer.max_steps 12""",
+    "rounds": """--model Reasoning --data Mazes --data.size 5 --data.batch_size 4 --model.rounds 3
+        --model.test_rounds 2 --trainer.limit_val_batches 1 --trainer.max_steps 12""",
 }
 
 

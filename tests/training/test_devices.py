@@ -15,7 +15,8 @@ from odeformer.training.metrics_file import read_metrics
 
 
 def python(*words, status=0):
-    settings = {"PYTHONPATH": str(Path(__file__).parents[1]), "OMP_NUM_THREADS": "1"}
+    paths = os.pathsep.join(map(str, Path(__file__).parents[1:3]))
+    settings = {"PYTHONPATH": paths, "OMP_NUM_THREADS": "1"}
     command = [sys.executable, *map(str, words)]
     assert subprocess.run(command, env=os.environ | settings, timeout=600).returncode == status
 
