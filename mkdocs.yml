@@ -25,6 +25,6 @@ nav:
   - index.md
   - Tasks: [images.md, language.md, masked.md, classification.md, translation.md, data.md]
   - The model: [transformer.md, solvers.md, gradients.md, depth.md, devices.md]
-  - Pretrained models and export: [converting.md, folding.md, exporting.md]
+  - Pretrained models and export: [converting.md, tuning.md, folding.md, exporting.md]
   - Evidence: [results.md, claims.md, performance.md, limits.md, comparison.md]
   - Look-up: [reference.md, api.md, architecture.md, citations.md]

@@ -19,7 +19,7 @@ from odeformer.data.base import Data
 from odeformer.errors import UsageError
 from odeformer.models import saving
 from odeformer.models.base import Model, solving_parts
-from odeformer.models.registry import TASKS, load, load_task_model
+from odeformer.models.registry import TASKS, load_task_model
 from odeformer.models.transfer import transfer
 from odeformer.training.distillation import TEACHER_SHARE, Teacher
 from odeformer.training.model_task import ModelTask
@@ -38,7 +38,8 @@ def assemble(
     if partly and source is None:
         source = _frozen_source(config)
     teacher = _teacher(builder, config)
-    resumed = load(out) if trained and saving.read_config(out)["task"] in TASKS else None
+    ours = trained and saving.read_config(out)["task"] in TASKS
+    resumed = load_task_model(out, weights=False) if ours else None
     if isinstance(data, Data):
         data.split = _split(config, out if stored else None)
         if resumed is not None:
@@ -68,7 +69,7 @@ def assemble(
     if isinstance(data, Data) and (source is not None or isinstance(task, ModelTask)):
         task.model.spec = task.model.spec.completed(data.spec)
     if source is not None:
-        transfer(source, task.model)
+        transfer(source, Path(config["init"]), task.model)
         if partly:
             _freeze(source, task)
     if resumed is not None:
@@ -104,7 +105,7 @@ def _earlier(config: Config, flag: str) -> Model | None:
     if not config.get(flag):
         return None
     folder = Path(config[flag]).expanduser()
-    model = load_task_model(folder)
+    model = load_task_model(folder, weights=flag == "teacher")
     config[flag] = str(folder.resolve())
     return model
 

@@ -22,7 +22,7 @@ class Decoder:
     On a fixed grid it keeps each evaluation's keys and values. An adaptive method would choose
     other times for each token, so there, and for a user's own block, all is computed again.
     With a `window`, a token sees that many, itself included, and the cache drops the rest.
-    The cache is allocated for `most` tokens: by default, all that the model can take.
+    The cache is allocated for `most` tokens, and built anew if more come.
     """
 
     def __init__(
@@ -39,7 +39,7 @@ class Decoder:
         self.context, self.context_mask, self.window = context, context_mask, window
         repeats = not transformer.solver.adaptive and not callable(transformer.config.block)
         self.caches = cache and repeats
-        self.most = most or (window if embedding.positions is None else len(embedding.positions))
+        self.most = most or window
         self.stepper: Stepper | None = None
 
     def forget(self) -> None:

@@ -40,7 +40,10 @@ def load(folder: str | PathLike[str]) -> Any:
 
     It runs no code from the folder, and does not import Lightning.
     """
-    folder = Path(folder)
+    return _restore(Path(folder), True)
+
+
+def _restore(folder: Path, weights: bool) -> Any:
     task = saving.read_config(folder)["task"]
     if task not in (*TASKS, ODETransformer.task):
         raise UsageError(
@@ -48,11 +51,11 @@ def load(folder: str | PathLike[str]) -> Any:
             f"a file's word. Name it on the command line with --model {task}, or build it and "
             f"call safetensors.torch.load_model(task, '{folder / saving.WEIGHTS}')."
         )
-    return saving.restore(TASKS[task].model if task in TASKS else ODETransformer, folder)
+    return saving.restore(TASKS[task].model if task in TASKS else ODETransformer, folder, weights)
 
 
-def load_task_model(folder: str | PathLike[str]) -> Model:
-    model = load(folder)
+def load_task_model(folder: str | PathLike[str], weights: bool = True) -> Model:
+    model = _restore(Path(folder), weights)
     if not isinstance(model, Model):
         raise UsageError(
             f"{folder} holds a bare ODETransformer, with no embedding or head. Use it from Python."

@@ -25,18 +25,21 @@ CONFIG, WEIGHTS, TOKENIZER = "config.json", "model.safetensors", "tokenizer.json
 FILES = (CONFIG, WEIGHTS, TOKENIZER)
 
 
-def restore(kind: Any, folder: Path) -> Any:
-    """The folder's model, which is of that `Shareable` class, in evaluation mode."""
+def restore(kind: Any, folder: Path, weights: bool = True) -> Any:
+    """The folder's model, which is of that `Shareable` class, in evaluation mode.
+
+    Without `weights` it is on the meta device, and the file is only checked against it.
+    """
     config = read_config(folder)
     try:
-        with torch.random.fork_rng([]):
+        with torch.random.fork_rng([]) if weights else torch.device("meta"):
             model = kind.from_description(config)
         conventions = Conventions(**config["conventions"]) if config.get("conventions") else None
     except (TypeError, ValueError) as error:
         raise UsageError(f"{folder / CONFIG} does not describe a model: {error}") from None
     if config.get("tokenizer"):
         model.tokenizer = Tokenizer.stored(folder / TOKENIZER, config.get("stop_ids"), conventions)
-    load_weights(model, folder)
+    load_weights(model, folder, shapes_only=not weights)
     return model.eval()
 
 
@@ -124,10 +127,21 @@ def read_config(folder: Path) -> dict[str, Any]:
     )
 
 
-def load_weights(module: nn.Module, folder: Path) -> None:
+def read_weight(folder: Path, name: str) -> torch.Tensor:
+    """The file is mapped for this one alone, so that the others take no memory."""
+    with safetensors.safe_open(folder / WEIGHTS, "pt") as file:
+        return file.get_tensor(name)
+
+
+def load_weights(module: nn.Module, folder: Path, shapes_only: bool = False) -> None:
     path = folder / WEIGHTS
     try:
-        safetensors.torch.load_model(module, path, strict=True)
+        if shapes_only:
+            with safetensors.safe_open(path, "pt") as file:
+                shapes = {name: file.get_slice(name).get_shape() for name in file.offset_keys()}
+            module.load_state_dict({k: torch.empty(v, device="meta") for k, v in shapes.items()})
+        else:
+            safetensors.torch.load_model(module, path, strict=True)
     except (safetensors.SafetensorError, FileNotFoundError) as error:
         raise UsageError(f"{path} is missing or cut off ({error}). Copy it again.") from None
     except RuntimeError as error:

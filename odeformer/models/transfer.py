@@ -1,19 +1,24 @@
 """Starting a model from another's weights."""
 
 import warnings
+from pathlib import Path
 
 from odeformer.errors import UsageError
 from odeformer.models.base import Model
+from odeformer.models.saving import read_weight
 
 
-def transfer(source: Model, target: Model) -> None:
-    """Copy all but the head, and that too if it gives the same classes or tokens."""
+def transfer(source: Model, folder: Path, target: Model) -> None:
+    """Copy all but the head, and that too if it gives the same classes or tokens.
+
+    The weights come one by one from `source`'s folder, so that two models are never in memory.
+    """
     old, new = source.state_dict(), target.state_dict()
     if _reading(source) != _reading(target):
         raise _mismatch(source, target, "the embedding")
     same_head = source.task == target.task and source.classes == target.classes
     same_head = same_head and source.spec.labels == target.spec.labels
-    copied = {}
+    copied: dict[str, int | None] = {}  # with the number of rows, if not all
     for name, weight in new.items():
         if name.startswith("head.") and not same_head:
             continue
@@ -29,18 +34,19 @@ def transfer(source: Model, target: Model) -> None:
                     f"there to {len(weight)} start untrained.",
                     stacklevel=2,
                 )
-            shared = min(len(value), len(weight))
-            value = weight.clone()
-            value[:shared] = old[name][:shared]
-        if value.shape != weight.shape:
+            copied[name] = min(len(value), len(weight))
+        elif value.shape == weight.shape:
+            copied[name] = None
+        else:
             raise _mismatch(source, target, name)
-        copied[name] = value
     kept = ("encoder.", "embedding.", "tokens.", "positions", *["head."] * same_head)
     if unused := [name for name in old if name.startswith(kept) and name not in new]:
         raise _mismatch(source, target, unused[0])
     if source.settings["heads"] != target.settings["heads"]:
         raise _mismatch(source, target, "the attention")
-    target.load_state_dict(copied, strict=False)
+    for name, rows in copied.items():
+        part = ... if rows is None else slice(rows)
+        new[name][part] = read_weight(folder, name)[part]
     target.base_model, target.origin = source.base_model, source.origin
 
 

@@ -49,7 +49,8 @@ class TextTask(ModelTask):
             return sums
 
         rows = [states_of(self.model), targets.long(), *([teacher(states_of)] if teacher else [])]
-        chunks = list(zip(*[r.split(max(1, _LOGITS // vocabulary)) for r in rows], strict=True))
+        most = _LOGITS // 4 if self._tuning.freezes else _LOGITS  # where they would be the peak
+        chunks = list(zip(*[r.split(max(1, most // vocabulary)) for r in rows], strict=True))
         recompute = len(chunks) > 1 and torch.is_grad_enabled()
         parts = [
             checkpoint(totals, *c, use_reentrant=False) if recompute else totals(*c) for c in chunks

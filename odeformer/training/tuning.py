@@ -51,7 +51,8 @@ class Tuning:
             return
         if adapted:
             raise UsageError("The model has other adapters. Store it and load it to merge them.")
-        if self.freeze and not list(model.head.parameters()):
+        head = model.get_submodule("head")
+        if self.freeze and not list(head.parameters()):
             raise UsageError(
                 "freeze leaves nothing to train: this model's head only shares the embedding's "
                 "vectors. Give lora instead."
@@ -63,7 +64,7 @@ class Tuning:
                 "as PEFT."
             )
         model.requires_grad_(False)
-        model.head.requires_grad_(True)
+        head.requires_grad_(True)
         for transformer in wraps:
             self._adapt(transformer)
 
@@ -111,5 +112,5 @@ def _checksum(weights: dict[str, Tensor]) -> int:
     total = 0
     for weight in weights.values():
         rounded = weight.to("cpu", torch.bfloat16).flatten()
-        total = zlib.crc32(rounded.view(torch.int16).numpy(), total)
+        total = zlib.crc32(rounded.view(torch.int16).numpy().data, total)
     return total

@@ -49,7 +49,7 @@ def test_a_cache_that_is_too_small_starts_again():
 @torch.no_grad()
 def test_the_cache_is_allocated_and_the_field_bound_once():
     model = language_model()
-    decoder, seen = Decoder(model.encoder, model.embedding, True), set()
+    decoder, seen = Decoder(model.encoder, model.embedding, True, most=12), set()
     for n in range(3, 13):
         decoder.last(IDS[:, :n])
         stores = [store.data_ptr() for slot in decoder.stepper.slots for store in slot.stores]
