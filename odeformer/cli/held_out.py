@@ -45,7 +45,9 @@ def seen_by(
             return _after_a_change(folder, seen, own if own.exists() else other, other)
         if seen:
             return seen
-    if other is not None and not saving.read_config(folder)["settings"].get("plain"):
+    settings = saving.read_config(folder)["settings"]
+    converted = not stored and (settings.get("plain") or settings.get("pretrained"))
+    if other is not None and not converted:
         warnings.warn(
             f"{folder} kept no record of its examples, so {other} is taken to be new. If the "
             "model trained on it, the score is too good.",

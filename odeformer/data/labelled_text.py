@@ -127,10 +127,14 @@ class LabelledText(TextData, ListedData):
 
     def find(self) -> dict[str, list[Example]]:
         how = self.encoding, self.text_column, self.label_column, self.labels, self.layout
-        parts: dict[str, list[Example]] = {
-            part: [pair for path in paths for pair in read_labelled(path, *how, self.report)]
-            for part, paths in self.files(_LAYOUT, shards=True).items()
-        }
+        files, known = self.files(_LAYOUT, shards=True), set(self.given.classes or ())
+        parts: dict[str, list[Example]] = {}
+        for part in sorted(files, key=lambda part: part != "train"):
+            for path in files[part]:
+                usual_labels = () if self.labels == "numbers" else known
+                pairs = read_labelled(path, *how, self.report, usual_labels)
+                parts.setdefault(part, []).extend(pairs)
+                known.update(label for _, label in pairs)
         if self.labels == "numbers":
             return _relabelled(parts, float)
         if self.labels == "tags":

@@ -2,7 +2,7 @@
 
 import unicodedata
 from collections import Counter
-from collections.abc import Mapping
+from collections.abc import Collection, Mapping
 from pathlib import Path
 
 from odeformer.errors import UsageError
@@ -27,10 +27,12 @@ def read_labelled(
     kind: str = "classes",
     layout: Layout | None = None,
     report: Report | None = None,
+    known: Collection[str] = (),
 ) -> list[tuple[str, str]]:
     """Pairs of a text and its label, from the columns given or else the plain choice.
 
-    A number is given as Python writes it. Only a set of tags can be empty.
+    A number is given as Python writes it. Only a set of tags can be empty. A row whose label
+    is `known` is no header.
     """
     layout, report = layout or Layout(), report or Report()
     given, usual = {"text": text, "label": label}, _usual(kind)
@@ -41,7 +43,12 @@ def read_labelled(
             f"It is not plain where {path} has its texts and labels. {table.advice(given)}"
         )
     (texts, marks), short = chosen, table.short
-    if not table.header and layout.header is None:
+    first = set(map(labels.class_key, _parts(table.rows[0].cells[marks], kind)))
+    if (
+        not table.header
+        and layout.header is None
+        and first.isdisjoint(map(labels.class_key, known))
+    ):
         table = _without_unnamed_header(table, marks, kind, report)
     if table.header:
         report.columns = {"text": table.header[texts], "label": table.header[marks]}
@@ -141,7 +148,8 @@ def _without_unnamed_header(table: Table, column: int, kind: str, report: Report
     if rare and not any(_like_names(first, 1) for first in rows[: min(leading, 3)]):
         return table  # a rare label is nothing special here
     line, label = row.line, shortened(row.cells[column])
-    if rare or not (numeric or _like_names(row, 3)):
+    wordy = sum(max(cell.count(" ") for cell in r.cells) > 4 for r in rows) > len(rows) / 2
+    if rare or not (numeric or _like_names(row, 3 if wordy else 1)):
         raise UsageError(
             f"Line {rows[0].line} of {table.path} may be a header or an example, since no other "
             f"row has the label {shortened(cells[0])!r}. Give --data.header true or false."

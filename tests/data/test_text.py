@@ -150,3 +150,9 @@ def test_a_class_of_one_example_is_pointed_out(tmp_path):
     path.write_text(path.read_text() + "Total,200\n")
     with pytest.warns(UserWarning, match="just one example.*'200'"):
         of.LabelledText(path).class_names()
+
+
+def test_a_first_row_whose_label_training_has_is_no_header(tmp_path):
+    write_table(tmp_path / "train.csv")
+    (tmp_path / "test.csv").write_text("puppy,dog\nold cat,other\nred cat,other\n")
+    assert of.LabelledText(tmp_path).examples("test")[0] == ("puppy", "dog")

@@ -120,6 +120,7 @@ def test_rows_that_lack_a_label_are_counted(tmp_path):
         ("a.csv", "text,label,note\na,x,\nwell, no,y,\nb,x,\n", "line 3 has 4 cells"),
         ("a.csv", "a, b;x\nc, d;y\ne, f;x\n", "--data.separator"),
         ("a.csv", "What did you think of it?,Verdict\na,x\nb,x\nc,y\nd,y\n", "--data.header"),
+        ("a.csv", "so so,z\nvery good,x\nquite good,x\nbad,y\nno good,y\n", "--data.header"),
         ("a.jsonl", "".join(f'{{"k{n}": 1}}\n' for n in range(2001)), "limit of 2,000"),
     ],
     ids=lambda value: value[:20],
