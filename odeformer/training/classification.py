@@ -31,7 +31,7 @@ class _Classification(ModelTask):
 
     def _configure(self, metric: str | None, class_weights: str | list[float] | None) -> None:
         self._choose_metric(metric)
-        count = self.model.config.num_classes
+        count = self.model.settings["num_classes"]
         if class_weights is not None and self.model.spec.labels == "numbers":
             raise UsageError("class_weights is for classes and tags. Leave it out for numbers.")
         if isinstance(class_weights, str):
@@ -56,9 +56,11 @@ class _Classification(ModelTask):
             self.metric, self.higher_is_better = metric, metrics[metric]
 
     @classmethod
-    def from_model(cls, model: Model) -> Self:
-        task = super().from_model(model)
-        task._choose_metric(None)
+    def from_model(cls, model: Model, **settings: Any) -> Self:
+        """As for any task, and it takes `metric` and `class_weights` too."""
+        own = settings.pop("metric", None), settings.pop("class_weights", None)
+        task = super().from_model(model, **settings)
+        task._configure(*own)
         return task
 
     @property
@@ -94,7 +96,7 @@ class _Classification(ModelTask):
             )
         with torch.random.fork_rng([]):
             labels = torch.cat([batch[-1] for batch in loader])
-        counts = self._targets.occurrences(labels, self.model.config.num_classes)
+        counts = self._targets.occurrences(labels, self.model.settings["num_classes"])
         totals = torch.cat([counts, counts.new_tensor([len(labels)])]).to(self.device)
         totals = self.trainer.strategy.reduce(totals, reduce_op="sum")
         return totals[:-1], int(totals[-1])

@@ -40,10 +40,16 @@ def pairs(path, numbers):
     return path
 
 
+def puzzles(path, numbers):
+    path.write_text("input,target\n" + "".join(f"{n:03},{f'{n:03}'[::-1]}\n" for n in numbers))
+    return path
+
+
 KINDS = {
     "table": (table, "TextClassification", "LabelledText"),
     "pictures": (pictures, "ImageClassification", "ImageFolder"),
     "pairs": (pairs, "Translation", "ParallelText", "--data.context", 8),
+    "puzzles": (puzzles, "Reasoning", "Puzzles", "--model.rounds", 2, "--model.test_rounds", 2),
 }
 
 

@@ -49,3 +49,10 @@ def test_bleu_counts_the_words_of_the_targets_language(tmp_path, wanted, found, 
     score = sacrebleu.corpus_bleu([found], [[wanted]], tokenize=words).score
     assert figures["val/bleu"] == pytest.approx(score)
     assert score > 40
+
+
+def test_the_task_of_a_trained_model_takes_a_metric_beside_the_usual_settings():
+    model = of.TextClassification(1, 4, 2, labels="numbers").model
+    assert of.TextClassification.from_model(model).higher_is_better is False
+    task = of.TextClassification.from_model(model, metric="pearson", lr=0.5)
+    assert (task.metric, task.higher_is_better, task.lr) == ("pearson", True, 0.5)
