@@ -7,7 +7,7 @@ from pathlib import Path
 
 import pytest
 from helpers import TINY, command, write_corpus, write_pairs, write_photos, write_table
-from originals import write_gpt2, write_vit
+from originals import write, write_gpt2, write_vit
 
 ROOT = Path(__file__).parents[1]
 PAGES = [ROOT / "README.md", *sorted((ROOT / "docs").glob("*.md"))]
@@ -39,6 +39,9 @@ def test_the_page_works_as_written(page, home):
     ):  # a folder comes before a name on the Hub
         write_gpt2(Path("distilbert/distilgpt2"), n_layer=6)
         write_vit(Path("google/vit-base-patch16-224"))
+    if page.name == "converting.md":
+        write(Path("HuggingFaceTB/SmolLM2-135M-Instruct"), "LlamaForCausalLM")
+        write(Path("sentence-transformers/all-MiniLM-L6-v2"), "BertModel")
     if page.name == "gradients.md":
         data = ["--data", "ImageFolder", "--data.path", "photos", "--out", "runs/photos"]
         command("fit", "--model", "ImageClassification", *data, *TINY, *SHORT)

@@ -19,13 +19,13 @@ from odeformer.models.registry import TASKS, load_task_model
 def open_model(arguments: Namespace) -> Any:
     model = load_task_model(arguments.run)
     command = TASKS[model.task].command
+    if arguments.command not in ("export", "embed"):
+        model.require_head()
     if arguments.command not in (command, "export", "embed"):
         raise UsageError(
             f"{arguments.run} holds a model for {model.task}. Use: odeformer {command} "
             f"{arguments.run}"
         )
-    if arguments.command == command:
-        model.require_head()
     if hasattr(arguments, "encoding"):
         _encode_output(arguments)
     if arguments.solver:

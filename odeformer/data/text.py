@@ -14,6 +14,8 @@ from odeformer.errors import UsageError
 from odeformer.inputs.spec import InputSpec
 from odeformer.inputs.tokenizer import TRAINED, Tokenizer
 
+_CONVERTED_CONTEXT = 1024  # by default: a batch of all that today's models can see fills any memory
+
 
 class TextData(Data):
     """`tokenizer` and `context` are None where the user left them to a trained model or to us."""
@@ -59,7 +61,10 @@ class TextData(Data):
 
     @property
     def context(self) -> int:
-        return self._context or self.given.context or self.default_context
+        given, usual = self.given, self.given.context or self.default_context
+        if given.keeps_context and given.tokenizer and given.tokenizer.conventions:
+            usual = min(usual, _CONVERTED_CONTEXT)
+        return self._context or usual
 
     @property
     def spec(self) -> InputSpec:

@@ -10,7 +10,7 @@ import safetensors.torch
 import torch
 import torch.nn.functional as F
 import transformers
-from helpers import command, gap, refusal
+from helpers import command, gap, refusal, write_corpus
 from originals import tokenizer_of, write
 from PIL import Image
 
@@ -208,3 +208,12 @@ def test_without_a_network_the_message_says_so(tmp_path, monkeypatch):
     monkeypatch.setattr(huggingface_hub, "list_repo_files", lambda *a, **k: ["pytorch_model.bin"])
     with pytest.raises(FileNotFoundError, match="pickle"):
         of.from_pretrained("lab/model")
+
+
+def test_a_long_context_is_kept_but_not_filled_by_default(tmp_path):
+    write(tmp_path, "LlamaForCausalLM", max_position_embeddings=8192)
+    spec, book = of.from_pretrained(tmp_path).spec, write_corpus(tmp_path / "book.txt")
+    for given, used in ((None, 1024), (2048, 2048)):
+        data = of.TextCorpus(book, context=given)
+        data.follow(spec, trained=False)
+        assert (data.context, data.spec.context) == (used, 8192)
