@@ -1,5 +1,6 @@
 """The progress bar of `fit`."""
 
+import multiprocessing
 import sys
 from typing import Any
 
@@ -12,6 +13,10 @@ class Progress(TQDMProgressBar):
 
     def __init__(self) -> None:
         super().__init__(refresh_rate=2 if sys.stderr.isatty() else 100)
+
+    def on_fit_start(self, *_: Any) -> None:
+        if multiprocessing.parent_process():  # which ddp_spawn starts without `main`
+            sys.stdout = sys.stderr
 
     def init_validation_tqdm(self) -> Tqdm:
         return super().init_validation_tqdm() if sys.stderr.isatty() else Tqdm(disable=True)

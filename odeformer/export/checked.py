@@ -1,5 +1,6 @@
 """Exporting so that a file appears only once it has given the model's logits."""
 
+import io
 import tempfile
 from collections.abc import Callable, Iterator
 from contextlib import contextmanager
@@ -13,7 +14,7 @@ from odeformer.errors import UsageError
 from odeformer.export import onnx_file, transformers_folder
 from odeformer.export.original import original_of
 from odeformer.export.tracing import Inputs, sample, trace
-from odeformer.files import require_writable
+from odeformer.files import require_writable, writing
 from odeformer.integrate.solver import resolution
 from odeformer.models.base import Model
 
@@ -69,7 +70,7 @@ def _for_transformers(inputs: Inputs, config: Any) -> Inputs:
 def _scratch(path: Path) -> Iterator[Path]:
     require_writable(path.parent)
     path.parent.mkdir(parents=True, exist_ok=True)
-    with tempfile.TemporaryDirectory(prefix=".partial-", dir=path.parent) as scratch:
+    with writing(path), tempfile.TemporaryDirectory(prefix=".partial-", dir=path.parent) as scratch:
         yield Path(scratch)
 
 
@@ -110,7 +111,9 @@ def _precision(model: Model) -> float:
 
 
 def _write_program(model: Model, path: Path) -> Callable[[Inputs], Tensor]:
-    torch.export.save(trace(model), path)
+    content = io.BytesIO()  # torch hides the cause when its own write fails
+    torch.export.save(trace(model), content)
+    path.write_bytes(content.getbuffer())
     module = torch.export.load(path).module().requires_grad_(False)
     return lambda inputs: module(*inputs.values())
 

@@ -81,12 +81,13 @@ def test_a_failed_checkpoint_is_named_and_the_earlier_one_stays(run, tmp_path):
     assert contents(copy).keys() == contents(run).keys()
 
 
-def test_failed_weights_and_tokens_are_named(run, on_text, tmp_path, monkeypatch):
+def test_failed_weights_tokens_and_exports_are_named(run, on_text, tmp_path, monkeypatch):
     monkeypatch.setenv("XDG_CACHE_HOME", str(tmp_path))
     with files_of_at_most(5000):
         with pytest.raises(OSError, match=r"Cannot write .*model\.safetensors"):
             of.load(run).save_pretrained(tmp_path / "saved")
         said = refusal(*on_text, "--out", tmp_path / "run")
+        assert "a.pt2: File too large" in refusal("export", run, "--out", tmp_path / "a.pt2")
     assert f"Cannot write {tmp_path / 'odeformer'}{os.sep}" in said
     assert "XDG_CACHE_HOME" in said
 
