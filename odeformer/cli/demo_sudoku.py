@@ -13,8 +13,9 @@ from odeformer.diagnostics.drawings import draw_answer, draw_rounds
 from odeformer.diagnostics.plots import save_figure
 
 _RECIPE = """
---model Reasoning --model.solver.method leapfrog --model.solver.gradient reversible
---data Sudoku --trainer.max_steps 2000 --trainer.devices 1
+--model Reasoning --model.dim 72 --model.heads 3 --model.activation relu2
+--model.solver.method leapfrog --model.solver.gradient reversible
+--data Sudoku --trainer.max_steps 1500 --trainer.devices 1
 """
 _ROUNDS = (1, 2, 4, 8, 16, 64, 256)
 _CANDIDATES = 20  # puzzles, of which the one that took longest to solve is drawn
