@@ -11,7 +11,12 @@ from originals import write, write_gpt2, write_vit
 
 ROOT = Path(__file__).parents[1]
 PAGES = [ROOT / "README.md", *sorted((ROOT / "docs").glob("*.md"))]
-NOT_RUN = ("devices.md", "results.md", "performance.md")  # they need more than a test has
+NOT_RUN = (
+    "devices.md",
+    "results.md",
+    "study.md",
+    "performance.md",
+)  # they need more than a test has
 RUN = [page for page in PAGES if page.name not in NOT_RUN]
 SHORT = ["--trainer.max_steps", 2, "--trainer.limit_val_batches", 1]
 
@@ -24,6 +29,7 @@ def home(tmp_path, monkeypatch):
     shutil.copy("more/0.png", "new.jpg")
     write_corpus(Path("book.txt"))
     write_table(Path("reviews.csv"))
+    Path("parity.csv").write_text("input,target\n0110,0100\n1101,1001\n11,10\n")
     for path in list(write_pairs(Path("pairs"), 50).iterdir()):
         path.rename(path.with_suffix(".en" if path.suffix == ".src" else ".de"))
 

@@ -6,6 +6,7 @@ model:
     heads: 3
     activation: relu2
     rounds: 32
+    linger: 0
     lr: 0.004
     warmup: 200
 data:

@@ -1,6 +1,6 @@
 """Rounds against ordinary layers on Sudoku, at equal time and with the same search of the rate.
 
-    python -m experiments.rounds.study --hard FOLDER --easy FILE [--seconds 60] [--jobs 1]
+python -m experiments.rounds.study --hard FOLDER --easy FILE [--seconds 60] [--jobs 1]
 """
 
 import argparse

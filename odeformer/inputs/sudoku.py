@@ -7,6 +7,7 @@ from typing import ClassVar
 
 from odeformer.errors import UsageError
 from odeformer.inputs.notation import Board, Notation
+from odeformer.inputs.report import shortened
 
 BLANK = "0"
 _CELL = re.compile(r"[^\s/|,]")  # the rest only lays the cells out
@@ -26,11 +27,11 @@ class SudokuNotation(Notation):
     def board(self, text: str, where: str, *, answer: bool = False) -> Board:
         cells = _CELL.findall(text.replace(".", BLANK))
         if len(cells) != 81:
-            rounded = _ROUNDED.fullmatch(text.strip())
+            number = _ROUNDED.fullmatch(text) or (text.isdigit() and len(text) < 81)
+            hint = " If a spreadsheet rounded it or cut leading zeros, store the column as text."
             raise UsageError(
-                f"{where} has {len(cells)} cells, and a Sudoku has 81. "
-                + ("A spreadsheet rounded it" if rounded else "If a spreadsheet cut leading zeros")
-                + f"{':' if rounded else ','} store the column as text."
+                f"{where} has {len(cells)} cells, and a Sudoku has 81: {shortened(text)!r}."
+                + hint * bool(number)
             )
         allowed = self.outputs if answer else self.inputs
         if unknown := [cell for cell in cells if cell not in allowed]:

@@ -6,6 +6,7 @@ from typing import Any, Literal
 import torch
 from torch import Tensor
 
+from odeformer import checks
 from odeformer.errors import UsageError
 from odeformer.inputs.notation import PADDING
 from odeformer.models.reasoner import Reasoner
@@ -26,6 +27,7 @@ class Reasoning(RoundTask, ModelTask):
     model_class = Reasoner
     metric = "accuracy"
     higher_is_better = True
+    linger = 0.0
     _padding = PADDING
 
     @task_keywords(model_class)
@@ -35,6 +37,7 @@ class Reasoning(RoundTask, ModelTask):
         num_classes: int | None = None,
         *,
         rounds: int = 16,
+        linger: float = 0.5,
         dim: int = 64,
         heads: int = 4,
         depth: int = 4,
@@ -51,6 +54,7 @@ class Reasoning(RoundTask, ModelTask):
 
         Args:
             rounds: The most rounds that an example gets in training.
+            linger: The chance that a solved one stays for another, to learn to hold its answer.
         """
         # Boxes tell the heads where to look, and a user's own block has its own means.
         places = settings.get("box") is None and not callable(settings.get("block"))
@@ -62,8 +66,9 @@ class Reasoning(RoundTask, ModelTask):
         settings |= {"dim": dim, "heads": heads, "depth": depth, "mlp_ratio": mlp_ratio}
         settings |= {"rotary": rotary, "convolution": convolution, "weight_decay": weight_decay}
         ModelTask.__init__(self, lr=lr, optimizer=optimizer, schedule=schedule, **settings)
-        self.rounds = rounds
-        self.hparams.update(rounds=rounds)
+        checks.fraction("linger", linger)
+        self.rounds, self.linger = rounds, linger
+        self.hparams.update(rounds=rounds, linger=linger)
 
     @property
     def test_rounds(self) -> int:
@@ -85,7 +90,10 @@ class Reasoning(RoundTask, ModelTask):
         figures, right = _scored(logits, targets)
         log_unsure = torch.log(-torch.expm1(log_sure.clamp(max=-1e-6)))
         figures["halting"] = -torch.where(right, log_sure, log_unsure).mean()
-        return figures | {"state": state, "solved": right & (log_sure.exp() > 0.5)}
+        solved = right & (log_sure.exp() > 0.5)
+        if self.linger:
+            solved &= torch.rand_like(log_sure) >= self.linger
+        return figures | {"state": state, "solved": solved}
 
     def objective(self, figures: Figures) -> Tensor:
         return super().objective(figures) + _HALTING * figures.get("halting", 0)

@@ -43,6 +43,15 @@ def test_devices_with_different_seeds_draw_the_same_elastic_steps(folder):
     assert len(set(first)) > 1
 
 
+def test_each_device_goes_on_with_its_own_examples_after_a_resume(folder):
+    first, second = (torch.load(folder / f"{rank}.pt")["rounds"] for rank in (0, 1))
+    for seen, _ in (first, second):
+        assert len(seen) == 3
+        assert torch.equal(seen[0], seen[2])
+    assert not torch.equal(first[0][0], second[0][0])
+    assert gap(first[1], second[1]) == 0
+
+
 @pytest.mark.parametrize("name", [*MODES, "dopri5-adjoint"])
 def test_a_run_on_two_devices_resumes(folder, name):
     steps = [row["step"] for row in read_metrics(folder / name) if row["train/loss"]]

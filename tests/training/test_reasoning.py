@@ -126,3 +126,16 @@ def test_heads_that_follow_boxes_see_just_a_cells_peers():
         before, after = task.model(ids)[0]
         changed = (before - after).abs().amax(-1) > 1e-6
         assert changed.int().tolist() == [[0, 0, 1, 1], [1, 1, 1, 1], [0, 0, 1, 0], [0, 0, 1, 0]]
+
+
+def test_compiled_it_trains_and_halts_as_it_does_eagerly():
+    batches = [torch.randint(3, (4, 3, 3 + n % 2)) for n in range(3)]
+    data, found = DataLoader([(ids, ids) for ids in batches], None), []
+    for compiled in (False, True):
+        task = new_task(grid=True, optimizer="adamw")
+        if compiled:
+            torch.compiler.reset()
+            task.model.compile(backend="aot_eager")
+        trainer(3).fit(task, data)
+        found.append(task.model.eval().think(batches[0]).logits)
+    assert gap(*found) < 1e-4

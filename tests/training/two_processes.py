@@ -40,11 +40,28 @@ def train(devices, updates=2, seed=0, **settings):
     return seen
 
 
+def rounds(folder):
+    """The inputs of each round on this device, over a stop and a resume, and the last weights."""
+    seen = []
+    for steps, checkpoint in ((2, None), (3, folder / "rounds.ckpt")):
+        torch.manual_seed(steps)
+        task = of.Reasoning(9, dim=8, heads=2, depth=2, test_rounds=2, solver=MODES["reversible"])
+        task.model.embedding.register_forward_pre_hook(
+            lambda part, ids: seen.append(ids[0]) if part.training else None
+        )
+        data = DataLoader(TensorDataset(*torch.randint(9, (2, 32, 6))), 4)
+        trainer = lightning.Trainer(devices=2, max_steps=steps, **QUIET)
+        trainer.fit(task, data, data, ckpt_path=checkpoint, weights_only=True)
+        trainer.save_checkpoint(folder / "rounds.ckpt")
+    return seen, [weight.detach() for weight in task.parameters()]
+
+
 if __name__ == "__main__":
     folder = Path(sys.argv[1])
     found = {name: train(2, solver=s, kinetic=0.1).gradients for name, s in SOLVERS.items()}
     rank = torch.distributed.get_rank()
     found["elastic"] = train(2, 8, seed=rank, elastic_steps=[2, 9]).steps
+    found["rounds"] = rounds(folder)
     torch.save(found, folder / f"{rank}.pt")
     for name, solver in SOLVERS.items():
         flags = ["--model.solver.method", solver.method, "--model.solver.gradient", solver.gradient]
