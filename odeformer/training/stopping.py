@@ -9,6 +9,7 @@ from contextlib import contextmanager, suppress
 from typing import Any
 
 import lightning
+from lightning.pytorch.utilities.exceptions import SIGTERMException
 from torch.multiprocessing.spawn import ProcessException
 
 _SIGNALS = [
@@ -76,6 +77,8 @@ def reporting_stops(trainer: lightning.Trainer) -> Iterator[None]:
         if not received:
             raise
         raise Stopped(received[0]) from None
+    except SIGTERMException:  # Lightning's own, in a validation before the first update
+        raise Stopped(signal.SIGTERM) from None
     except SystemExit as error:
         if isinstance(error.__context__, KeyboardInterrupt):
             raise Stopped(signal.SIGINT) from None

@@ -28,6 +28,11 @@ class Signal(lightning.Callback):
             os.kill(os.getpid(), self.number)
 
 
+class EarlySignal(lightning.Callback):
+    def on_validation_batch_start(self, *_):
+        os.kill(os.getpid(), signal.SIGTERM)
+
+
 class Copies(Checkpoint):
     """Before each batch, copies the run as a kill would leave it."""
 

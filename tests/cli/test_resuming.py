@@ -106,6 +106,13 @@ def test_ctrl_c_and_a_closed_terminal_save_too(number, tmp_path):
     assert torch.load(tmp_path / "checkpoint.ckpt")["global_step"] == 3
 
 
+def test_sigterm_while_the_stored_model_is_scored_is_no_success(run, tmp_path):
+    resume = ["fit", "--out", shutil.copytree(run, tmp_path / "run"), "--resume"]
+    resume += ["--trainer.max_epochs", 13, "--data.batch_size", 1]
+    assert attempt(*resume, "--trainer.callbacks", "cli.stops.EarlySignal").status == 143
+    assert outcome(tmp_path / "run") == outcome(run)
+
+
 def test_a_longer_run_goes_on_in_its_epoch_and_a_jump_of_the_rate_is_named(tmp_path):
     flags = words(f"{PHOTOS} --data.batch_size 2 --model.warmup 0 --model.lr 0.01")
     steady = [*flags, "--model.schedule", "constant"]
