@@ -37,7 +37,7 @@ class Heads(nn.Module):
         self.k_norm = HeadNorm(config) if config.qk_norm else None
 
     def split(self, x: Tensor, *heads: int) -> tuple[Tensor, ...]:
-        return x.unflatten(-1, (-1, self.width)).split(list(heads), 2)
+        return x.unflatten(-1, (-1, self.width)).split_with_sizes(heads, 2)
 
     def placed(self, q: Tensor, k: Tensor, v: Tensor, scope: Scope) -> tuple[Tensor, ...]:
         """Normalised, rotated, and with the earlier tokens' keys and values."""

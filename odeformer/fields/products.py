@@ -26,7 +26,7 @@ _PREFER_ONEDNN = _mkl_is_slow()
 
 
 def linear(x: Tensor, weight: Tensor, bias: Tensor | None = None) -> Tensor:
-    if _PREFER_ONEDNN and not internals.intercepted() and _suits_onednn(x, weight):
+    if _PREFER_ONEDNN and not torch.compiler.is_compiling() and _suits_onednn(x, weight):
         if torch.is_inference_mode_enabled():
             return internals.onednn_linear(x, weight.contiguous(), bias)
         return _OneDNN.apply(x, weight, bias)
@@ -66,6 +66,7 @@ def _suits_onednn(x: Tensor, weight: Tensor) -> bool:
         and x.dtype == weight.dtype == torch.float32
         and bool(torch.backends.mkldnn.enabled)
         and not torch.is_autocast_enabled("cpu")
+        and not internals.intercepted()
     )
 
 

@@ -111,13 +111,13 @@ class BoundField:
 
     def __call__(self, t: Tensor, x: Tensor) -> Tensor:
         with nullcontext() if self.draws is None else self.draws.again():
-            value = self.function(t, x.to(self.dtype), *self.args)
+            value = self.function(t, x if x.dtype == self.dtype else x.to(self.dtype), *self.args)
         if not isinstance(value, Tensor) or value.shape != x.shape:
             got = f"shape {tuple(value.shape)}" if isinstance(value, Tensor) else repr(value)
             raise UsageError(
                 f"f(t, x) must return a tensor of the state's shape {tuple(x.shape)}, not {got}."
             )
-        return value.to(x.dtype)
+        return value if value.dtype == x.dtype else value.to(x.dtype)
 
     def runner(self, step: Callable[..., Any] | None = None) -> Callable[..., Any]:
         """The field itself, or `step` on it; compiled if that was asked for."""

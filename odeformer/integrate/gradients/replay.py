@@ -2,6 +2,7 @@
 
 from collections.abc import Iterator
 from contextlib import contextmanager
+from itertools import chain
 from operator import is_
 from typing import Any
 
@@ -41,10 +42,19 @@ class Replay:
         for table in self._buffers:
             copies = {k: v if v is None or v.requires_grad else v.clone() for k, v in table.items()}
             self._kept.append((table, copies, []))
+        self._tables = [table for table, _, _ in self._kept]
+        self._sizes = [len(then) for _, then, _ in self._kept]
+        self._values = [value for _, then, _ in self._kept for value in then.values()]
+
+    def _unchanged(self) -> bool:
+        """The usual case, found without a loop in Python, since it is asked at each evaluation."""
+        values = chain.from_iterable(map(dict.values, self._tables))
+        return list(map(len, self._tables)) == self._sizes and all(map(is_, values, self._values))
 
     @contextmanager
     def restored(self) -> Iterator[None]:
-        changed = [(entry, dict(entry[0])) for entry in self._kept if _differ(*entry[:2])]
+        kept = [] if self._unchanged() else self._kept
+        changed = [(entry, dict(entry[0])) for entry in kept if _differ(*entry[:2])]
         flipped = [(each, needs) for each, needs in self._needs if each.requires_grad != needs]
         for (table, then, written), _ in changed:
             _fill(table, then, written)
