@@ -1,5 +1,4 @@
 # odeformer fit --config experiments/fashion_mnist/config.yaml --out runs/fashion
-recipe: classic
 model:
   class_path: ImageClassification
   init_args:
@@ -7,7 +6,6 @@ model:
     heads: 2
     depth: 4
     mlp_ratio: 2
-    lr: 0.003
     solver:
       method: leapfrog
       gradient: reversible
@@ -17,4 +15,4 @@ data:
     shift: 0 # so short a run does not overfit
     flip: false
 trainer:
-  max_epochs: 6
+  max_epochs: 3

@@ -1,3 +1,3 @@
 ode:
-ordinary: ordinary --model.weight_sets 4 --model.dim 38
+ordinary: ordinary --model.weight_sets 4 --model.dim 36
 one-layer: ordinary --model.depth 1

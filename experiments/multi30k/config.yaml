@@ -1,5 +1,4 @@
 # odeformer fit --config experiments/multi30k/config.yaml --data.path multi30k --out runs/multi30k
-recipe: classic
 model:
   class_path: Translation
   init_args:
@@ -11,4 +10,4 @@ data:
     source: en
     target: de
 trainer:
-  max_epochs: 4
+  max_epochs: 2

@@ -1,8 +1,8 @@
 # odeformer fit --config experiments/ptb/config.yaml --data.path ptb --out runs/ptb
-recipe: classic
 model:
   class_path: LanguageModeling
   init_args:
+    tied_head: true # a head of its own would be most of the model
     solver:
       method: leapfrog
       gradient: reversible
@@ -13,4 +13,4 @@ data:
     vocab_size: 4000
     batch_size: 16
 trainer:
-  max_epochs: 1
+  max_steps: 300

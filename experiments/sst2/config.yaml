@@ -1,5 +1,4 @@
 # odeformer fit --config experiments/sst2/config.yaml --data.path sst2 --out runs/sst2
-recipe: classic
 model:
   class_path: TextClassification
 data:

@@ -1,3 +1,3 @@
 ode:
-ordinary: ordinary --model.weight_sets 4 --model.dim 54
+ordinary: ordinary --model.weight_sets 4 --model.dim 52
 one-layer: ordinary --model.depth 1

@@ -16,11 +16,11 @@ from odeformer.training.task import solver_settings
 _COMMON = {"activation": "relu2", "zero_init": True, "optimizer": "muon", "schedule": "linear"}
 _TEXT = {"rotary": 10000, **_COMMON}
 RECIPES: dict[str, dict[str, Any]] = {
-    "ImageClassification": {"rotary": 10, **_COMMON},
-    "LanguageModeling": {**_TEXT, "qk_norm": True, "tied_head": False, "lr": 4e-3},
-    "MaskedLanguageModeling": {**_TEXT},
+    "ImageClassification": {"rotary": 10, **_COMMON, "convolution": 3, "lr": 1e-2},
+    "LanguageModeling": {**_TEXT, "convolution": 3, "tied_head": False, "lr": 4e-3},
+    "MaskedLanguageModeling": {**_TEXT, "convolution": 3, "lr": 6e-3},
     "TextClassification": {**_TEXT},
-    "Translation": {**_TEXT},
+    "Translation": {**_TEXT, "convolution": 3},
 }
 _OF_TRANSFORMER = {declared.name for declared in fields(TransformerConfig)}
 
@@ -31,6 +31,8 @@ def additions(
     """The settings of the recipe that `given` leaves open and can bear."""
     settings, added = {**defaults, **given}, {}
     harmful = _harmful(settings)
+    if given.get("optimizer", "muon") != "muon":  # the rates were found for Muon
+        harmful.add("lr")
     for name, value in RECIPES.get(model.task, {}).items():
         if name in given or name in harmful or name not in defaults:
             continue
