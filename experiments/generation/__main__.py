@@ -34,7 +34,7 @@ def against_no_cache(dim: int, batch: int, device: str) -> Row:
     return row | {"speedup": np.median(seconds[False] / seconds[True])}
 
 
-def against_transformers(name: str, device: str, compiled: bool) -> list[Row]:
+def against_transformers(name: str, device: str, compiled: bool, rounds: int) -> list[Row]:
     """128 tokens after prompts of 16, with no token that stops either side."""
     from transformers import AutoModelForCausalLM, GenerationConfig
 
@@ -53,8 +53,9 @@ def against_transformers(name: str, device: str, compiled: bool) -> list[Row]:
             "theirs": partial(theirs.generate, ids, attention_mask=torch.ones_like(ids)),
         }
         keeping = {k: lambda k=k, w=w, to=texts: to.update({k: w()}) for k, w in works.items()}
-        seconds = interleaved(keeping, ROUNDS, _clock(device))
+        seconds = interleaved(keeping, rounds, _clock(device))
         row = {"model": name, "device": device, "compiled": compiled, "batch": batch}
+        row["rounds"] = rounds
         row |= {f"{side}_s": np.median(each) for side, each in seconds.items()}
         row["share"] = np.median(seconds["ours"] / seconds["theirs"])
         rows.append(row | {"same_tokens": torch.equal(texts["ours"], texts["theirs"])})
@@ -70,6 +71,7 @@ def main() -> None:
     parser.add_argument("cases", nargs="*", default=["cache", *NAMES])
     parser.add_argument("--device", default="cpu")
     parser.add_argument("--compile", action="store_true", help="our step, for the named models")
+    parser.add_argument("--rounds", type=int, default=ROUNDS, help="for the named models")
     arguments = parser.parse_args()
     torch.set_num_threads(1)
     for case in arguments.cases:
@@ -77,7 +79,7 @@ def main() -> None:
             rows = [against_no_cache(*each, arguments.device) for each in WIDTHS]
             publish(HERE / "results.csv", rows)
             continue
-        rows = against_transformers(case, arguments.device, arguments.compile)
+        rows = against_transformers(case, arguments.device, arguments.compile, arguments.rounds)
         key = [case, arguments.device, str(arguments.compile)]
         others = [row for row in read_rows(HERE / "pretrained.csv") if [*row.values()][:3] != key]
         publish(HERE / "pretrained.csv", others + rows)

@@ -2,7 +2,7 @@
 
     python -m experiments.tuning input.txt
 
-Each side, in a process of its own on one thread, loads the model, makes five updates on 512 tokens
+Each side, in a process of its own on one thread, loads the model, makes four updates on 512 tokens
 with checkpointing, and stores the merged model. It needs `pip install peft`.
 """
 
@@ -18,8 +18,8 @@ from torch.optim.optimizer import register_optimizer_step_post_hook
 from experiments.measure import in_new_process, peak_megabytes
 from experiments.tables import Row, publish
 
-NAME, RANK, TOKENS, UPDATES = "HuggingFaceTB/SmolLM2-135M", 8, 512, 5
-CONTENDERS = ("peft", "odeformer", "odeformer-bf16")
+NAME, RANK, TOKENS, UPDATES = "HuggingFaceTB/SmolLM2-135M", 8, 512, 4
+CONTENDERS = ("odeformer", "peft", "odeformer-bf16")
 
 
 def convert(folder: Path) -> None:
@@ -75,8 +75,10 @@ def main() -> None:
         folder = Path(name)
         (folder / "text.txt").write_text(text, encoding="utf-8")
         in_new_process(convert, folder)
-        rows = [in_new_process(measured, contender, folder) for contender in CONTENDERS]
-    publish(Path(__file__).with_name("results.csv"), rows)
+        rows = []
+        for contender in CONTENDERS:
+            rows.append(in_new_process(measured, contender, folder))
+            publish(Path(__file__).with_name("results.csv"), rows)
 
 
 if __name__ == "__main__":
