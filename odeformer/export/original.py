@@ -60,8 +60,8 @@ def _update(config: Any, model: Model) -> None:
         config.layer_types = config.layer_types[:1] * settings["depth"]
     if "tied_head" in settings:
         config.tie_word_embeddings = settings["tied_head"]
-    elif list(model.image_size) != [config.image_size] * 2:
-        height, width = model.image_size
+    elif settings["image_size"] != [config.image_size] * 2:
+        height, width = settings["image_size"]
         config.image_size = height if height == width else [height, width]
     if hasattr(config, "use_mask_token"):  # which only pretraining uses
         config.use_mask_token = False

@@ -24,8 +24,8 @@ class TextStream:
         if not self._inner.decode([token, token]):  # a special token, which ends no run of bytes
             return ""
         self._held.append(token)
-        if _BYTE.fullmatch(self._inner.id_to_token(token)):  # one bad byte spoils its whole run
-            return ""
+        if _BYTE.fullmatch(self._inner.id_to_token(token) or ""):
+            return ""  # one bad byte spoils its whole run
         piece = self.rest()
         if not piece or piece.endswith("\ufffd"):
             return ""

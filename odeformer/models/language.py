@@ -118,8 +118,9 @@ class LanguageModel(_TokenModel):
         self, temperature: float | None, top_k: int | None, top_p: float | None, chat: bool
     ) -> Sampling:
         own = self.tokenizer and self.tokenizer.conventions
-        given = {"temperature": temperature, "top_k": top_k, "top_p": top_p}
-        usual = given | {"temperature": 0.0 if chat else 1.0} | (own.sampling if own else {})
+        given: dict[str, Any] = {"temperature": temperature, "top_k": top_k, "top_p": top_p}
+        usual: dict[str, Any] = {**given, "temperature": 0.0 if chat else 1.0}
+        usual |= own.sampling if own else {}
         return Sampling(**usual | {name: v for name, v in given.items() if v is not None})
 
     def _texts(

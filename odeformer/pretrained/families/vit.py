@@ -10,12 +10,12 @@ import torch.nn.functional as F
 from odeformer.errors import UsageError
 from odeformer.inputs.images import as_size
 from odeformer.models.image import ImageClassifier
-from odeformer.pretrained.family import ACTIVATIONS, Family, Head, Settings, Weights
+from odeformer.pretrained.family import ACTIVATIONS, Family, Head, Names, Settings, Weights
 
 _POSITIONS = "embeddings.position_embeddings"
 _BARE = Head(ImageClassifier, {}, lambda config: {"num_classes": 0}, bare=True, spare=r"pooler\..*")
 _CLASSES = Head(ImageClassifier, {"head.": "classifier."}, lambda c: {"num_classes": c.num_labels})
-_ATTENTION = {
+_ATTENTION: Names = {
     "attention.qkv.": tuple(f"attention.attention.{part}." for part in ("query", "key", "value")),
     "attention.out.": "attention.output.dense.",
 }
