@@ -1,6 +1,6 @@
 """Rounds against ordinary layers on Sudoku, at equal time and with the same search of the rate.
 
-python -m experiments.rounds.study --hard FOLDER --easy FILE [--seconds 60] [--jobs 1]
+python -m experiments.rounds.study --hard FOLDER --easy FILE [--seconds 30] [--jobs 1]
 """
 
 import argparse
@@ -98,8 +98,8 @@ def main() -> None:
     add = parser.add_argument
     add("--hard", required=True, help="a folder with train, valid and test tables")
     add("--easy", required=True, help="a table of test puzzles")
-    add("--seconds", type=float, default=60, help="of one thread, for each training")
-    add("--rates", type=float, nargs="+", default=[3e-3, 1e-2])
+    add("--seconds", type=float, default=30, help="of one thread, for each training")
+    add("--rates", type=float, nargs="+", default=[2e-3, 6e-3])
     add("--boxes", action=argparse.BooleanOptionalAction, default=True)
     add("--seed", type=int, default=0)
     add("--jobs", type=int, default=1)

@@ -1,14 +1,10 @@
 """The parts of a reasoner around its transformer."""
 
-import math
 from collections.abc import Sequence
-from functools import cache
 
 import torch
 import torch.nn.functional as F
 from torch import Tensor, nn
-
-_PATTERNS = 4099  # a prime
 
 
 class CellEmbedding(nn.Module):
@@ -59,16 +55,3 @@ def group_bias(grid: Sequence[int], box: Sequence[int], heads: int, device: torc
     union = same[0] | same[1] | same[2]
     seen = torch.stack([same[n % 3] if n < heads // 3 * 3 else union for n in range(heads)])
     return torch.where(seen, 0.0, -1e4)
-
-
-def noise_at(count: int, shape: Sequence[int], like: Tensor) -> Tensor:
-    """(cells, dim). It depends on the round and the cell's place alone, not on the batch."""
-    cells = torch.arange(math.prod(shape))
-    places = cells // shape[-1] * 67 + cells % shape[-1] + 1
-    stride = 1 + count * 2654435761 % (_PATTERNS - 1)
-    return _patterns(like.shape[-1])[places * stride % _PATTERNS].to(like)
-
-
-@cache
-def _patterns(dim: int) -> Tensor:
-    return torch.randn(_PATTERNS, dim, generator=torch.Generator().manual_seed(0))

@@ -14,9 +14,10 @@ from odeformer.inputs.notation import Notation, stacked
 from odeformer.inputs.report import shortened
 from odeformer.inputs.sudoku import SudokuNotation
 from odeformer.models.base import Model
-from odeformer.models.cells import CellEmbedding, Halting, group_bias, noise_at
+from odeformer.models.cells import CellEmbedding, Halting, group_bias
 from odeformer.models.config import ModelConfig
 from odeformer.models.loop import one_round, run_rounds
+from odeformer.models.restarts import Attempts, noise_at
 from odeformer.settings import setting
 
 _FROM_DATA = " The command takes it from the data."
@@ -50,8 +51,12 @@ class ReasonerConfig(ModelConfig):
     confidence: float = setting(
         0.9, "An input halts when the model is this sure of it; 1 for never.", _probability
     )
-    noise: float = setting(
-        0.0, "The size of the noise that shakes a state loose, in use.", checks.non_negative
+    patience: int | None = setting(
+        None, "In use, an input restarts after so many rounds without being sure.", checks.whole
+    )
+    noise: float = setting(1.5, "The size of the noise that a restart adds.", checks.non_negative)
+    boldness: float = setting(
+        2.0, "After a restart, logits are fed back as this many times larger.", checks.positive
     )
 
     def __post_init__(self) -> None:
@@ -130,6 +135,8 @@ class Reasoner(Model):
     ) -> Thought:
         """The logits where each input halted, its count of rounds, and its confidence.
 
+        An input that restarts and never halts gets those of its surest attempt.
+
         Args:
             ids: The inputs.
             rounds: The most that an input gets; by default the model's `test_rounds`.
@@ -138,27 +145,33 @@ class Reasoner(Model):
         """
         config = self._with(rounds, confidence)
         inputs, keywords = self._enter(ids)
-        made = 0
+        attempts = Attempts(len(ids), inputs.device)
+        rows, sure = torch.arange(len(ids), device=ids.device), inputs.new_zeros(len(ids))
+        made, bar = 0, self._bar(confidence)
 
         def advance(inputs: Tensor, state: Tensor | None, **keywords: Any) -> Tensor:
             nonlocal made
-            if state is not None and config.noise:
-                state = state + config.noise * noise_at(made, ids.shape[1:], state)
+            if state is not None and config.patience and made % config.patience == 0:
+                stuck = sure < bar
+                attempts.end(rows[stuck])
+                noise = config.noise * noise_at(made, ids.shape[1:], state)
+                state = state + stuck[:, None, None] * noise
             made += 1
-            return self._advance(inputs, state, **keywords)
+            boldness = torch.where(attempts.restarted[rows], config.boldness, 1)[:, None, None]
+            return self._advance(inputs, state, boldness.to(inputs.dtype), **keywords)
 
-        def halt(state: Tensor, rows: Tensor) -> Tensor:
-            logits, log_sure = self._read(state, ids[rows])
+        def halt(state: Tensor, running: Tensor) -> Tensor:
+            nonlocal rows, sure
+            logits, log_sure = self._read(state, ids[running])
+            attempts.note(running, logits, log_sure)
             if watch is not None:
-                watch(logits, log_sure.exp())
-            return (log_sure.exp() >= config.confidence) & (config.confidence < 1)
+                watch(attempts.logits[running], attempts.log_sure[running].exp())
+            stops = (log_sure.exp() >= config.confidence) & (config.confidence < 1)
+            rows, sure = running[~stops], log_sure.exp()[~stops]
+            return stops
 
-        asks = watch is not None or config.confidence < 1
-        state, counts = run_rounds(
-            advance, inputs, config.test_rounds, halt if asks else None, keywords
-        )
-        logits, log_sure = self._read(state, ids)
-        return Thought(logits, counts, log_sure.exp())
+        _, counts = run_rounds(advance, inputs, config.test_rounds, halt, keywords)
+        return Thought(attempts.logits, counts, attempts.log_sure.exp())
 
     def preprocess(self, inputs: Sequence[str], places: Sequence[str] | None = None) -> Tensor:
         """Texts as a batch of ids, read as they were in training."""
@@ -177,9 +190,7 @@ class Reasoner(Model):
         """
         inputs = [inputs] if isinstance(inputs, str) else list(inputs)
         canvases, notation = self._canvases(inputs, places), self._notation()
-        bar = self._with(rounds, confidence).confidence
-        bar = next(b for b in (bar, self.config.confidence, ReasonerConfig.confidence) if b < 1)
-        found = {}
+        bar, found = self._bar(confidence), {}
         for rows in _batches([canvas.size for canvas in canvases]):
             ids = self._batch([canvases[n] for n in rows])
             logits, counts, sure = self.think(ids, rounds, confidence)
@@ -222,6 +233,11 @@ class Reasoner(Model):
         given = {"test_rounds": rounds, "confidence": confidence}
         return replace(self.config, **{k: v for k, v in given.items() if v is not None})
 
+    def _bar(self, confidence: float | None) -> float:
+        """What counts as sure, even with halting off."""
+        bars = self._with(None, confidence), self.config, ReasonerConfig
+        return next(config.confidence for config in bars if config.confidence < 1)
+
     def _enter(self, ids: Tensor) -> tuple[Tensor, dict[str, Any]]:
         """The inputs of each round, and the transformer's keywords."""
         config = self.config
@@ -235,10 +251,12 @@ class Reasoner(Model):
             keywords["attention_bias"] = bias
         return inputs, keywords
 
-    def _advance(self, inputs: Tensor, state: Tensor | None, **keywords: Any) -> Tensor:
+    def _advance(
+        self, inputs: Tensor, state: Tensor | None, boldness: Tensor | float = 1, **keywords: Any
+    ) -> Tensor:
         """A round of a `Loop`, whose inputs also hold the answer so far."""
         state = torch.zeros_like(inputs) if state is None else state
-        inputs = inputs + 3 * self.feedback(self.head(state).softmax(-1))
+        inputs = inputs + 3 * self.feedback((boldness * self.head(state)).softmax(-1))
         return one_round(self.encoder, self.norm, inputs, state, keywords)
 
     def _read(self, state: Tensor, ids: Tensor) -> tuple[Tensor, Tensor]:

@@ -1,7 +1,7 @@
 """Mapping a sequence or grid of symbols to another, round by round."""
 
 from dataclasses import replace
-from typing import Any, Literal
+from typing import Any, Literal, Self
 
 import torch
 from torch import Tensor
@@ -9,6 +9,7 @@ from torch import Tensor
 from odeformer import checks
 from odeformer.errors import UsageError
 from odeformer.inputs.notation import PADDING
+from odeformer.models.base import Model
 from odeformer.models.reasoner import Reasoner
 from odeformer.training.model_task import ModelTask, at_least_float32, task_keywords
 from odeformer.training.pool import resized
@@ -27,7 +28,6 @@ class Reasoning(RoundTask, ModelTask):
     model_class = Reasoner
     metric = "accuracy"
     higher_is_better = True
-    linger = 0.0
     _padding = PADDING
 
     @task_keywords(model_class)
@@ -69,6 +69,14 @@ class Reasoning(RoundTask, ModelTask):
         checks.fraction("linger", linger)
         self.rounds, self.linger = rounds, linger
         self.hparams.update(rounds=rounds, linger=linger)
+
+    @classmethod
+    def from_model(
+        cls, model: Model, rounds: int = 16, linger: float = 0.5, **settings: Any
+    ) -> Self:
+        task = super().from_model(model, **settings)
+        task.rounds, task.linger = rounds, linger
+        return task
 
     @property
     def test_rounds(self) -> int:

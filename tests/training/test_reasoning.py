@@ -87,7 +87,7 @@ def test_memory_is_flat_in_the_rounds_and_the_steps_under_reversible():
 
 @pytest.mark.parametrize("grid", [False, True])
 def test_an_input_gets_the_same_answer_and_count_alone_and_padded_among_others(grid):
-    model = shaken(new_task(grid=grid, noise=0.3).model, 0.3).double().eval()
+    model = shaken(new_task(grid=grid, patience=3, confidence=1 - 1e-9).model, 0.3).double().eval()
     shapes = [(2, 3), (3, 2), (1, 1), (3, 3), (2, 2)] if grid else [(6,), (2,), (1,), (4,), (3,)]
     inputs = [torch.randint(3, shape) for shape in shapes]
     batch = torch.nested.nested_tensor(inputs).to_padded_tensor(-1)
@@ -103,6 +103,18 @@ def test_an_input_gets_the_same_answer_and_count_alone_and_padded_among_others(g
         alone = model.think(ids[None], 40, bar)
         assert alone.rounds == together.rounds[n]
         assert gap(alone.logits[0], together.logits[(n, *map(slice, ids.shape))]) < 1e-6
+
+
+def test_a_restart_tries_something_else_and_the_surest_attempt_is_kept():
+    ids = torch.arange(48).view(8, 6) ** 2 % 7 % 3
+    plain, restarting = (shaken(new_task(patience=p).model, 0.3).eval() for p in (None, 2))
+    first = plain.think(ids, 2, 1)
+    assert gap(restarting.think(ids, 2, 1).logits, first.logits) == 0
+    later = restarting.think(ids, 4, 1)
+    surer = later.confidence > first.confidence
+    assert 0 < surer.sum() < 8
+    assert gap(later.logits[~surer], first.logits[~surer]) == 0
+    assert gap(later.logits[surer], plain.think(ids, 4, 1).logits[surer]) > 0.01
 
 
 def test_the_figures_are_those_of_repeated_calls():

@@ -1,4 +1,4 @@
-# odeformer fit --config experiments/rounds/hard.yaml --data.path FOLDER --out runs/hard
+# The first stage of the recipe for puzzles with 25 clues.
 model:
   class_path: Reasoning
   init_args:
