@@ -6,8 +6,6 @@ import random
 import sys
 from pathlib import Path
 
-import numpy as np
-
 ROWS = {"train": 10_000, "valid": 200, "test": 1000}
 
 
@@ -29,17 +27,7 @@ def sums(rng: random.Random) -> tuple[str, str]:
     return f"{a}+{b}", str(a + b)
 
 
-def life(rng: random.Random) -> tuple[str, str]:
-    """Three generations of Conway's Life on 8 × 8 cells, with dead ones beyond the edge."""
-    start = alive = np.array([rng.random() < 0.35 for _ in range(64)]).reshape(8, 8)
-    for _ in range(3):
-        around = np.lib.stride_tricks.sliding_window_view(np.pad(alive, 1), (3, 3)).sum((2, 3))
-        alive = (around == 3) | (alive & (around == 4))
-    before, after = ("/".join(map("".join, np.where(grid, "o", "."))) for grid in (start, alive))
-    return before, after
-
-
-PROBLEMS = {make.__name__: make for make in (parity, sorting, sums, life)}
+PROBLEMS = {make.__name__: make for make in (parity, sorting, sums)}
 
 
 def write(name: str, folder: Path) -> Path:
