@@ -9,6 +9,8 @@ demo: .venv/.installed
 docs: .venv/.installed-all
 	$(BIN)/mkdocs build
 
+# The tests run two at a time, and threads that wait for a core would slow them several times over.
+test: export OMP_NUM_THREADS = 1
 test: .venv/.installed-all
 	$(BIN)/ruff check .
 	$(BIN)/ruff format --check .
