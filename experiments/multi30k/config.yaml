@@ -1,4 +1,5 @@
 # odeformer fit --config experiments/multi30k/config.yaml --data.path multi30k --out runs/multi30k
+recipe: classic
 model:
   class_path: Translation
   init_args:
@@ -10,4 +11,4 @@ data:
     source: en
     target: de
 trainer:
-  max_epochs: 2
+  max_epochs: 4

@@ -13,4 +13,4 @@ data:
     vocab_size: 4000
     batch_size: 16
 trainer:
-  max_steps: 300
+  max_epochs: 1
