@@ -85,7 +85,7 @@ def test_a_replica_of_data_parallel_gets_its_gradient(mode):
             "ImageClassification",
             "Digits",
             None,
-            ["sweep", "--steps", "[2]", "--methods", "[euler]"],
+            ["sweep", "--steps", "2", "--methods", "euler"],
         ),
         ("LanguageModeling", "TextCorpus", write_corpus, ["generate", "--prompt", "the"]),
         ("MaskedLanguageModeling", "TextCorpus", write_corpus, ["gradcheck"]),
