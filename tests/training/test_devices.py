@@ -87,3 +87,6 @@ def test_a_strategy_that_shards_the_weights_is_refused(tmp_path):
         lightning.Trainer(strategy=strategy, devices=1, **QUIET).fit(
             of.ImageClassification(10, 8, 1), of.Digits()
         )
+    # Lightning leaves its process group open, and would warn of it in any later test.
+    if torch.distributed.is_initialized():
+        torch.distributed.destroy_process_group()
