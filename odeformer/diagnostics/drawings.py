@@ -6,10 +6,9 @@ from typing import Any, NamedTuple
 import numpy as np
 from matplotlib import colormaps
 from matplotlib.figure import Figure, SubFigure
-from matplotlib.ticker import NullFormatter
 from torch import Tensor
 
-from odeformer.diagnostics.plots import Rows
+from odeformer.diagnostics.plots import Rows, finish_against_compute
 from odeformer.inputs.report import shortened
 from odeformer.models.reasoner import Answer, Reasoner
 
@@ -64,11 +63,7 @@ def draw_rounds(area: Figure | SubFigure, curves: dict[str, Rows], metric: str) 
     for name, rows in curves.items():
         if points := sorted((row["rounds"], row[metric]) for row in rows if metric in row):
             axes.plot(*zip(*points, strict=True), "o-", markersize=4, label=name)
-    axes.set_xscale("log", base=2)
-    axes.xaxis.set_major_formatter("{x:g}")
-    axes.xaxis.set_minor_formatter(NullFormatter())
-    axes.grid(alpha=0.3)
-    axes.legend()
+    finish_against_compute(axes)
     return axes
 
 

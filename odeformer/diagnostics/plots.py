@@ -4,6 +4,7 @@ from collections.abc import Mapping, Sequence
 from pathlib import Path
 from typing import Any
 
+from matplotlib.axes import Axes
 from matplotlib.figure import Figure
 from matplotlib.ticker import NullFormatter
 
@@ -49,9 +50,14 @@ def sweep_figure(rows: Rows, metric: str) -> Figure:
     if best := [(row["nfe"], row[metric]) for row in rows if row.get("best")]:
         nfe, quality = zip(*best, strict=True)
         axes.scatter(nfe, quality, 160, facecolors="none", edgecolors="k", label="best trade-off")
+    finish_against_compute(axes)
+    return figure
+
+
+def finish_against_compute(axes: Axes) -> None:
+    """Compute doubles along x, and is labelled in plain numbers."""
     axes.set_xscale("log", base=2)
     axes.xaxis.set_major_formatter("{x:g}")
     axes.xaxis.set_minor_formatter(NullFormatter())
     axes.grid(alpha=0.3)
     axes.legend()
-    return figure

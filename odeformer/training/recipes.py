@@ -30,9 +30,7 @@ def additions(
 ) -> dict[str, Any]:
     """The settings of the recipe that `given` leaves open and can bear."""
     settings, added = {**defaults, **given}, {}
-    harmful = _harmful(settings)
-    if given.get("optimizer", "muon") != "muon":  # the rates were found for Muon
-        harmful.add("lr")
+    harmful = _harmful(settings, given)
     for name, value in RECIPES.get(model.task, {}).items():
         if name in given or name in harmful or name not in defaults:
             continue
@@ -41,7 +39,7 @@ def additions(
     return added
 
 
-def _harmful(settings: Mapping[str, Any]) -> set[str]:
+def _harmful(settings: Mapping[str, Any], given: Mapping[str, Any]) -> set[str]:
     """Those that would build, and then not train."""
     harmful = set()
     solver = Solver(**solver_settings(settings.get("solver")))
@@ -49,6 +47,8 @@ def _harmful(settings: Mapping[str, Any]) -> set[str]:
         harmful |= {"activation"}
     if solver.adaptive or solver.gradient == "adjoint":  # both need a gentle field
         harmful |= {"activation", "optimizer", "schedule", "lr"}
+    if given.get("optimizer", "muon") != "muon":  # the rates were found for Muon
+        harmful |= {"lr"}
     return harmful
 
 
