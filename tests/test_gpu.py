@@ -2,16 +2,13 @@
 
 import copy
 
-import lightning
 import pytest
 import torch
 from helpers import MODES, TINY, command, gap, shaken, write_corpus, write_pairs, write_table
 from updates import TASKS, fit, task_and_batch, trained
 
 import odeformer as of
-from odeformer.data.images import augment
 from odeformer.errors import UsageError
-from odeformer.training import graphs
 
 pytestmark = pytest.mark.skipif(not torch.cuda.is_available(), reason="needs a GPU")
 MODERN = {"rotary": 100, "kv_heads": 1, "qk_norm": True, "convolution": 3, "activation": "relu2"}
@@ -62,18 +59,6 @@ def test_dropout_in_an_adapter_is_drawn_alike_both_ways():
 
 
 @pytest.mark.parametrize("mode", MODES)
-def test_a_pass_waits_at_most_twice(mode, recwarn):
-    model, x = build(solver=MODES[mode], **MODERN).cuda(), torch.randn(2, 8, 32).cuda()
-    keep = torch.ones(2, 8, dtype=torch.long).cuda()
-    torch.cuda.set_sync_debug_mode("warn")
-    try:
-        model(x, keep, x).sum().backward()
-    finally:
-        torch.cuda.set_sync_debug_mode("default")
-    assert 1 <= sum("called a synchronizing" in str(each.message) for each in recwarn) <= 2
-
-
-@pytest.mark.parametrize("mode", MODES)
 def test_a_replica_of_data_parallel_gets_its_gradient(mode):
     model = build().cuda()
     wanted, other = run(model, MODES[mode]), copy.deepcopy(model)
@@ -117,53 +102,18 @@ def test_each_task_trains_resumes_and_is_used(tmp_path, task, data, write, use, 
 ON_GPU = {"accelerator": "gpu", "devices": 1}
 
 
-@pytest.fixture
-def replays(monkeypatch):
-    made, replay = [], torch.cuda.CUDAGraph.replay
-    monkeypatch.setattr(torch.cuda.CUDAGraph, "replay", lambda self: made.append(1) or replay(self))
-    return made
-
-
-@pytest.mark.parametrize("name", TASKS)
-def test_an_update_waits_once(name, recwarn):
-    class Counting(lightning.Callback):
-        def on_train_batch_start(self, trainer, task, batch, index):
-            torch.cuda.set_sync_debug_mode("warn" if index in (2, 3) else "default")
-
-    try:
-        trained(name, False, Counting(), trainer=ON_GPU, solver=MODES["reversible"])
-    finally:
-        torch.cuda.set_sync_debug_mode("default")
-    assert sum("called a synchronizing" in str(each.message) for each in recwarn) == 2
-
-
-@pytest.mark.filterwarnings("error:Training goes on without CUDA graphs")
-@pytest.mark.parametrize("precision", ["32-true", "bf16-mixed"])
 @pytest.mark.parametrize(
     ("name", "mode"),
     [(name, "backprop") for name in TASKS] + [("language", mode) for mode in list(MODES)[1:]],
 )
-def test_cuda_graphs_train_as_plain_passes_do(name, mode, precision, replays, monkeypatch):
-    trainer = ON_GPU | {"precision": precision, "accumulate_grad_batches": 2}
-    settings = {"count": 24, "trainer": trainer, "solver": MODES[mode], "watch": False}
-    got = trained(name, True, **settings)
-    assert len(replays) > 2 * graphs._TRIALS
-    monkeypatch.setenv("ODEFORMER_CUDA_GRAPHS", "0")
-    wanted = trained(name, True, **settings)
-    assert gap(got, wanted) < (1e-4 if precision == "32-true" else 5e-3)
+def test_reduce_overhead_trains_as_plain_compiling_does(name, mode):
+    settings = {"trainer": ON_GPU | {"accumulate_grad_batches": 2}, "solver": MODES[mode]}
+    got, wanted = (trained(name, compile=how, **settings) for how in ("reduce-overhead", True))
+    assert gap(got, wanted) < 1e-4
 
 
-def test_a_bad_batch_in_a_cuda_graph_gets_its_error_and_leaves_the_gpu_usable(replays):
-    task, (ids, labels) = task_and_batch("table", compile=True)
+def test_a_bad_batch_gets_its_error_and_leaves_the_gpu_usable():
+    task, (ids, labels) = task_and_batch("table")
     with pytest.raises(UsageError, match="these go from 0 to 8"):
-        fit(task, [(ids, labels)] * 6 + [(2 * ids, labels)], **ON_GPU)
-    assert len(replays) == 5
+        fit(task, [(2 * ids, labels)], **ON_GPU)
     assert all(weight.isfinite().all() for weight in task.cuda().parameters())
-
-
-def test_a_gpu_augments_as_the_host_does():
-    pixels, found = torch.randint(256, (8, 3, 6, 6), dtype=torch.uint8), []
-    for device in ("cpu", "cuda"):
-        torch.manual_seed(0)
-        found.append(augment(pixels.to(device), 2, True).cpu())
-    assert torch.equal(*found)

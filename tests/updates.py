@@ -42,9 +42,9 @@ def fit(task, batches, *callbacks, **settings):
     return trainer
 
 
-def trained(name, compiled, *callbacks, count=6, trainer=None, **settings):
+def trained(name, *callbacks, count=12, trainer=None, **settings):
     """The weights and the last figures, after some batches that all differ from the one before."""
-    task, batch = task_and_batch(name, taught=True, dropout=0.2, compile=compiled, **settings)
+    task, batch = task_and_batch(name, taught=True, **settings)
     batches = [[t.roll(n, 0).roll(n * (t.ndim > 2), -1) for t in batch] for n in range(count)]
     logged = fit(task, batches, *callbacks, **trainer or {}).callback_metrics
     return [*task.parameters(), *logged.values()]

@@ -1,19 +1,14 @@
 """What the image data modules share: batches of bytes, and their augmentation."""
 
-from collections.abc import Callable
 from dataclasses import replace
 from functools import partial
-from typing import Any
 
 import numpy as np
 import torch
-from lightning.pytorch.utilities.model_helpers import is_overridden
 from torch import Tensor
-from torch.utils.data import DataLoader
 
 from odeformer import checks
 from odeformer.data.base import Data, Examples, Stages
-from odeformer.devices import send
 from odeformer.errors import UsageError
 from odeformer.inputs.preprocessing import Preprocessing, as_input
 from odeformer.inputs.spec import InputSpec
@@ -49,22 +44,6 @@ class ImageData(Data):
         batch = Stages(partial(_bytes, pixels, labels), finish)
         return Examples(len(labels), batch if part == "train" else Stages(batch))
 
-    def train_dataloader(self) -> DataLoader[Any]:
-        """A GPU gets the bytes, and augments them itself, unless a user's code comes between."""
-        trainer = self.trainer
-        if (
-            trainer is None
-            or trainer.state.status != "running"
-            or (device := trainer.strategy.root_device).type != "cuda"
-            or not type(self).__module__.startswith("odeformer.")
-            or is_overridden("on_before_batch_transfer", trainer.lightning_module)
-        ):
-            return super().train_dataloader()
-        examples = self.part("train")
-        stages = replace(examples.stages, vary=partial(_on, device, examples.stages.vary))
-        sent = Examples(len(examples), stages)
-        return self._batch_loader(sent, batch_size=self.batch_size, shuffle=True, pin_memory=False)
-
     @property
     def spec(self) -> InputSpec:
         classes = self.class_names()
@@ -93,21 +72,16 @@ def _finished(shift: int, flip: bool, preprocessing: Preprocessing | None, batch
     return as_input(augment(batch[0], shift, flip), preprocessing), batch[1]
 
 
-def _on(device: torch.device, finish: Callable[[Batch], Batch], batch: Batch) -> Batch:
-    return finish((send(batch[0], device), send(batch[1], device)))
-
-
 def augment(images: Tensor, shift: int, flip: bool) -> Tensor:
     """Move each image by up to `shift` pixels, repeating its edge, and mirror half of them.
 
-    torchvision's transforms would make one draw for the whole batch. The host draws, so every
-    device sees the same pictures.
+    torchvision's transforms would make one draw for the whole batch.
     """
-    count, device = len(images), images.device
+    count = len(images)
     if flip:
-        images = torch.where(send(torch.rand(count, 1, 1, 1) < 0.5, device), images.flip(3), images)
+        images = torch.where(torch.rand(count, 1, 1, 1) < 0.5, images.flip(3), images)
     for axis, shape in ((2, (-1, 1)), (3, (1, -1))) if shift else ():
         side = images.shape[axis]
         source = torch.arange(side).view(shape) + torch.randint(-shift, shift + 1, (count, 1, 1, 1))
-        images = images.gather(axis, send(source.clamp(0, side - 1), device).expand_as(images))
+        images = images.gather(axis, source.clamp(0, side - 1).expand_as(images))
     return images

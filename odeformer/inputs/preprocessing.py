@@ -7,7 +7,6 @@ import torch
 from torch import Tensor
 
 from odeformer import checks
-from odeformer.devices import send
 from odeformer.errors import UsageError
 
 RESAMPLING = ("bilinear", "bicubic")
@@ -49,7 +48,7 @@ class Preprocessing:
     def __call__(self, pixels: Tensor) -> Tensor:
         """The model's input from a batch of bytes. Grey pictures fill every channel."""
         mean, std = (
-            send(torch.tensor(values)[:, None, None], pixels.device)
+            torch.tensor(values, device=pixels.device)[:, None, None]
             for values in (self.mean, self.std)
         )
         if list(pixels.shape[-2:]) != list(self.size):  # those from files are resized already

@@ -13,7 +13,6 @@ from odeformer.errors import UsageError
 from odeformer.inputs.notation import Notation, stacked
 from odeformer.inputs.report import shortened
 from odeformer.inputs.sudoku import SudokuNotation
-from odeformer.integrate.verdicts import deferring, read, submit
 from odeformer.models.base import Model
 from odeformer.models.cells import CellEmbedding, Halting, group_bias
 from odeformer.models.config import ModelConfig
@@ -116,11 +115,9 @@ class Reasoner(Model):
         logits, state, log_sure = self.round(ids, state)
         return logits, state, log_sure.exp()
 
-    def round(
-        self, ids: Tensor, state: Tensor | None, padded: bool | None = None
-    ) -> tuple[Tensor, Tensor, Tensor]:
-        """As the call, with the probability's logarithm. `padded` says if any id is, if known."""
-        inputs, keywords = self._enter(ids, padded)
+    def round(self, ids: Tensor, state: Tensor | None) -> tuple[Tensor, Tensor, Tensor]:
+        """As the call, with the probability's logarithm."""
+        inputs, keywords = self._enter(ids)
         shape = (*ids.shape, inputs.shape[-1])
         if state is not None and state.shape != shape:
             raise UsageError(f"state must have the shape {shape}, not {tuple(state.shape)}.")
@@ -242,14 +239,13 @@ class Reasoner(Model):
         bars = self._with(None, confidence), self.config, ReasonerConfig
         return next(config.confidence for config in bars if config.confidence < 1)
 
-    def _enter(self, ids: Tensor, padded: bool | None = None) -> tuple[Tensor, dict[str, Any]]:
+    def _enter(self, ids: Tensor) -> tuple[Tensor, dict[str, Any]]:
         """The inputs of each round, and the transformer's keywords."""
         config = self.config
-        doubtful = _checked_padding(ids, config)
-        known = ids.clamp(0, config.vocab_size - 1 if deferring() else None)
-        inputs = self.embedding(known).flatten(1, -2)
+        padded = _checked_padding(ids, config)
+        inputs = self.embedding(ids.clamp(min=0)).flatten(1, -2)
         keywords: dict[str, Any] = {"grid": tuple(ids.shape[1:])} if config.grid else {}
-        if doubtful if padded is None else padded:
+        if padded:
             keywords["attention_mask"] = ids.flatten(1) >= 0
         if config.box is not None:
             bias = group_bias(config.grid, config.box, self.encoder.config.heads, ids.device)
@@ -314,16 +310,9 @@ def _checked_padding(ids: Tensor, config: ReasonerConfig) -> bool:
             f"With grid={config.grid}, ids must be whole numbers of shape (batch, "
             f"{axes if config.grid else 'cells'}), not {got}. model.preprocess makes them."
         )
-    if torch.compiler.is_compiling() or not ids.numel():
+    if torch.compiler.is_compiling() or ids.is_meta or not ids.numel():
         return True
-
-    def judge(high: float) -> None:
-        if high >= config.vocab_size:
-            raise UsageError(f"With vocab_size={config.vocab_size}, an id cannot be {int(high)}.")
-
-    if deferring():
-        submit([ids.max()], judge)
-        return True
-    low, high = read(ids.aminmax())
-    judge(high)
+    low, high = map(int, ids.aminmax())
+    if high >= config.vocab_size:
+        raise UsageError(f"With vocab_size={config.vocab_size}, an id cannot be {high}.")
     return low < 0

@@ -15,7 +15,6 @@ from odeformer.errors import UsageError
 from odeformer.fields.masks import as_mask
 from odeformer.fields.products import linear
 from odeformer.inputs.tokenizer import Tokenizer
-from odeformer.integrate.verdicts import deferring, submit
 from odeformer.internals import batching
 from odeformer.models.base import Model
 from odeformer.models.config import HEAD_ACTIVATIONS, TextClassifierConfig, TokenConfig
@@ -58,10 +57,6 @@ class Embedding(nn.Module):
             positions = torch.arange(ids.shape[1], device=ids.device)
         else:
             ids, positions = ids * keep, (keep.cumsum(1) - 1).clamp(min=0)
-        if deferring():
-            ids = ids.clamp(0, len(self.tokens) - 1)
-            if self.positions is not None:
-                positions = positions.clamp(max=len(self.positions) - 1)
         return self.at(ids, positions)
 
     def at(self, ids: Tensor, positions: Tensor) -> Tensor:
@@ -83,13 +78,10 @@ class Embedding(nn.Module):
             raise UsageError(
                 f"The mask has shape {tuple(keep.shape)}, but the ids have {tuple(ids.shape)}."
             )
-        if torch.compiler.is_compiling() or batching() or not ids.numel():
+        if torch.compiler.is_compiling() or batching() or ids.is_meta or not ids.numel():
             return  # their values cannot be read, and the lookup refuses any out of range
-        longest = ids.new_full((), ids.shape[1]) if keep is None else keep.sum(1).max()
-        submit([longest, *(ids if keep is None else ids * keep).aminmax()], self._judge)
-
-    def _judge(self, *numbers: float) -> None:
-        longest, low, high = map(int, numbers)
+        longest = ids.shape[1] if keep is None else int(keep.sum(1).max())
+        low, high = map(int, (ids if keep is None else ids * keep).aminmax())
         if self.positions is not None and longest > len(self.positions):
             raise UsageError(
                 f"{longest} tokens are more than the model's context of {len(self.positions)}. "

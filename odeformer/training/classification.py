@@ -9,7 +9,6 @@ from torch import Tensor
 
 from odeformer import checks
 from odeformer.data.base import Data
-from odeformer.devices import send
 from odeformer.errors import UsageError
 from odeformer.models.base import Model
 from odeformer.models.image import ImageClassifier
@@ -75,9 +74,7 @@ class _Classification(ModelTask):
         labels = targets.check(outputs, labels)
         weights = None
         if self.training and self._weights is not None:
-            if self._weights.device != outputs.device:
-                self._weights = send(self._weights, outputs.device)
-            weights = self._weights.to(outputs.dtype)
+            weights = self._weights.to(outputs)
         figures = targets.means(outputs, labels, weights)
         if self.teacher is not None and self.training:
             taught = self.teacher(lambda model: model(*inputs))

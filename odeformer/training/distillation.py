@@ -49,11 +49,10 @@ class Teacher:
             return work(self.model)
 
 
-def divergence(logits: Tensor, taught: Tensor, counted: Tensor | None = None) -> Tensor:
-    """KL(teacher ‖ student), summed over the rows, or over those that are `counted`."""
+def divergence(logits: Tensor, taught: Tensor) -> Tensor:
+    """KL(teacher ‖ student), summed over the rows."""
     wanted = taught.log_softmax(1, dtype=logits.dtype)
-    rows = F.kl_div(logits.log_softmax(1), wanted, reduction="none", log_target=True).sum(1)
-    return (rows if counted is None else torch.where(counted, rows, 0)).sum()
+    return F.kl_div(logits.log_softmax(1), wanted, reduction="sum", log_target=True)
 
 
 def _interface(model: Model) -> dict[str, object]:

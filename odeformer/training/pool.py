@@ -2,17 +2,14 @@
 
 from collections.abc import Callable, Mapping
 from dataclasses import dataclass
-from functools import partial
 from typing import Any
 
 import torch
 import torch.nn.functional as F
 from torch import Tensor
 
-from odeformer.devices import send
 from odeformer.errors import UsageError
 from odeformer.fields.scope import tensors_in
-from odeformer.integrate.verdicts import submit
 
 
 @dataclass
@@ -22,29 +19,21 @@ class Pool:
     Attributes:
         size: The most examples that a batch has offered.
         examples: A tensor, or tuples, lists and dicts of them, with a row for each example.
-        ids: The first of those tensors again, on the host, where the task sizes a round by it.
     """
 
     size: int = 0
     examples: Any = None
     state: Any = None
     rounds: Any = None
-    ids: Tensor | None = None
 
-    def admit(self, batch: Any, padding: int | None, ids: Tensor | None = None) -> None:
+    def admit(self, batch: Any, padding: int | None) -> None:
         """Fill the free places with some of the batch, each at a state of zero."""
         offered = _length(batch)
         self.size = max(self.size, offered)
         device = tensors_in(batch)[0].device
         staying = 0 if self.examples is None else len(self.rounds)
         # At random, or a loader that does not shuffle would never show the ends of its batches.
-        rows = torch.randperm(offered)[: self.size - staying]
-        if ids is not None and staying:
-            old = tensors_in(self.examples)[0].cpu() if self.ids is None else self.ids
-            self.ids = _joined(old, ids[rows], padding)
-        else:
-            self.ids = None if ids is None else ids[rows]
-        rows = send(rows, device)
+        rows = torch.randperm(offered)[: self.size - staying].to(device)
         new = _each(lambda part: part[rows], batch)
         if not staying:
             self.examples, self.state, self.rounds = new, None, torch.zeros_like(rows)
@@ -67,14 +56,8 @@ class Pool:
             stays &= ~solved
         if any(part.shape[:1] != stays.shape for part in tensors_in(state)):
             raise UsageError(f"'state' must have a row for each of the {len(stays)} examples.")
-        submit([stays], partial(self._keep, _each(Tensor.detach, state)))
-
-    def _keep(self, state: Any, *stays: float) -> None:
-        places = torch.tensor([n for n, own in enumerate(stays) if own], dtype=torch.long)
-        rows = send(places, self.rounds.device)
-        self.ids = None if self.ids is None else self.ids[places]
         self.examples, self.state, self.rounds = _each(
-            lambda part: part.detach()[rows], (self.examples, state, self.rounds + 1)
+            lambda part: part.detach()[stays], (self.examples, state, self.rounds + 1)
         )
 
     def stored(self) -> dict[str, Any]:

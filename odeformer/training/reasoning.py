@@ -1,6 +1,5 @@
 """Mapping a sequence or grid of symbols to another, round by round."""
 
-from collections.abc import Mapping
 from dataclasses import replace
 from typing import Any, Literal, Self
 
@@ -10,7 +9,6 @@ from torch import Tensor
 from odeformer import checks
 from odeformer.errors import UsageError
 from odeformer.inputs.notation import PADDING
-from odeformer.integrate.verdicts import read, submit
 from odeformer.models.base import Model
 from odeformer.models.reasoner import Reasoner
 from odeformer.training.model_task import ModelTask, at_least_float32, task_keywords
@@ -93,17 +91,10 @@ class Reasoning(RoundTask, ModelTask):
             raise UsageError("Reasoning learns from its targets alone. Leave --teacher out.")
         super().on_fit_start()
 
-    def _foresee(self, batch: Any) -> tuple[Any, Mapping[str, Any]]:
-        inputs, _ = super()._foresee(batch)
-        if (ids := self._pool.ids) is None:
-            return inputs, {}
-        sizes = self._real_sizes(ids)
-        return inputs, {"sizes": sizes, "padded": bool((resized(ids, sizes, PADDING) < 0).any())}
-
     def round(self, batch: Any, state: Any) -> Figures:
         ids, targets = self._checked(batch)
         state = None if state is None else resized(state, ids.shape, 0)
-        logits, state, log_sure = self.model.round(ids, state, self._foreseen.get("padded"))
+        logits, state, log_sure = self.model.round(ids, state)
         figures, right = _scored(logits, targets)
         log_unsure = torch.log(-torch.expm1(log_sure.clamp(max=-1e-6)))
         figures["halting"] = -torch.where(right, log_sure, log_unsure).mean()
@@ -145,15 +136,11 @@ class Reasoning(RoundTask, ModelTask):
             )
         ids, targets = batch
         count = self.model.config.num_classes
-
-        def judge(most: float) -> None:
-            if most >= count:
-                raise UsageError(f"With num_classes={count}, a target cannot be {int(most)}.")
-
-        submit([targets.max()], judge)
-        sizes = self._foreseen["sizes"] if self._foreseen else self._real_sizes(ids)
+        if (highest := int(targets.max())) >= count:
+            raise UsageError(f"With num_classes={count}, a target cannot be {highest}.")
+        sizes = self._real_sizes(ids)
         ids, targets = resized(ids, sizes, PADDING), resized(targets, sizes, PADDING)
-        return ids, targets.long().clamp(max=count - 1).masked_fill(ids < 0, PADDING)
+        return ids, targets.long().masked_fill(ids < 0, PADDING)
 
     def _real_sizes(self, ids: Tensor) -> list[int]:
         """Of the smallest batch that holds every real cell."""
@@ -164,7 +151,7 @@ class Reasoning(RoundTask, ModelTask):
             (real.movedim(axis, -1) * torch.arange(1, size + 1, device=ids.device)).max()
             for axis, size in enumerate(ids.shape[1:], 1)
         ]
-        sizes = [int(end) for end in read(ends)]
+        sizes = [int(end) for end in ends]
         return [len(ids), *sizes] if all(sizes) else list(ids.shape)
 
 

@@ -10,10 +10,8 @@ from torch import Tensor
 
 from odeformer import checks
 from odeformer.errors import UsageError
-from odeformer.fields.scope import tensors_in
 from odeformer.training.pool import Pool
 from odeformer.training.task import Figures, Task
-from odeformer.training.update import Pass
 
 
 @dataclass
@@ -69,7 +67,7 @@ class RoundTask(Task):
     def step(self, batch: Any) -> Figures:
         if isinstance(batch, _Turn):
             figures, batch.state, batch.solved = self._round(batch.examples, batch.state)
-            return figures
+            return {"count": len(self._pool.rounds)} | figures
         state, count = None, 1 if self.training else self.test_rounds
         for _ in range(count):
             figures, state, _ = self._round(batch, state)
@@ -87,19 +85,12 @@ class RoundTask(Task):
             figures.setdefault("accuracy", solved.float().mean())
         return figures, state, solved
 
-    def _foresee(self, batch: Any) -> tuple[Any, Mapping[str, Any]]:
-        if (update := self._deferred_update) is not None:
-            update.ledger.settle()  # in an accumulated update, who stays is not yet known
-        firsts = tensors_in(batch)[:1] if self._built_in else []
-        self._pool.admit(batch, self._padding, *map(self._on_host, firsts))
-        return (self._pool.examples, self._pool.state), {}
-
-    def _device_pass(self, batch: Any, foreseen: Mapping[str, Any]) -> Pass:
-        loss, figures, _ = super()._device_pass(turn := _Turn(*batch), foreseen)
-        return loss, figures, (turn.state, turn.solved)
-
-    def _carry_over(self, kept: tuple[Any, Tensor | None]) -> None:
-        self._pool.advance(*kept, self.rounds)
+    def training_step(self, batch: Any, batch_idx: int) -> Tensor:
+        self._pool.admit(batch, self._padding)
+        turn = _Turn(self._pool.examples, self._pool.state)
+        loss = super().training_step(turn, batch_idx)
+        self._pool.advance(turn.state, turn.solved, self.rounds)
+        return loss
 
     def on_save_checkpoint(self, checkpoint: dict[str, Any]) -> None:
         super().on_save_checkpoint(checkpoint)

@@ -9,8 +9,6 @@ import torch.nn.functional as F
 from torch import Tensor
 
 from odeformer.errors import UsageError
-from odeformer.fields.masks import confirm
-from odeformer.integrate.verdicts import submit
 from odeformer.training.distillation import divergence
 
 MAX_CONFUSION = 1000  # classes; the matrix grows with their square
@@ -40,18 +38,12 @@ class Classes:
                 f"Labels must be whole numbers of shape (batch,) = ({len(outputs)},), not "
                 f"{labels.dtype} of shape {tuple(labels.shape)}."
             )
-
-        def judge(low: float, high: float) -> None:
-            if low < 0 or high >= count:
-                raise UsageError(
-                    f"With num_classes={count}, labels go from 0 to {count - 1}, but this batch "
-                    f"has {int(low)} to {int(high)}. Renumber them, or raise num_classes."
-                )
-
-        labels = labels.long()
-        if len(labels):
-            submit(labels.aminmax(), judge)
-        return labels.clamp(0, count - 1)
+        if ((labels < 0) | (labels >= count)).any():
+            raise UsageError(
+                f"With num_classes={count}, labels go from 0 to {count - 1}, but this batch has "
+                f"{int(labels.min())} to {int(labels.max())}. Renumber them, or raise num_classes."
+            )
+        return labels.long()
 
     def means(self, outputs: Tensor, labels: Tensor, weights: Tensor | None) -> dict[str, Tensor]:
         # Not divided by the batch's weights, which would undo them in a batch of one class.
@@ -100,13 +92,11 @@ class Tags(Classes):
     guess = "The best constant answer"
 
     def check(self, outputs: Tensor, labels: Tensor) -> Tensor:
-        message = (
-            f"Tags must be zeros and ones of shape (batch, tags) = {tuple(outputs.shape)}; "
-            f"these have the shape {tuple(labels.shape)}."
-        )
-        if labels.shape != outputs.shape:
-            raise UsageError(message)
-        confirm([(((labels != 0) & (labels != 1)).any(), message)])
+        if labels.shape != outputs.shape or ((labels != 0) & (labels != 1)).any():
+            raise UsageError(
+                f"Tags must be zeros and ones of shape (batch, tags) = {tuple(outputs.shape)}; "
+                f"these have the shape {tuple(labels.shape)}."
+            )
         return labels.to(outputs.dtype)
 
     def means(self, outputs: Tensor, labels: Tensor, weights: Tensor | None) -> dict[str, Tensor]:
@@ -146,13 +136,11 @@ class Numbers(Classes):
     guess = "Always guessing the mean"
 
     def check(self, outputs: Tensor, labels: Tensor) -> Tensor:
-        message = (
-            f"Labels must be finite numbers of shape (batch,) = ({len(outputs)},); these have "
-            f"the shape {tuple(labels.shape)}."
-        )
-        if labels.shape not in (outputs.shape, outputs.shape[:1]):
-            raise UsageError(message)
-        confirm([(~labels.isfinite().all(), message)])
+        if labels.shape not in (outputs.shape, outputs.shape[:1]) or not labels.isfinite().all():
+            raise UsageError(
+                f"Labels must be finite numbers of shape (batch,) = ({len(outputs)},); these have "
+                f"the shape {tuple(labels.shape)}."
+            )
         return labels.to(outputs.dtype).view_as(outputs)
 
     def means(self, outputs: Tensor, labels: Tensor, weights: Tensor | None) -> dict[str, Tensor]:

@@ -8,25 +8,23 @@ from typing import Any, ClassVar
 
 import lightning
 import torch
-from lightning.pytorch.utilities.model_helpers import is_overridden
 from torch import Tensor
 
-from odeformer import checks, internals
+from odeformer import checks
 from odeformer.errors import UsageError
 from odeformer.fields.scope import tensors_in
 from odeformer.integrate.recording import recording
 from odeformer.integrate.solver import Solver
-from odeformer.models.base import ode_transformers, solving_parts
+from odeformer.models.base import solving_parts
 from odeformer.training.averaging import WeightAverage
-from odeformer.training.callbacks import FinalValidation, StrategyCheck
+from odeformer.training.callbacks import Compiling, FinalValidation, StrategyCheck
 from odeformer.training.elastic import ElasticSteps, step_range
 from odeformer.training.optimizing import OPTIMIZERS, SCHEDULES, rate
-from odeformer.training.update import Figures as Figures
-from odeformer.training.update import Pass, Update, log_figures
 from odeformer.training.watch import GradientWatch
 
-_STEP_PARTS = ("training_step", "figures", "step", "round", "objective")
-_TRANSFER_HOOKS = ("transfer_batch_to_device", "on_after_batch_transfer")
+Figures = dict[str, Any]
+
+_COMPILE_MODES = ("default", "reduce-overhead", "max-autotune", "max-autotune-no-cudagraphs")
 
 
 class Task(lightning.LightningModule):
@@ -47,24 +45,18 @@ class Task(lightning.LightningModule):
         elastic_steps: [fewest, most]: each update draws its number of steps from this range.
         kinetic: The weight of a penalty on the solves' kinetic energy.
         watch: Whether to measure the gradient's error now and then, under `adjoint`.
-        compile: Whether to compile the transformers' fields. On a CPU that needs a C++ compiler.
-            On one GPU, a built-in task's passes are also replayed as CUDA graphs.
+        compile: true to compile the transformers' fields, or a mode of `torch.compile`, such as
+            reduce-overhead. On a CPU that needs a C++ compiler.
 
     Attributes:
         metric: The figure of `step` that picks the best model.
         higher_is_better: Which way that figure improves.
         budget: How long `odeformer fit` trains if it is given no limit.
-        defers_checks: Whether a `step` of your own lets its models' errors wait until just before
-            the optimiser, as the built-in tasks do. It cannot catch them then, and spares a GPU
-            a wait for each.
     """
 
     metric: str = "loss"
     higher_is_better: bool = False
     budget: ClassVar[Mapping[str, int]] = {"max_epochs": 20}
-    defers_checks: bool = False
-    _foreseen: Mapping[str, Any] = {}  # what the host knows of the batch that is being trained on
-    _arrival: tuple[Tensor, int, Tensor] | None = None  # a batch's first tensor, and its source
 
     def __init__(
         self,
@@ -80,7 +72,7 @@ class Task(lightning.LightningModule):
         elastic_steps: Sequence[int] | None = None,
         kinetic: float = 0.0,
         watch: bool = True,
-        compile: bool = False,
+        compile: bool | str = False,
     ) -> None:
         super().__init__()
         checks.positive("lr", lr)
@@ -92,10 +84,12 @@ class Task(lightning.LightningModule):
         checks.non_negative("warmup", warmup)
         checks.non_negative("clip", clip)
         checks.non_negative("kinetic", kinetic)
+        if not isinstance(compile, bool):
+            checks.one_of("compile", compile, _COMPILE_MODES)
         self.lr, self.weight_decay, self.warmup, self.clip = lr, weight_decay, warmup, clip
         self.elastic_steps = None if elastic_steps is None else step_range(elastic_steps)
         self.kinetic, self.watch = kinetic, watch
-        self.compiles = compile
+        self._compile_mode = "default" if compile is True else compile
         self._solver_changes = solver_settings(solver)
         # Not attributes of these names, which subclasses are likely to use for their own ends.
         self._optimizing: dict[str, Any] = {
@@ -133,9 +127,9 @@ class Task(lightning.LightningModule):
     def configure_callbacks(self) -> list[lightning.Callback]:
         if self._solver_changes:  # only now has a subclass built its transformers
             self.solver = self.solver
-        for transformer in ode_transformers(self) if self.compiles else ():
-            transformer.compile()
-        callbacks: list[lightning.Callback] = [StrategyCheck(), FinalValidation(), Update()]
+        callbacks: list[lightning.Callback] = [StrategyCheck(), FinalValidation()]
+        if self._compile_mode:
+            callbacks.append(Compiling(self._compile_mode))
         if self.elastic_steps is not None:
             callbacks.append(ElasticSteps(*self.elastic_steps))
         if self._optimizing["ema"]:
@@ -186,62 +180,11 @@ class Task(lightning.LightningModule):
         return figures["loss"] + self.kinetic * figures.get("kinetic", 0)
 
     def training_step(self, batch: Any, batch_idx: int) -> Tensor:
-        inputs, self._arrival = self._foresee(batch), None
-        if (update := self._deferred_update) is not None:
-            return update.run(self, *inputs)
-        loss, figures, kept = self._device_pass(*inputs)
-        self._carry_over(kept)
-        log_figures(self, figures)
-        return loss
-
-    @property
-    def _built_in(self) -> bool:
-        """Whether no code of a user's lies between the batch and the loss."""
-        parts = [getattr(self, name) for name in _STEP_PARTS if hasattr(self, name)]
-        return all(str(getattr(part, "__module__", "")).startswith("odeformer.") for part in parts)
-
-    @property
-    def _deferred_update(self) -> Update | None:
-        """What will read this batch's checks, if they may wait."""
-        if self._trainer is None or not (self.defers_checks or self._built_in):
-            return None
-        callbacks = self._trainer.callbacks  # type: ignore[attr-defined]
-        return next((c for c in callbacks if isinstance(c, Update) and c.in_batch), None)
-
-    def _foresee(self, batch: Any) -> tuple[Any, Mapping[str, Any]]:
-        """The host's part of a training step: what `step` gets, and `_foreseen`."""
-        return batch, {}
-
-    def _device_pass(self, batch: Any, foreseen: Mapping[str, Any]) -> Pass:
-        """The device's part. In a built-in task it reads nothing back, and has no effects."""
-        self._foreseen = foreseen
-        try:
-            figures = self.figures(batch)
-        finally:
-            self._foreseen = {}
-        return self.objective(figures), figures, None
-
-    def _carry_over(self, kept: Any) -> None:
-        """Take what `_device_pass` gave for the next batch."""
-
-    def _apply_batch_transfer_handler(self, batch: Any, *args: Any, **kwargs: Any) -> Any:
-        """Lightning's public hooks warn if a task overrides them beside a data module."""
-        moved, self._arrival = super()._apply_batch_transfer_handler(batch, *args, **kwargs), None
-        trainer: Any = self._trainer
-        if trainer is not None and trainer.training and self._built_in:
-            owners = self, trainer.datamodule
-            if not any(is_overridden(hook, o) for hook in _TRANSFER_HOOKS for o in owners):
-                for here, source in zip(tensors_in(moved)[:1], tensors_in(batch), strict=False):
-                    if not here.is_inference():
-                        self._arrival = here, internals.changes_made(here), source
-        return moved
-
-    def _on_host(self, tensor: Tensor) -> Tensor:
-        """With no wait, if it is the first of the batch as that was sent."""
-        arrival = self._arrival
-        if arrival and arrival[0] is tensor and arrival[1] == internals.changes_made(tensor):
-            tensor = arrival[2]
-        return tensor.cpu()
+        figures = self.figures(batch)
+        for name, value in figures.items():
+            if name != "count":
+                self.log(f"train/{name}", value, prog_bar=True, batch_size=1)
+        return self.objective(figures)
 
     def validation_step(self, batch: Any, batch_idx: int, dataloader_idx: int = 0) -> None:
         self._loader = dataloader_idx

@@ -47,10 +47,6 @@ class Translation(TextTask):
         settings |= {"vocab_size": vocab_size, "context": context, "end_id": end_id}
         super().__init__(dim=dim, heads=heads, depth=depth, dropout=dropout, lr=lr, **settings)
 
-    def _foresee(self, batch: Any) -> tuple[Any, Mapping[str, Any]]:
-        """Training has no use for the texts."""
-        return batch[:2] if self._built_in else batch, {}
-
     def step(self, batch: Any) -> Figures:
         source, target = tensors_of(batch[:2], (2,), "(source, target)")
         source, source_mask = ids_and_mask(source)

@@ -4,14 +4,12 @@ import multiprocessing
 import os
 from pathlib import Path
 
-import lightning
 import pytest
 import torch
 from cli.stops import outcome, signal_in
-from helpers import QUIET, attempt, command
+from helpers import attempt, command
 from lightning.fabric.utilities.data import _replace_dunder_methods
 from lightning.pytorch.utilities.data import _update_dataloader
-from pretending import pretending
 from torch.utils.data import BatchSampler, DataLoader, DistributedSampler
 
 import odeformer as of
@@ -89,24 +87,6 @@ def test_a_run_that_changes_its_workers_at_a_resume_is_the_run_without_any(tmp_p
     assert "workers" not in (run / "config.yaml").read_text("utf-8")
 
 
-def test_a_gpu_gets_bytes_and_makes_the_hosts_pictures_from_them():
-    class Watching(lightning.Callback):
-        def on_train_batch_start(self, trainer, task, batch, index):
-            seen.append(batch[0].cpu())
-            raw.append(next(iter(trainer.train_dataloader))[0].device.type)
-
-    seen, raw = [], []
-    for place in (torch.device("cpu"), pretending("cuda")):
-        torch.manual_seed(0)
-        data = of.ImageFolder(batch_size=4, **DATA["images"][1])
-        task = of.ImageClassification(**data.describe(), dim=4, heads=1, depth=1)
-        with place:
-            settings = {"max_steps": 1, "limit_val_batches": 0, "callbacks": [Watching()]}
-            lightning.Trainer(**settings, **QUIET).fit(task, data)
-    assert raw == ["cpu", "cuda"]
-    assert torch.equal(*seen)
-
-
 def test_lightning_can_share_a_loader_with_workers_out_among_devices():
     seen = []
     for count in (0, 1):
@@ -115,13 +95,6 @@ def test_lightning_can_share_a_loader_with_workers_out_among_devices():
             loader = data.train_dataloader()
         seen.append(drawn(_update_dataloader(loader, DistributedSampler(loader.dataset, 2, 1))))
     assert seen[0] == seen[1]
-
-
-def test_memory_is_pinned_where_there_is_a_gpu(monkeypatch):
-    data = of.Mazes(5)
-    assert data.train_dataloader().pin_memory == torch.cuda.is_available()
-    monkeypatch.setattr(torch.cuda, "is_available", lambda: True)
-    assert data.train_dataloader().pin_memory and data.val_dataloader().pin_memory
 
 
 def test_a_negative_count_is_refused():

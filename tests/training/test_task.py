@@ -125,6 +125,7 @@ def test_elastic_training_draws_every_count_and_validates_at_its_own():
         ({"elastic_steps": [2, 4], "solver": of.Solver("dopri5")}, "needs a fixed method"),
         ({"elastic_steps": [1, 4], "weight_sets": 2}, "starts too low"),
         ({"kinetic": -1}, "kinetic"),
+        ({"compile": "fast"}, "reduce-overhead"),
     ],
 )
 def test_a_wrong_training_setting_is_named(settings, message):
@@ -194,6 +195,14 @@ def test_bleu_is_sacrebleus_over_the_whole_part(tmp_path):
     wanted = sacrebleu.corpus_bleu(task.model.translate(source), [target]).score
     assert 5 < wanted < 100
     assert got["test/bleu"] == pytest.approx(wanted)
+
+
+@pytest.mark.parametrize(("given", "mode"), [(True, "default"), ("reduce-overhead",) * 2])
+def test_compile_hands_its_mode_to_torch(given, mode, monkeypatch):
+    asked = []
+    monkeypatch.setattr(torch, "compile", lambda work, **options: asked.append(options) or work)
+    train(*problem("LanguageModeling", compile=given), 1)
+    assert asked == [{"mode": mode}]
 
 
 def test_clipping_works_on_a_device_without_foreach_kernels(monkeypatch):
