@@ -7,7 +7,7 @@ time take their number of updates from there.
 
     python -m experiments.pace shakespeare --loss 1.88 --data.path input.txt
 
-This races the recommended recipe against the classic one to a validation loss, for `race.csv`.
+This races the defaults against the classic settings to a validation loss, for `race.csv`.
 """
 
 import argparse
@@ -67,10 +67,10 @@ def paces(contenders: dict[str, list[object]]) -> list[Row]:
     return [{"contender": n, "ms": 1000 * sum(each) / len(each)} for n, each in seconds.items()]
 
 
-def race(words: list[object], loss: float) -> list[Row]:
+def race(contenders: dict[str, list[object]], loss: float) -> list[Row]:
     rows = []
-    for recipe in ("classic", "recommended"):
-        seconds = timed([*words, "--recipe", recipe, "--trainer.val_check_interval", 100], loss)
+    for recipe, name in {"classic": "ode-classic", "recommended": "ode"}.items():
+        seconds = timed([*contenders[name], "--trainer.val_check_interval", 100], loss)
         rows.append(
             {"recipe": recipe, "loss": loss, "updates": len(seconds), "seconds": sum(seconds)}
         )
@@ -85,7 +85,7 @@ def main() -> None:
     torch.set_num_threads(1)
     study, loss = HERE / arguments.study, arguments.loss
     contenders = {name: [*words, *flags] for name, words in contenders_of(study).items()}
-    rows = paces(contenders) if loss is None else race(contenders["ode"], loss)
+    rows = paces(contenders) if loss is None else race(contenders, loss)
     processor = {"processor": device_name("cpu")}
     publish(study / ("pace.csv" if loss is None else "race.csv"), [row | processor for row in rows])
 

@@ -4,8 +4,8 @@
 
 A study is a folder with `config.yaml`, a recipe for `odeformer fit`, and `contenders.yaml`, the
 flags by which each contender differs from it. There, the word `ordinary` stands for the flags of
-ordinary Pre-LN layers. Each result replaces its row in the study's `results.csv`. An interrupted
-run goes on.
+ordinary Pre-LN layers, and `classic` for those of the classic block and optimiser. Each result
+replaces its row in the study's `results.csv`. An interrupted run goes on.
 
     python -m experiments.run fashion_mnist --only ode --trial="--model.lr 0.01"
 
@@ -33,6 +33,8 @@ from odeformer.training.metrics_file import read_metrics
 
 HERE = Path(__file__).parent
 ORDINARY = "--model.block sequential --model.time_conditioning false --model.solver.method euler"
+CLASSIC = """--model.activation gelu --model.zero_init false --model.rotary null
+--model.convolution null --model.optimizer adamw --model.schedule cosine"""
 
 
 def odeformer(*words: object) -> str:
@@ -43,7 +45,7 @@ def odeformer(*words: object) -> str:
 
 
 def expanded(flags: str | None) -> list[str]:
-    return (flags or "").replace("ordinary", ORDINARY).split()
+    return (flags or "").replace("ordinary", ORDINARY).replace("classic", CLASSIC).split()
 
 
 def contenders_of(study: Path) -> dict[str, list[object]]:

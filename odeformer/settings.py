@@ -1,7 +1,7 @@
 """Declaring a setting once, as a dataclass field, and deriving keywords and help from it."""
 
 import inspect
-from collections.abc import Callable, Collection, Iterable
+from collections.abc import Callable, Collection, Iterable, Mapping
 from dataclasses import MISSING, field, fields
 from typing import Any, TypeVar
 
@@ -26,7 +26,10 @@ def values_of(config: Any) -> dict[str, Any]:
 
 
 def keywords_of(
-    *configs: Any, without: Collection[str] = (), more: Iterable[inspect.Parameter] = ()
+    *configs: Any,
+    without: Collection[str] = (),
+    more: Iterable[inspect.Parameter] = (),
+    defaults: Mapping[str, Any] = {},
 ) -> Callable[[F], F]:
     """Show the configs' fields, and `more`, as the keywords behind a function's `**settings`.
 
@@ -42,6 +45,7 @@ def keywords_of(
         )
         for declared in offered
     } | {parameter.name: parameter for parameter in more}
+    derived |= {name: derived[name].replace(default=value) for name, value in defaults.items()}
 
     def decorate(function: F) -> F:
         signature = inspect.signature(function)

@@ -1,8 +1,20 @@
 # The shape of DeiT-Ti, for one GPU. It has not been run.
-recipe: classic
 model:
   class_path: ImageClassification
-  init_args: {tokenizer: patch, patch_size: 16, dim: 192, heads: 3, depth: 12}
+  init_args:
+    tokenizer: patch
+    patch_size: 16
+    dim: 192
+    heads: 3
+    depth: 12
+    # The classic block and optimiser:
+    activation: gelu
+    zero_init: false
+    rotary: null
+    convolution: null
+    optimizer: adamw
+    schedule: cosine
+    lr: 0.002
 data:
   class_path: experiments.claims.cifar.Cifar
   init_args: {image_size: 224, batch_size: 256, shift: 28, flip: true}

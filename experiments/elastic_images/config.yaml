@@ -1,5 +1,4 @@
 # odeformer fit --config experiments/elastic_images/config.yaml --out runs/elastic_images
-recipe: classic
 model:
   class_path: ImageClassification
   init_args:
@@ -8,6 +7,13 @@ model:
     depth: 4
     mlp_ratio: 2
     lr: 0.003
+    # The classic block and optimiser:
+    activation: gelu
+    zero_init: false
+    rotary: null
+    convolution: null
+    optimizer: adamw
+    schedule: cosine
 data:
   class_path: FashionMNIST
   init_args:

@@ -25,7 +25,9 @@ SIZES = {"cache": [(160, 1)], "larger": [(160, 4), (384, 1)]}  # (width, batch);
 
 def against_no_cache(dim: int, batch: int, device: str) -> Row:
     torch.manual_seed(0)
-    model = of.LanguageModeling(65, 256, dim=dim, heads=dim // 32).model.eval().to(device)
+    classic = {"activation": "gelu", "zero_init": False, "rotary": None, "convolution": None}
+    task = of.LanguageModeling(65, 256, dim=dim, heads=dim // 32, tied_head=True, **classic)
+    model = task.model.eval().to(device)
     generate = partial(model.generate, torch.randint(65, (batch, 1)), 256, temperature=0)
     works = {on: partial(generate, cache=on) for on in (True, False)}
     seconds = interleaved(works, ROUNDS)

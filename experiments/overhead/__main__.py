@@ -71,6 +71,8 @@ def main() -> None:
     fashion = ["--config", HERE / "fashion_mnist/config.yaml", "--data.path", options.fashion]
     text = ["--config", HERE / "shakespeare/config.yaml", "--data.path", options.text]
     digits = ["--model", "ImageClassification", "--data", "Digits", "--model.solver.method", "rk4"]
+    digits += ["--model.activation", "gelu", "--model.optimizer", "adamw", "--model.lr", "0.002"]
+    digits += ["--model.schedule", "cosine"]
     jobs = {
         "Fashion-MNIST": fashion,
         "Tiny Shakespeare": text,

@@ -1,7 +1,18 @@
-recipe: classic
 model:
   class_path: LanguageModeling
-  init_args: {dim: 48, heads: 2, depth: 6}
+  init_args:
+    dim: 48
+    heads: 2
+    depth: 6
+    # The classic block and optimiser:
+    activation: gelu
+    zero_init: false
+    rotary: null
+    convolution: null
+    tied_head: true
+    optimizer: adamw
+    schedule: cosine
+    lr: 0.002
 data:
   class_path: TextCorpus
   init_args: {tokenizer: char, context: 32, batch_size: 16}

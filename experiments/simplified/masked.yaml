@@ -1,7 +1,17 @@
-recipe: classic
 model:
   class_path: MaskedLanguageModeling
-  init_args: {dim: 48, heads: 2, depth: 6}
+  init_args:
+    dim: 48
+    heads: 2
+    depth: 6
+    # The classic block and optimiser:
+    activation: gelu
+    zero_init: false
+    rotary: null
+    convolution: null
+    optimizer: adamw
+    schedule: cosine
+    lr: 0.002
 data:
   class_path: TextCorpus
   init_args: {tokenizer: char, context: 16, batch_size: 32}

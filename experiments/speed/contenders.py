@@ -11,11 +11,8 @@ from torch import Tensor, nn
 from torch.utils.checkpoint import checkpoint
 
 import odeformer as of
-from odeformer.training.recipes import RECIPES
 
-_RECOMMENDED = {
-    name: RECIPES["LanguageModeling"][name] for name in ("rotary", "activation", "convolution")
-}
+_RECOMMENDED = {"rotary": 10000, "activation": "relu2", "convolution": 3}  # as in the text tasks
 
 
 @dataclass(frozen=True)

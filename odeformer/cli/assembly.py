@@ -1,6 +1,6 @@
 """Putting `fit`'s task and data together from a config and the earlier runs that it names."""
 
-from dataclasses import replace
+from dataclasses import asdict, replace
 from pathlib import Path
 from typing import Any
 
@@ -17,7 +17,6 @@ from odeformer.cli.start import (
 )
 from odeformer.data.base import Data
 from odeformer.errors import UsageError
-from odeformer.integrate.solver import stored_form
 from odeformer.models import saving
 from odeformer.models.base import Model, solving_parts
 from odeformer.models.registry import TASKS, load_task_model
@@ -54,14 +53,17 @@ def assemble(
     accepted = builder.resolved({"model": config["model"]})["model"]["init_args"]
     settings = config["model"]["init_args"]
     if source is not None:
-        inherit_settings(settings, source, Path(config["init"]), accepted)
+        inherit_settings(
+            settings, source, Path(config["init"]), accepted, source.task == kind.model_class.task
+        )
     if hasattr(data, "describe"):
         fill_from_data(settings, data.describe(), accepted)
-    config |= {k: v for k, v in builder.resolved(config).items() if k in ("model", "data")}
-
     task = builder.build("model", config)
+    config |= {k: v for k, v in builder.resolved(config).items() if k in ("model", "data")}
+    if config["model"]["class_path"] in TASKS and "rotary" not in settings:
+        config["model"]["init_args"]["rotary"] = task.model.settings["rotary"]
     if "solver" in accepted and solving_parts(task):
-        config["model"]["init_args"]["solver"] = stored_form(task.solver)
+        config["model"]["init_args"]["solver"] = asdict(task.solver)
     if stored:
         before = stored["model"]
         if before["class_path"] == config["model"]["class_path"]:  # with settings newer than it

@@ -1,12 +1,13 @@
 """Reading flags and building classes from a config, with the parser of LightningCLI."""
 
 import inspect
+import json
 import sys
 from collections.abc import Sequence
 from copy import deepcopy
 from pathlib import Path
 from pkgutil import resolve_name
-from typing import Any, Literal
+from typing import Any
 
 import lightning
 import yaml
@@ -14,16 +15,14 @@ from lightning.pytorch.cli import LightningArgumentParser
 
 import odeformer
 from odeformer.cli.arguments import take_dotted
-from odeformer.cli.config import Config, public_name
+from odeformer.cli.config import Config, public_name, read_config_file
 from odeformer.errors import UsageError
 from odeformer.integrate.solver import merged
 from odeformer.training.callbacks import check_strategy
 from odeformer.training.distillation import TEACHER_SHARE
 from odeformer.training.task import Task, solver_settings
 
-_RECIPE_HELP = """For the settings that a new run is not given: recommended, the best known for its
-task and the default, or classic, the defaults that --model.help shows."""
-FLAGS = ("out", "resume", "print_config", "recipe")  # of `fit`, which a run does not store
+FLAGS = ("out", "resume", "print_config")  # of `fit`, which a run does not store
 
 
 class _Parser(LightningArgumentParser):
@@ -61,7 +60,6 @@ class Builder:
             add("--out", type=str | None, help="The run folder. By default a new one under runs/.")
             add("--resume", action="store_true", help="Go on with the run in --out.")
             add("--init", type=str | None, help="A run to take the weights and tokenizer from.")
-            add("--recipe", type=Literal["recommended", "classic"] | None, help=_RECIPE_HELP)
             add("--teacher", type=str | None, help="A run whose predictions to learn from.")
             add("--teacher_share", type=float, default=TEACHER_SHARE, help="Of the objective.")
             add("--print_config", action="store_true", help="Print the config and stop.")
@@ -72,6 +70,10 @@ class Builder:
         `--model.*` and `--data.*` may go with a stored class, if that is one of ours.
         """
         argv = [word.replace("--model.init_args.solver.", "--model.solver.") for word in argv]
+        argv = [
+            json.dumps(read_config_file(Path(word))) if flag in ("-c", "--config") else word
+            for flag, word in zip(["", *argv], argv, strict=False)
+        ]
         rest, solver = take_dotted(argv, "--model.solver.", self.parser)
         ours = [key for key in ("model", "data") if key in stored]
         ours = [key for key in ours if stored[key]["class_path"] in odeformer.__all__]
@@ -115,7 +117,8 @@ class Builder:
     def build(self, key: str, config: Config) -> Any:
         kind = self.find(config[key])
         if config[key]["class_path"] in odeformer.__all__:
-            return kind(**self.resolved({key: config[key]})[key]["init_args"])
+            resolved = self.resolved({key: config[key]})[key]["init_args"]
+            return kind(**{name: resolved[name] for name in config[key]["init_args"]})
         parser = LightningArgumentParser(exit_on_error=False)
         parser.add_class_arguments(kind, key, fail_untyped=False)
         return _instantiate(parser, key, config[key]["init_args"])

@@ -6,6 +6,7 @@ from typing import Any
 import yaml
 
 import odeformer
+from odeformer import migrations
 from odeformer.errors import UsageError
 from odeformer.integrate.solver import merged
 from odeformer.training.run_folder import RUN_CONFIG
@@ -38,6 +39,14 @@ def layered(base: Config, over: Config) -> Config:
     return result
 
 
+def read_config_file(path: Path) -> Config:
+    config = yaml.safe_load(path.read_bytes())
+    for key in filter(config.get, ("model", "data")):
+        named = {"class_path": config[key]} if isinstance(config[key], str) else config[key]
+        config[key] = {"init_args": {}} | named
+    return migrations.config(config, path)
+
+
 def read_stored(folder: Path) -> Config:
     """A run's config, without the trainer's objects, which would be imported on its word."""
     path = folder / RUN_CONFIG
@@ -56,6 +65,7 @@ def read_stored(folder: Path) -> Config:
             }
     except (yaml.YAMLError, TypeError, KeyError, AttributeError) as error:
         raise UsageError(f"{path} is damaged ({error!r}). Copy it again.") from None
+    config = migrations.config(config, path)
     return {key: config[key] for key in config if key in _STORED}
 
 

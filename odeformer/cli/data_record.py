@@ -16,7 +16,6 @@ if TYPE_CHECKING:  # predict reads the record, and does without Lightning
     from odeformer.data.base import Data, Seen
 
 SUMMARY, SEEN = "data.json", "seen.npz"
-_FIRST_BY_CONTENT = 3  # the format version
 
 
 def summary_of(data: "Data") -> dict[str, Any]:
@@ -64,7 +63,5 @@ def split_of(folder: Path) -> str:
     """How the run in that folder held out its examples."""
     if summary := read_summary(folder):
         return summary["split"]
-    version = (
-        saving.read_config(folder)["format_version"] if (folder / saving.CONFIG).exists() else 0
-    )
-    return "content" if version >= _FIRST_BY_CONTENT else "position"
+    stored = (folder / saving.CONFIG).exists()
+    return saving.read_config(folder).get("split", "content") if stored else "position"

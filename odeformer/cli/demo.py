@@ -16,7 +16,9 @@ from odeformer.training.run_folder import holds_run
 RECIPE = """
 --model ImageClassification --model.dim 64 --model.heads 2 --model.depth 4 --model.mlp_ratio 2
 --model.solver.method rk4 --model.solver.steps 4 --model.solver.gradient adjoint
---model.patch_size 4 --data Digits --trainer.max_epochs 12 --trainer.devices 1 --recipe classic
+--model.patch_size 4 --data Digits --trainer.max_epochs 12 --trainer.devices 1
+--model.activation gelu --model.zero_init false --model.rotary null --model.convolution null
+--model.optimizer adamw --model.schedule cosine --model.lr 0.002
 """
 
 

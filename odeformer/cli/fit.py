@@ -10,6 +10,7 @@ from typing import TextIO
 import lightning
 import yaml
 
+from odeformer import migrations
 from odeformer.cli.announce import announce_baseline, announce_data
 from odeformer.cli.arguments import take_dotted
 from odeformer.cli.assembly import assemble
@@ -18,7 +19,7 @@ from odeformer.cli.claim import claimed, first_process, new_folder, refuse_overw
 from odeformer.cli.config import Config, layered, read_stored, require_named
 from odeformer.cli.data_record import SEEN, read_summary
 from odeformer.cli.resuming import checkpoint_in, resume_command, warn_of_changed_data
-from odeformer.cli.start import fill_adjoint_recipe, fill_recipe, usual_classes
+from odeformer.cli.start import usual_classes
 from odeformer.cli.trainer import fill_budget, make_trainer
 from odeformer.data.base import Data
 from odeformer.errors import UsageError
@@ -29,7 +30,6 @@ from odeformer.training.best_model import best_figures
 from odeformer.training.run_folder import CHECKPOINT, PLOT, RunFolder, holds_run
 from odeformer.training.sharding import check_shardable
 from odeformer.training.stopping import Stopped, reporting_stops
-from odeformer.training.text_task import TextTask
 
 _DATA = dict.fromkeys(name for entry in TASKS.values() for name in entry.data)
 _DESCRIPTION = f"""Train a model into a run folder. --model is one of {", ".join(TASKS)}. --data is
@@ -48,7 +48,8 @@ def fit(argv: Sequence[str], stdout: TextIO) -> None:
         sys.stdout = stdout  # restored by `main`
     config, stored, flags = _configure(builder, argv)
     if flags["print_config"]:
-        yaml.safe_dump(_printable(builder, config), stdout, sort_keys=False, allow_unicode=True)
+        printable = migrations.stamp(_printable(builder, config))
+        yaml.safe_dump(printable, stdout, sort_keys=False, allow_unicode=True)
         return
     out = Path(flags["out"]).expanduser() if flags["out"] else new_folder("run")
     with claimed(out, new=not flags["out"]):
@@ -152,12 +153,6 @@ def _configure(builder: Builder, argv: Sequence[str]) -> tuple[Config, Config, C
         config = layered(stored, config)
     if "model" not in config and not flags["print_config"]:
         raise UsageError("Give --model and --data, or a --config file. See: odeformer fit --help")
-    if "model" in config and issubclass(builder.find(config["model"]), TextTask):
-        fill_adjoint_recipe(config["model"]["init_args"])
-    if "model" in config and not stored and not config.get("init"):
-        fill_recipe(config["model"], builder.find(config["model"]), flags["recipe"])
-    elif flags["recipe"] == "recommended":
-        warnings.warn("--recipe is for new runs. This one keeps its own settings.", stacklevel=1)
     return config, stored, flags
 
 

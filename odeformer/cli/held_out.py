@@ -46,7 +46,7 @@ def seen_by(
         if seen:
             return seen
     settings = saving.read_config(folder)["settings"]
-    converted = not stored and (settings.get("plain") or settings.get("pretrained"))
+    converted = not stored and settings.get("pretrained")
     if other is not None and not converted:
         warnings.warn(
             f"{folder} kept no record of its examples, so {other} is taken to be new. If the "

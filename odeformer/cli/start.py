@@ -1,4 +1,4 @@
-"""Completing a new model's settings from its data, a recipe and an earlier run."""
+"""Completing a new model's settings from its data and an earlier run."""
 
 from collections.abc import Collection
 from dataclasses import asdict
@@ -15,13 +15,8 @@ from odeformer.models import saving
 from odeformer.models.base import Model, ode_transformers
 from odeformer.models.registry import TASKS
 from odeformer.pretrained.heads import new_head
-from odeformer.training.model_task import ModelTask
-from odeformer.training.task import solver_settings
 
 _FREE_ON_RESUME = ("watch", "compile")  # they change no result
-_IN_EVERY_STORED_CONFIG = {"plain", "norm_eps", "basis", "warmup", "kinetic", "watch", "compile"}
-# Text trains through the adjoint only if the penalty keeps its paths short and straight.
-_ADJOINT_METHOD, _ADJOINT_KINETIC = "midpoint", 0.1
 _PRETRAINED_RATE = 1e-4  # the tasks' own rates would undo what a converted model knows
 _PARTIAL_RATE = 1e-3  # for adapters and heads, which start from nothing
 
@@ -40,36 +35,6 @@ def check_data_class(task: str, data: str | None) -> None:
     fitting = TASKS[task].data
     if data not in fitting and (data is None or data in odeformer.__all__):
         raise UsageError(f"For {task}, --data must be one of: {', '.join(fitting)}.")
-
-
-def fill_adjoint_recipe(settings: Config) -> None:
-    """For a text task under `adjoint`: the settings that train, where the user gave none."""
-    solver = solver_settings(settings.get("solver"))
-    if solver.get("gradient") != "adjoint":
-        return
-    filled = []
-    if "method" not in solver and not solver.keys() & {"rtol", "atol"}:
-        settings["solver"] = solver | {"method": _ADJOINT_METHOD}
-        filled.append(f"--model.solver.method {_ADJOINT_METHOD}")
-    if "kinetic" not in settings:
-        settings["kinetic"] = _ADJOINT_KINETIC
-        filled.append(f"--model.kinetic {_ADJOINT_KINETIC}")
-    if filled:
-        print(f"For text under the adjoint, using {' '.join(filled)}")
-
-
-def fill_recipe(named: Config, kind: type, recipe: str | None) -> None:
-    """For a new run. A user's own class and a stored config get it only when they ask."""
-    settings = named["init_args"]
-    by_default = named["class_path"] in TASKS and not settings.keys() >= _IN_EVERY_STORED_CONFIG
-    if recipe == "classic" or (recipe is None and not by_default):
-        return
-    if not issubclass(kind, ModelTask):
-        raise UsageError(f"{kind.__name__} has no recommended settings. Leave --recipe out.")
-    if added := kind.recipe_for(settings):
-        settings |= added
-        flags = " ".join(f"--model.{name} {str(value).lower()}" for name, value in added.items())
-        print(f"Using the recommended {flags} (--recipe classic leaves them out)")
 
 
 def fill_from_data(settings: Config, described: Config, accepted: Collection[str]) -> None:
@@ -92,16 +57,18 @@ def trains_a_part(settings: Config) -> bool:
 
 
 def inherit_settings(
-    settings: Config, source: Model, folder: Path, accepted: Collection[str]
+    settings: Config, source: Model, folder: Path, accepted: Collection[str], same_task: bool
 ) -> None:
     """`--init`: the earlier model's shape, solver and optimiser, where the user gave none."""
-    trained_with = read_stored(folder).get("model", {}).get("init_args", {})
-    optimizing = {k: v for k, v in trained_with.items() if k in ("optimizer", "schedule")}
+    named = read_stored(folder).get("model", {})
+    kept = ("optimizer", "schedule", *["lr"] * (same_task and not source.config.pretrained))
+    optimizing = {"optimizer": "adamw", "schedule": "cosine"} if source.config.pretrained else {}
+    optimizing |= {k: v for k, v in named.get("init_args", {}).items() if k in kept}
     head = new_head(source, classifies="num_classes" in accepted)
     for name, value in (source.settings | head | optimizing).items():
         if name in accepted and name not in (*SIZES, "dropout"):
             settings.setdefault(name, value)
-    if source.config.has("pretrained") and "lr" in accepted and "lr" not in settings:
+    if source.config.pretrained and "lr" in accepted and "lr" not in settings:
         settings["lr"] = _PARTIAL_RATE if trains_a_part(settings) else _PRETRAINED_RATE
         print(f"For a pretrained model, using --model.lr {settings['lr']}")
     if "causal" in accepted:

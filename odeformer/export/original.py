@@ -9,7 +9,7 @@ from odeformer.integrate.solver import step_count
 from odeformer.models.base import Model
 from odeformer.pretrained import options
 from odeformer.pretrained.families import FAMILIES
-from odeformer.pretrained.family import ACTIVATIONS, PROBLEMS
+from odeformer.pretrained.family import PROBLEMS
 from odeformer.pretrained.options import Original
 
 # These change nothing that the original computes, or go into its weights or its other files.
@@ -19,8 +19,13 @@ _OF_VECTORS = ("pooling", "unit_vectors")
 
 def original_of(model: Model) -> Original:
     """With its labels and layers as they are now, or an error that names what has no place."""
+    if model.origin is None:
+        raise UsageError(
+            "Only a model that odeformer convert made, or that was fine-tuned from one, can go "
+            "back to transformers. Export this one to ONNX."
+        )
     settings, classes = model.settings, model.settings.get("num_classes")
-    stored = dict(model.origin["config"] if model.origin else _described(model))
+    stored = dict(model.origin["config"])
     family, depth = FAMILIES[stored["model_type"]], settings["depth"]
     if settings["weight_sets"] != depth or settings["sandwich"] or settings["basis"] != "piecewise":
         raise UsageError(
@@ -87,42 +92,3 @@ def _compare(model: Model, target: Original) -> None:
             f"This model is no {target.architecture}: it has {'; '.join(changed)}. Export it to "
             "ONNX, or fine-tune the conversion again without those settings."
         )
-
-
-def _described(model: Model) -> dict[str, Any]:
-    """The config of a model converted in format 2, which knew GPT-2 and ViT and kept no config."""
-    if not model.config.plain:
-        raise UsageError(
-            "Only a model that odeformer convert made, or that was fine-tuned from one, can go "
-            "back to transformers. Export this one to ONNX."
-        )
-    ours = model.settings
-    activation = {mine: name for name, mine in reversed(ACTIVATIONS.items())}.get(
-        ours["activation"]
-    )
-    hidden = round(ours["dim"] * ours["mlp_ratio"])
-    if "image_size" in ours:
-        return {
-            "model_type": "vit",
-            "hidden_size": ours["dim"],
-            "num_attention_heads": ours["heads"],
-            "intermediate_size": hidden,
-            "hidden_act": activation,
-            "layer_norm_eps": ours["norm_eps"],
-            "image_size": ours["image_size"],
-            "patch_size": ours["patch_size"],
-            "num_channels": ours["channels"],
-        }
-    end = model.tokenizer and model.tokenizer.end_id
-    return {
-        "model_type": "gpt2",
-        "n_embd": ours["dim"],
-        "n_head": ours["heads"],
-        "n_inner": hidden,
-        "activation_function": activation,
-        "layer_norm_epsilon": ours["norm_eps"],
-        "vocab_size": ours["vocab_size"],
-        "n_positions": ours["context"],
-        "bos_token_id": end,
-        "eos_token_id": end,
-    }

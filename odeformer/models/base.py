@@ -9,7 +9,6 @@ from torch import nn
 
 from odeformer import internals
 from odeformer.errors import UsageError
-from odeformer.fields.config import TransformerConfig
 from odeformer.fields.custom import CustomBlock
 from odeformer.inputs.preprocessing import Preprocessing
 from odeformer.inputs.spec import LABELS, STORED, InputSpec
@@ -44,21 +43,21 @@ class Model(Shareable):
     white: dict[str, float] | None
     config_class: ClassVar[type[ModelConfig]]
     fixed: ClassVar[Mapping[str, Any]] = {"causal": False, "cross_attention": False}
+    least_rotary_width: ClassVar[int] = 2  # of a head: rotary turns a pair for each axis
 
     def __init__(self, **settings: Any) -> None:
         super().__init__()
         names = settings.keys() & {declared.name for declared in fields(self.config_class)}
         self.config: Any = self.config_class(**{name: settings.pop(name) for name in names})
         self.encoder = ODETransformer(**self.fixed, **settings)
-        self.check_transformer(self.encoder.config)
-        self.plain = self.config.plain
+        if self.encoder.config.rotary and self.encoder.config.head_width < self.least_rotary_width:
+            raise UsageError(
+                f"For {self.task}, rotary needs heads at least {self.least_rotary_width} wide, not "
+                f"{self.encoder.config.head_width}. Raise dim or head_dim, or take fewer heads."
+            )
         self.spec = InputSpec()
         self.base_model: str | None = None
         self.origin: dict[str, Any] | None = None
-
-    @classmethod
-    def check_transformer(cls, config: TransformerConfig) -> None:
-        """Refuse now what its first call would fail on."""
 
     @property
     def settings(self) -> dict[str, Any]:
@@ -74,7 +73,7 @@ class Model(Shareable):
         sizes = ("image_size", "channels", "vocab_size", "context", *LABELS)
         return InputSpec(
             **{name: getattr(self, name) for name in STORED},
-            keeps_context=self.config.has("pretrained"),
+            keeps_context=self.config.pretrained,
             **{name: getattr(self.config, name) for name in sizes if hasattr(self.config, name)},
         )
 
@@ -100,20 +99,19 @@ class Model(Shareable):
     @classmethod
     def from_description(cls, described: dict[str, Any]) -> Self:
         model = super().from_description(described)
-        for name in {"base_model", "origin", *STORED} - {
-            "tokenizer"
-        }:  # which has a file of its own
-            setattr(model, name, described.get(name))
+        for name in ("base_model", "origin", *STORED):
+            if name != "tokenizer":  # which has a file of its own
+                setattr(model, name, described.get(name))
         if described.get("preprocessing"):
             model.preprocessing = Preprocessing(**described["preprocessing"])
         return model
 
     def end_norms(self) -> tuple[nn.Module, nn.Module]:
         """New norms for before and after the solve. A post-norm block ends in its own."""
-        dim, eps = self.encoder.config.dim, self.encoder.config.norm_eps
-        entry = self.config.make_norm(dim, eps) if self.config.has("entry_norm") else nn.Identity()
+        dim = self.encoder.config.dim
+        entry = self.config.make_norm(dim) if self.config.entry_norm else nn.Identity()
         normed = self.encoder.config.block == "post-norm"
-        return entry, nn.Identity() if normed else self.config.make_norm(dim, eps)
+        return entry, nn.Identity() if normed else self.config.make_norm(dim)
 
     def require_head(self) -> None:
         if getattr(self.config, "num_classes", None) == 0:

@@ -14,7 +14,6 @@ from odeformer.inputs.labels import KINDS
 from odeformer.settings import check_settings, setting
 
 _FROM_DATA = " The command takes it from the data."
-_UNLESS_PLAIN = " By default true, unless plain."
 _two_or_more = partial(checks.whole, least=2)
 _BARE = " A converted encoder without a head has 0."
 HEAD_ACTIVATIONS = {"tanh": torch.tanh} | {k: f for k, f in ACTIVATIONS.items() if k not in GATED}
@@ -22,35 +21,25 @@ HEAD_ACTIVATIONS = {"tanh": torch.tanh} | {k: f for k, f in ACTIVATIONS.items() 
 
 @dataclass(frozen=True, kw_only=True)
 class ModelConfig:
-    plain: bool = setting(
-        False, "The ends of GPT-2 and ViT: it changes the default of each setting that names it."
-    )
-    entry_norm: bool | None = setting(
-        None, f"Whether a norm comes before the solve, where a tiny state is stiff.{_UNLESS_PLAIN}"
+    entry_norm: bool = setting(
+        True, "Whether a norm comes before the solve, where a tiny state is stiff."
     )
     end_norm: str = setting(
         "layer",
         "The kind of norm before and after the solve: layer, rms or none.",
         partial(checks.one_of, valid=("layer", "rms", "none")),
     )
-    end_norm_eps: float | None = setting(
-        None, "Their epsilon. By default 1e-5, or if plain norm_eps.", checks.positive
-    )
-    pretrained: bool | None = setting(
-        None, "Whether --init from it keeps its context and takes a low lr. By default as plain."
+    end_norm_eps: float = setting(1e-5, "Their epsilon.", checks.positive)
+    pretrained: bool = setting(
+        False, "Whether --init from it keeps its context and takes a low lr."
     )
 
     def __post_init__(self) -> None:
         check_settings(self)
 
-    def has(self, switch: str) -> bool:
-        """The value of a switch whose default follows `plain`."""
-        value = getattr(self, switch)
-        return self.plain == (switch == "pretrained") if value is None else value
-
-    def make_norm(self, dim: int, eps_if_plain: float = 1e-5) -> nn.Module:
+    def make_norm(self, dim: int) -> nn.Module:
         kind = {"layer": nn.LayerNorm, "rms": nn.RMSNorm, "none": nn.Identity}[self.end_norm]
-        return kind(dim, self.end_norm_eps or (eps_if_plain if self.plain else 1e-5))
+        return kind(dim, self.end_norm_eps)
 
     def _default_to_last_id(self, name: str, vocab_size: int) -> None:
         if (value := getattr(self, name)) is None:
@@ -74,9 +63,7 @@ class ImageConfig(ModelConfig):
     patch_size: int | None = setting(
         None, "Pixels a side for each token; by default for at most 8 × 8 tokens.", checks.whole
     )
-    centre_pixels: bool | None = setting(
-        None, f"Whether values from 0 to 1 are spread from -2 to 2.{_UNLESS_PLAIN}"
-    )
+    centre_pixels: bool = setting(True, "Whether values from 0 to 1 are spread from -2 to 2.")
     pool_patches: bool = setting(
         False, "Whether the head also reads the patches' mean, as DINOv2's."
     )
@@ -137,10 +124,8 @@ class TextClassifierConfig(TextConfig):
 class TokenConfig(TextConfig):
     """Of a model that predicts tokens."""
 
-    head_projection: bool | None = setting(
-        None, f"Whether a square matrix comes before the head.{_UNLESS_PLAIN}"
-    )
-    head_bias: bool | None = setting(None, f"Whether each logit has a bias.{_UNLESS_PLAIN}")
+    head_projection: bool = setting(True, "Whether a square matrix comes before the head.")
+    head_bias: bool = setting(True, "Whether each logit has a bias.")
 
 
 @dataclass(frozen=True, kw_only=True)

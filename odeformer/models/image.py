@@ -11,7 +11,6 @@ import torch.nn.functional as F
 from torch import Tensor, nn
 
 from odeformer.errors import UsageError
-from odeformer.fields.config import TransformerConfig
 from odeformer.inputs.images import Size, as_size, read_image
 from odeformer.inputs.preprocessing import as_input
 from odeformer.models.base import Model
@@ -95,6 +94,7 @@ class ImageClassifier(Model):
 
     task, pipeline = "ImageClassification", "image-classification"
     config_class = ImageConfig
+    least_rotary_width = 4
 
     def __init__(self, **settings: Any) -> None:
         super().__init__(**settings)
@@ -113,14 +113,6 @@ class ImageClassifier(Model):
             nn.init.constant_(self.entry_norm.weight, content)
         width, classes = dim * (1 + config.pool_patches), config.num_classes
         self.head = nn.Linear(width, classes) if classes else nn.Identity()
-
-    @classmethod
-    def check_transformer(cls, config: TransformerConfig) -> None:
-        if config.rotary and (width := config.head_width) < 4:
-            raise UsageError(
-                f"On pictures, rotary needs heads at least 4 wide, for two axes, not {width}. "
-                "Raise dim or head_dim, or take fewer heads."
-            )
 
     def forward(self, images: Tensor) -> Tensor:
         return self.head(self.pooled(images)) if self.config.num_classes else self.encode(images)
@@ -148,7 +140,7 @@ class ImageClassifier(Model):
             )
         if not images.is_floating_point():
             raise UsageError(f"Images must be floats, not {images.dtype}. Divide them by 255.")
-        centred = 4 * images - 2 if self.config.has("centre_pixels") else images
+        centred = 4 * images - 2 if self.config.centre_pixels else images
         tokens = self.entry_norm(self.tokens(centred))
         return tokens if self.positions is None else tokens + self.positions
 

@@ -1,8 +1,7 @@
 """A model on disk: `config.json`, `model.safetensors`, and for text `tokenizer.json`."""
 
 import json
-from collections.abc import Iterator
-from contextlib import contextmanager
+from dataclasses import asdict
 from pathlib import Path
 from typing import Any
 
@@ -11,17 +10,15 @@ import safetensors.torch
 import torch
 from torch import nn
 
+from odeformer import migrations
 from odeformer.errors import UsageError
 from odeformer.files import replacing, write_text
 from odeformer.inputs.conventions import Conventions
 from odeformer.inputs.tokenizer import Tokenizer
 from odeformer.integrate.sharding import holds_sharded
-from odeformer.integrate.solver import Solver, stored_form
+from odeformer.integrate.solver import Solver
 from odeformer.models.weights import plain_weights
 
-# Each version only adds settings, whose defaults build what the earlier ones meant.
-FORMAT_VERSION = 4
-_WITHOUT_CHECKPOINTS = 3  # all that 4 adds is the solver's `checkpoints`
 CONFIG, WEIGHTS, TOKENIZER = "config.json", "model.safetensors", "tokenizer.json"
 FILES = (CONFIG, WEIGHTS, TOKENIZER)
 
@@ -63,52 +60,51 @@ def stored_weights(model: Any) -> dict[str, torch.Tensor]:
     return plain_weights(model, built)
 
 
-def save(model: Any, folder: Path, notes: dict[str, str] | None = None) -> None:
+def save(model: Any, folder: Path, notes: dict[str, str] | None = None, **chosen: Any) -> None:
+    """`chosen` is a `solver`, or settings that shape no weight, to store in place of its own."""
     weights, described = stored_weights(model), model.description()
     if any(weight.is_meta for weight in weights.values()):
         raise UsageError("The model is on the meta device, so it has no weights to store yet.")
+    _write_config(folder, described, **{"solver": model.solver, **chosen})
     if described.get("tokenizer"):
         write_text(folder / TOKENIZER, model.tokenizer.to_json())
+    _write_weights(folder, weights, notes)
+
+
+def save_module(
+    module: nn.Module, described: dict[str, Any], folder: Path, notes: dict[str, str], **chosen: Any
+) -> None:
+    """Store a user's own module as it is. Only its class can open it again."""
+    _write_config(folder, described, **chosen)
+    _write_weights(folder, module.state_dict(), notes)
+
+
+def store_solver(folder: Path, solver: Solver, **settings: Any) -> None:
+    """With any settings that shape no weight."""
+    _write_config(folder, read_config(folder), solver, **settings)
+
+
+def _write_config(
+    folder: Path, described: dict[str, Any], solver: Solver | None, **settings: Any
+) -> None:
+    changes = {"settings": described["settings"] | settings, "solver": solver and asdict(solver)}
+    text = json.dumps(migrations.stamp(described | changes), indent=2, ensure_ascii=False)
+    write_text(folder / CONFIG, text + "\n")
+
+
+def _write_weights(
+    folder: Path, weights: dict[str, torch.Tensor], notes: dict[str, str] | None
+) -> None:
+    """They go last, so that a folder that has them is whole."""
     apart, seen = {}, set()
     for name, weight in weights.items():  # safetensors refuses two names for the same memory
         address = weight.untyped_storage().data_ptr()
         apart[name] = (weight.clone() if address in seen else weight).contiguous()
         seen.add(address)
-    with _weights_file(folder, described, model.solver) as path:
-        safetensors.torch.save_file(apart, path, notes)
-
-
-def save_module(
-    module: nn.Module,
-    described: dict[str, Any],
-    solver: Solver | None,
-    folder: Path,
-    notes: dict[str, str] | None,
-) -> None:
-    """Store a user's own module as it is. Only its class can open it again."""
-    with _weights_file(folder, described, solver) as path:
-        safetensors.torch.save_model(module, path, notes)
-
-
-@contextmanager
-def _weights_file(folder: Path, described: dict[str, Any], solver: Solver | None) -> Iterator[str]:
-    """The weights go last, so that a folder that has them is whole."""
-    stored = None if solver is None else stored_form(solver)
-    version = FORMAT_VERSION if solver and solver.checkpoints else _WITHOUT_CHECKPOINTS
-    _write_config(folder, {"format_version": version, **described, "solver": stored})
+    notes = {name: str(note) for name, note in migrations.stamp(notes or {}).items()}
     with replacing(folder / WEIGHTS) as scratch:
-        yield str(scratch)
+        safetensors.torch.save_file(apart, scratch, notes)
         scratch.chmod((folder / CONFIG).stat().st_mode)  # safetensors hides it from other users
-
-
-def store_solver(folder: Path, solver: Solver, **settings: Any) -> None:
-    """With any settings that shape no weight."""
-    config = read_config(folder) | {"solver": stored_form(solver)}
-    _write_config(folder, config | {"settings": config["settings"] | settings})
-
-
-def _write_config(folder: Path, config: dict[str, Any]) -> None:
-    write_text(folder / CONFIG, json.dumps(config, indent=2, ensure_ascii=False) + "\n")
 
 
 def read_config(folder: Path) -> dict[str, Any]:
@@ -124,44 +120,40 @@ def read_config(folder: Path) -> dict[str, Any]:
             "that run stopped before its first validation, finish it with fit --resume."
         )
     try:
-        config = json.loads(path.read_bytes())
-        foreign = "model_type" in config and "format_version" not in config
-        if not foreign and config["format_version"] <= FORMAT_VERSION:
-            return config | {name: config[name] for name in ("task", "settings", "solver")}
-    except (ValueError, KeyError, TypeError) as error:
+        stored = json.loads(path.read_bytes())
+        if "model_type" not in stored:
+            return migrations.description(stored, path)
+    except (json.JSONDecodeError, UnicodeError, KeyError, TypeError, AttributeError) as error:
         raise UsageError(
             f"{path} is damaged, or not an odeformer model's ({error!r}). Copy it again."
         ) from None
-    if foreign:
-        raise UsageError(
-            f"{folder} holds a model of transformers. Run odeformer convert {folder} --out RUN and "
-            "give that RUN, or in Python open it with of.from_pretrained."
-        )
     raise UsageError(
-        f"{path} has format version {config['format_version']}, and this odeformer reads up to "
-        f"{FORMAT_VERSION}. Upgrade odeformer."
+        f"{folder} holds a model of transformers. Run odeformer convert {folder} --out RUN and "
+        "give that RUN, or in Python open it with of.from_pretrained."
     )
 
 
-def read_weight(folder: Path, name: str) -> torch.Tensor:
-    """The file is mapped for this one alone, so that the others take no memory."""
-    with safetensors.safe_open(folder / WEIGHTS, "pt") as file:
-        return file.get_tensor(name)
+def read_weights(folder: Path) -> dict[str, torch.Tensor]:
+    """The file is mapped, so a tensor takes memory only from when it is read until it is freed."""
+    path = folder / WEIGHTS
+    try:
+        tensors = safetensors.torch.load_file(path)
+    except (safetensors.SafetensorError, FileNotFoundError) as error:
+        raise UsageError(f"{path} is missing or cut off ({error}). Copy it again.") from None
+    return migrations.weights(tensors, read_notes(folder), read_config(folder)["settings"], path)
 
 
 def load_weights(module: nn.Module, folder: Path, shapes_only: bool = False) -> None:
-    path = folder / WEIGHTS
+    stored = read_weights(folder)
+    if shapes_only:
+        stored = {name: weight.to("meta") for name, weight in stored.items()}
+    own = module.state_dict(keep_vars=True)
+    found = {id(own[name]): weight for name, weight in stored.items() if name in own}
+    tied = {name: found[id(weight)] for name, weight in own.items() if id(weight) in found}
     try:
-        if shapes_only:
-            with safetensors.safe_open(path, "pt") as file:
-                shapes = {name: file.get_slice(name).get_shape() for name in file.offset_keys()}
-            module.load_state_dict({k: torch.empty(v, device="meta") for k, v in shapes.items()})
-        else:
-            safetensors.torch.load_model(module, path, strict=True)
-    except (safetensors.SafetensorError, FileNotFoundError) as error:
-        raise UsageError(f"{path} is missing or cut off ({error}). Copy it again.") from None
+        module.load_state_dict(tied | stored)  # a tied weight may be stored under one name
     except RuntimeError as error:
-        raise UsageError(f"{path} does not match {CONFIG}. {error}") from None
+        raise UsageError(f"{folder / WEIGHTS} does not match {CONFIG}. {error}") from None
 
 
 def read_notes(folder: Path) -> dict[str, str]:

@@ -101,11 +101,11 @@ class TokenHead(nn.Module):
         super().__init__()
         # Without a projection, each token of a tied head starts by predicting itself.
         self.activation = config.head_activation
-        projects = self.activation or config.has("head_projection")
+        projects = self.activation or config.head_projection
         self.project = nn.Linear(dim, dim) if projects else nn.Identity()
         self.norm = config.make_norm(dim) if self.activation else None
         count = config.vocab_size
-        self.bias = nn.Parameter(torch.zeros(count)) if config.has("head_bias") else None
+        self.bias = nn.Parameter(torch.zeros(count)) if config.head_bias else None
         self.tokens = None if config.tied_head else nn.Parameter(_SCALE * torch.randn(count, dim))
 
     def forward(self, x: Tensor, embedding: Embedding) -> Tensor:

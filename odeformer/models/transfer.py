@@ -5,7 +5,7 @@ from pathlib import Path
 
 from odeformer.errors import UsageError
 from odeformer.models.base import Model
-from odeformer.models.saving import read_weight
+from odeformer.models.saving import read_weights
 
 
 def transfer(source: Model, folder: Path, target: Model) -> None:
@@ -46,15 +46,14 @@ def transfer(source: Model, folder: Path, target: Model) -> None:
         raise _mismatch(source, target, "the attention")
     for name, rows in copied.items():
         part = ... if rows is None else slice(rows)
-        new[name][part] = read_weight(folder, name)[part]
+        new[name][part] = read_weights(folder)[name][part]
     target.base_model, target.origin = source.base_model, source.origin
 
 
 def _reading(model: Model) -> tuple[object, ...]:
     """What changes the meaning of the weights at the ends, and not always their shapes."""
     config = model.config
-    centred = hasattr(config, "centre_pixels") and config.has("centre_pixels")
-    return config.has("entry_norm"), config.end_norm, centred
+    return config.entry_norm, config.end_norm, getattr(config, "centre_pixels", None)
 
 
 def _mismatch(source: Model, target: Model, name: str) -> UsageError:

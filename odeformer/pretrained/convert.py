@@ -6,6 +6,7 @@ from typing import Any
 
 import torch
 
+from odeformer import migrations
 from odeformer.errors import UsageError
 from odeformer.inputs.spec import InputSpec
 from odeformer.models import registry, saving
@@ -42,7 +43,7 @@ def from_pretrained(
     if not stored:
         raise UsageError(f"{name_or_folder} holds no model: its {saving.CONFIG} is missing.")
     folding = weight_sets is not None or sandwich != 0
-    if "format_version" in stored:
+    if migrations.is_description(stored):
         model = registry.load(locate(name_or_folder, saving.FILES, revision))
     else:
         source = options.original(stored, name_or_folder)  # before a download that may be long

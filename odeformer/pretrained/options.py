@@ -5,6 +5,7 @@ import re
 import warnings
 from collections.abc import Iterable
 from copy import deepcopy
+from dataclasses import fields
 from pathlib import Path
 from typing import Any, NamedTuple
 
@@ -12,6 +13,7 @@ from odeformer.errors import UsageError
 from odeformer.pretrained import generation
 from odeformer.pretrained.families import FAMILIES
 from odeformer.pretrained.family import Family, Head, Settings
+from odeformer.pretrained.heads import BARE_ENDS
 
 _NEVER = ("auto_map", "quantization_config", "pruned_heads")
 _OPTIONS = dict.fromkeys(("add_cross_attention", "is_decoder", "is_encoder_decoder"), (False,))
@@ -42,8 +44,7 @@ class Original(NamedTuple):
     def settings(self) -> Settings:
         """Of our model, which has a weight set for each layer."""
         config = self.config
-        return {
-            "plain": True,
+        settings = {
             "dim": config.hidden_size,
             "heads": config.num_attention_heads,
             "depth": config.num_hidden_layers,
@@ -54,6 +55,9 @@ class Original(NamedTuple):
             **(self.family.classifier if self.head.classifies else {}),
             **self.head.settings(config),
         }
+        declared = {one.name for one in fields(self.head.model.config_class)}
+        ends = {name: value for name, value in BARE_ENDS.items() if name in declared}
+        return {"pretrained": True, "end_norm_eps": settings["norm_eps"]} | ends | settings
 
 
 def read_json(path: Path, kind: type = dict) -> Any:

@@ -125,7 +125,7 @@ class BestModel(Checkpoint):
             else:
                 described = {"task": self.named["class_path"], "settings": self.named["init_args"]}
                 solver = task.solver if solving_parts(task) else None
-                saving.save_module(task, described, solver, self.folder, notes)
+                saving.save_module(task, described, self.folder, notes, solver=solver)
 
 
 def _stored_weights(folder: Path, task: nn.Module) -> dict[str, Tensor]:

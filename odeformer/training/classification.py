@@ -13,7 +13,12 @@ from odeformer.errors import UsageError
 from odeformer.models.base import Model
 from odeformer.models.image import ImageClassifier
 from odeformer.models.text import TextClassifier, ids_and_mask
-from odeformer.training.model_task import ModelTask, at_least_float32, task_keywords
+from odeformer.training.model_task import (
+    COMMON_DEFAULTS,
+    ModelTask,
+    at_least_float32,
+    task_keywords,
+)
 from odeformer.training.targets import TARGETS, Classes
 from odeformer.training.task import Figures
 from odeformer.training.text_task import TextTask
@@ -131,24 +136,30 @@ class ImageClassification(_Classification):
     """
 
     model_class = ImageClassifier
+    _defaults: ClassVar[Mapping[str, Any]] = {
+        **COMMON_DEFAULTS,
+        "dim": 64,
+        "heads": 2,
+        "depth": 4,
+        "rotary": 10.0,
+        "convolution": 3,
+        "lr": 1e-2,
+    }
 
-    @task_keywords(model_class)
+    @task_keywords(model_class, _defaults)
     def __init__(
         self,
         num_classes: int | None = None,
         image_size: int | list[int] | None = None,
         channels: int = 3,
         *,
-        dim: int = 64,
-        heads: int = 2,
-        depth: int = 4,
-        lr: float = 2e-3,
         metric: str | None = None,
         class_weights: str | list[float] | None = None,
         **settings: Any,
     ) -> None:
-        settings |= {"num_classes": num_classes, "image_size": image_size, "channels": channels}
-        super().__init__(dim=dim, heads=heads, depth=depth, lr=lr, **settings)
+        super().__init__(
+            num_classes=num_classes, image_size=image_size, channels=channels, **settings
+        )
         self._configure(metric, class_weights)
 
 
@@ -166,25 +177,30 @@ class TextClassification(_Classification, TextTask):
 
     model_class = TextClassifier
     budget: ClassVar[Mapping[str, int]] = {"max_epochs": 6}
+    _defaults: ClassVar[Mapping[str, Any]] = {
+        **COMMON_DEFAULTS,
+        "dim": 64,
+        "heads": 2,
+        "depth": 4,
+        "dropout": 0.1,
+        "rotary": 10_000.0,
+        "lr": 1e-3,
+    }
 
-    @task_keywords(model_class)
+    @task_keywords(model_class, _defaults)
     def __init__(
         self,
         num_classes: int | None = None,
         vocab_size: int | None = None,
         context: int | None = None,
         *,
-        dim: int = 64,
-        heads: int = 2,
-        depth: int = 4,
-        dropout: float = 0.1,
-        lr: float = 1e-3,
         metric: str | None = None,
         class_weights: str | list[float] | None = None,
         **settings: Any,
     ) -> None:
-        settings |= {"num_classes": num_classes, "vocab_size": vocab_size, "context": context}
-        super().__init__(dim=dim, heads=heads, depth=depth, dropout=dropout, lr=lr, **settings)
+        super().__init__(
+            num_classes=num_classes, vocab_size=vocab_size, context=context, **settings
+        )
         self._configure(metric, class_weights)
 
     def step(self, batch: Any) -> Figures:

@@ -12,7 +12,7 @@ from torch import Tensor
 from odeformer.data.text_corpus import TextCorpus
 from odeformer.models.language import LanguageModel, MaskedLanguageModel
 from odeformer.models.text import ids_and_mask
-from odeformer.training.model_task import task_keywords
+from odeformer.training.model_task import COMMON_DEFAULTS, task_keywords
 from odeformer.training.task import Figures
 from odeformer.training.text_task import TextTask, tensors_of
 
@@ -37,21 +37,22 @@ class LanguageModeling(TextTask):
     model_class = LanguageModel
     metric = "perplexity"
     budget: ClassVar[Mapping[str, int]] = {"max_steps": 2000}
+    _defaults: ClassVar[Mapping[str, Any]] = {
+        **COMMON_DEFAULTS,
+        "dim": 160,
+        "heads": 5,
+        "depth": 4,
+        "rotary": 10_000.0,
+        "convolution": 3,
+        "tied_head": False,
+        "lr": 4e-3,
+    }
 
-    @task_keywords(model_class)
+    @task_keywords(model_class, _defaults)
     def __init__(
-        self,
-        vocab_size: int | None = None,
-        context: int | None = None,
-        *,
-        dim: int = 160,
-        heads: int = 5,
-        depth: int = 4,
-        lr: float = 2e-3,
-        **settings: Any,
+        self, vocab_size: int | None = None, context: int | None = None, **settings: Any
     ) -> None:
-        settings |= {"vocab_size": vocab_size, "context": context}
-        super().__init__(dim=dim, heads=heads, depth=depth, lr=lr, **settings)
+        super().__init__(vocab_size=vocab_size, context=context, **settings)
 
     def step(self, batch: Any) -> Figures:
         parts = tensors_of(batch, (1, 2), "ids, or (inputs, targets)")
@@ -77,22 +78,25 @@ class MaskedLanguageModeling(TextTask):
     model_class = MaskedLanguageModel
     metric = "perplexity"
     budget: ClassVar[Mapping[str, int]] = {"max_steps": 2000}
+    _defaults: ClassVar[Mapping[str, Any]] = {
+        **COMMON_DEFAULTS,
+        "dim": 128,
+        "heads": 4,
+        "depth": 4,
+        "rotary": 10_000.0,
+        "convolution": 3,
+        "lr": 6e-3,
+    }
 
-    @task_keywords(model_class)
+    @task_keywords(model_class, _defaults)
     def __init__(
         self,
         vocab_size: int | None = None,
         context: int | None = None,
         mask_id: int | None = None,
-        *,
-        dim: int = 128,
-        heads: int = 4,
-        depth: int = 4,
-        lr: float = 2e-3,
         **settings: Any,
     ) -> None:
-        settings |= {"vocab_size": vocab_size, "context": context, "mask_id": mask_id}
-        super().__init__(dim=dim, heads=heads, depth=depth, lr=lr, **settings)
+        super().__init__(vocab_size=vocab_size, context=context, mask_id=mask_id, **settings)
 
     def step(self, batch: Any) -> Figures:
         (ids,) = tensors_of(batch, (1,), "ids")

@@ -1,20 +1,23 @@
 """The base of the built-in tasks, each of which trains one of our models."""
 
 import inspect
+import io
 import traceback
 from collections.abc import Callable, Mapping
 from dataclasses import asdict, fields
 from typing import Any, ClassVar, Self
 
 import lightning
+import torch
+from lightning.fabric.utilities.cloud_io import _load as pl_load
 from torch import Tensor
 
+from odeformer import migrations
 from odeformer.data.base import Data
 from odeformer.fields.config import TransformerConfig
 from odeformer.integrate.solver import Solver
 from odeformer.models.base import Model
 from odeformer.settings import F, keywords_of
-from odeformer.training import recipes
 from odeformer.training.distillation import Teacher
 from odeformer.training.elastic import check_elastic
 from odeformer.training.task import Figures, Task, solver_settings
@@ -23,18 +26,24 @@ from odeformer.training.tuning import Tuning, leave_frozen_out, put_frozen_back
 _TRAINING = {
     n: p for n, p in inspect.signature(Task).parameters.items() if p.default is not p.empty
 }
+# What trains best on pictures and on text alike. Each task adds its own.
+COMMON_DEFAULTS = {
+    "activation": "relu2",
+    "zero_init": True,
+    "optimizer": "muon",
+    "schedule": "linear",
+}
 
 
-def task_keywords(model: type[Model]) -> Callable[[F], F]:
+def task_keywords(model: type[Model], defaults: Mapping[str, Any] = {}) -> Callable[[F], F]:
     """Give a task's constructor the keywords of its model, of the transformer and of `Task`."""
     # As a flag, a block is only ever a name, so that a config file cannot import one.
     block = inspect.Parameter(
         "block", inspect.Parameter.KEYWORD_ONLY, default=TransformerConfig.block, annotation=str
     )
     more = [block, *_TRAINING.values()]
-    return keywords_of(
-        model.config_class, TransformerConfig, Tuning, without=model.fixed, more=more
-    )
+    configs = model.config_class, TransformerConfig, Tuning
+    return keywords_of(*configs, without=model.fixed, more=more, defaults=defaults)
 
 
 def _take_tuning(settings: dict[str, Any]) -> Tuning:
@@ -45,11 +54,13 @@ class ModelTask(Task):
     """A task around `self.model`, which gets each keyword that `Task` does not take."""
 
     model_class: ClassVar[type[Model]]
+    _defaults: ClassVar[Mapping[str, Any]] = {}  # where they are not the model's or `Task`'s
     teacher: Teacher | None = None
     _tuning = Tuning()
     _first_settings: Mapping[str, Any] = {}
 
     def __init__(self, **settings: Any) -> None:
+        settings = self._usable_defaults(settings) | settings
         training = {name: settings.pop(name, p.default) for name, p in _TRAINING.items()}
         changes = training.pop("solver")
         super().__init__(**training)
@@ -66,16 +77,32 @@ class ModelTask(Task):
         *_, (outermost, _line) = traceback.walk_stack(inspect.currentframe())
         self.save_hyperparameters(self._first_settings | training, frame=outermost)
 
+    def _usable_defaults(self, given: Mapping[str, Any]) -> dict[str, Any]:
+        """A default that the user's block or heads cannot take is off. If given, it is refused."""
+        defaults = dict(self._defaults)
+        if callable(given.get("block")):
+            built_in = {one.name for one in fields(TransformerConfig) if "built_in" in one.metadata}
+            return {name: value for name, value in defaults.items() if name not in built_in}
+        if defaults.get("rotary"):
+            shape = defaults | dict(given) | {"rotary": None, "rotary_scaling": None}
+            names = {one.name for one in fields(TransformerConfig)}
+            width = TransformerConfig(**{k: v for k, v in shape.items() if k in names}).head_width
+            if width % 2 or width < self.model_class.least_rotary_width:
+                defaults["rotary"] = None
+        return defaults
+
     def configure_callbacks(self) -> list[lightning.Callback]:
         self._tuning.apply(self.model)  # only now, so that a state dict could be loaded before
         return super().configure_callbacks()
 
     def on_load_checkpoint(self, checkpoint: dict[str, Any]) -> None:
+        migrations.checkpoint(checkpoint)
         self._tuning.apply(self.model)
         put_frozen_back(self, checkpoint)
 
     def on_save_checkpoint(self, checkpoint: dict[str, Any]) -> None:
         super().on_save_checkpoint(checkpoint)
+        checkpoint |= migrations.stamp({})
         if self._tuning.freezes:
             leave_frozen_out(self, checkpoint)
         now = self.model.settings if isinstance(self.model, Model) else self._first_settings
@@ -83,27 +110,16 @@ class ModelTask(Task):
             checkpoint["hyper_parameters"] = checkpoint.get("hyper_parameters", {}) | changed
 
     @classmethod
-    def recommended(cls, *args: Any, **settings: Any) -> Self:
-        """As the constructor, but with the best settings known for the task wherever none is given.
-
-        They are those that `odeformer fit` gives a new run. Any that the given settings cannot
-        bear is left out.
-        """
-        given = dict(zip(inspect.signature(cls).parameters, args, strict=False)) | settings
-        return cls(*args, **settings, **cls.recipe_for(given))
-
-    @classmethod
-    def recipe_for(cls, given: Mapping[str, Any]) -> dict[str, Any]:
-        """What `recommended` adds to those arguments."""
-        defaults: dict[str, Any] = {}
-        for kind in cls.__mro__:  # a subclass's `**kwargs` stand for its parent's keywords
-            parameters = inspect.signature(kind).parameters.values()
-            defaults = {
-                p.name: p.default for p in parameters if p.default is not p.empty
-            } | defaults
-            if not any(p.kind is p.VAR_KEYWORD for p in parameters) or kind is ModelTask:
-                break
-        return recipes.additions(cls.model_class, defaults, given)
+    def load_from_checkpoint(  # type: ignore[override]
+        cls, checkpoint_path: Any, *args: Any, **settings: Any
+    ) -> Self:
+        """As Lightning's, and for a checkpoint of any earlier format too."""
+        stored = pl_load(
+            checkpoint_path, settings.get("map_location"), settings.get("weights_only")
+        )
+        torch.save(migrations.checkpoint(stored), migrated := io.BytesIO())
+        migrated.seek(0)
+        return super().load_from_checkpoint(migrated, *args, **settings)
 
     @classmethod
     def from_model(cls, model: Model, **settings: Any) -> Self:

@@ -101,5 +101,6 @@ class RoundTask(Task):
 
     def on_load_checkpoint(self, checkpoint: dict[str, Any]) -> None:
         """A device that the earlier run lacked starts with new examples."""
+        super().on_load_checkpoint(checkpoint)
         pools = checkpoint.get("pools", [])[self.global_rank :]
         self._pool = Pool(**pools[0]) if pools else Pool()

@@ -12,6 +12,7 @@ import torch
 import yaml
 from lightning.pytorch.callbacks import Checkpoint
 
+from odeformer import migrations
 from odeformer.diagnostics.curves import training_figure
 from odeformer.diagnostics.plots import save_figure
 from odeformer.files import remove_leftovers, replacing, write_text
@@ -50,7 +51,7 @@ class RunFolder(Checkpoint):
     def on_load_checkpoint(
         self, trainer: lightning.Trainer, pl_module: Any, checkpoint: dict[str, Any]
     ) -> None:
-        self.place.load(checkpoint)
+        self.place.load(migrations.checkpoint(checkpoint))
 
     def on_fit_start(self, trainer: lightning.Trainer, pl_module: Any) -> None:
         self.request.listen_early(trainer)
@@ -62,7 +63,9 @@ class RunFolder(Checkpoint):
         if trainer.is_global_zero:
             _warn_of_jump(trainer)
             remove_leftovers(self.folder)
-            text = yaml.safe_dump(self.config, sort_keys=False, allow_unicode=True)
+            text = yaml.safe_dump(
+                migrations.stamp(self.config), sort_keys=False, allow_unicode=True
+            )
             write_text(self.folder / RUN_CONFIG, text)
 
     def on_train_epoch_start(self, trainer: lightning.Trainer, pl_module: Any) -> None:
@@ -113,7 +116,7 @@ class RunFolder(Checkpoint):
         if trainer.is_global_zero:
             self.metrics.flush()
             content = io.BytesIO()  # torch hides the cause when its own write fails
-            torch.save(checkpoint, content)
+            torch.save(migrations.stamp(checkpoint), content)
             with replacing(self.folder / CHECKPOINT) as scratch:
                 scratch.write_bytes(content.getbuffer())
         trainer.strategy.barrier()

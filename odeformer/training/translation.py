@@ -11,7 +11,7 @@ from odeformer.data.parallel_text import ParallelText
 from odeformer.models.text import ids_and_mask
 from odeformer.models.translator import Translator
 from odeformer.training.bleu import tokenizer_for
-from odeformer.training.model_task import task_keywords
+from odeformer.training.model_task import COMMON_DEFAULTS, task_keywords
 from odeformer.training.task import Figures
 from odeformer.training.text_task import TextTask, tensors_of
 
@@ -29,23 +29,26 @@ class Translation(TextTask):
     metric = "bleu"
     higher_is_better = True
     budget: ClassVar[Mapping[str, int]] = {"max_epochs": 10}
+    _defaults: ClassVar[Mapping[str, Any]] = {
+        **COMMON_DEFAULTS,
+        "dim": 128,
+        "heads": 4,
+        "depth": 3,
+        "dropout": 0.05,
+        "rotary": 10_000.0,
+        "convolution": 3,
+        "lr": 8e-3,
+    }
 
-    @task_keywords(model_class)
+    @task_keywords(model_class, _defaults)
     def __init__(
         self,
         vocab_size: int | None = None,
         context: int | None = None,
         end_id: int | None = None,
-        *,
-        dim: int = 128,
-        heads: int = 4,
-        depth: int = 3,
-        dropout: float = 0.05,
-        lr: float = 3e-3,
         **settings: Any,
     ) -> None:
-        settings |= {"vocab_size": vocab_size, "context": context, "end_id": end_id}
-        super().__init__(dim=dim, heads=heads, depth=depth, dropout=dropout, lr=lr, **settings)
+        super().__init__(vocab_size=vocab_size, context=context, end_id=end_id, **settings)
 
     def step(self, batch: Any) -> Figures:
         source, target = tensors_of(batch[:2], (2,), "(source, target)")

@@ -115,8 +115,8 @@ def test_a_corpus_is_known_again_wherever_it_grew(tmp_path):
 
 
 def test_a_run_without_a_record_keeps_its_split_and_knows_its_data(tmp_path, monkeypatch):
-    for name in ("TextClassification", "inputs"):
-        shutil.copytree(STOPPED / name, tmp_path / name)
+    for name in ("2/TextClassification", "inputs"):
+        shutil.copytree(STOPPED / name, tmp_path / Path(name).name)
     monkeypatch.chdir(tmp_path)
     run, own = "TextClassification", Path("inputs/table.csv")
     before, content = score(run), own.read_text()

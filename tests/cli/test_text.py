@@ -3,7 +3,6 @@ import shutil
 
 import pytest
 import torch
-import yaml
 from helpers import TINY, command, refusal, write_corpus, write_pairs, write_table
 
 import odeformer as of
@@ -52,19 +51,6 @@ def test_a_blocks_refusals_leave_the_other_rows_of_gradcheck(tmp_path):
     result = command("gradcheck", tmp_path / "run", "--json", "--samples", 2)
     assert {row["gradient"] for row in result.json} == {"backprop", "checkpoint"}
     assert "no skip" in result.err
-
-
-def test_under_the_adjoint_fit_fills_in_what_the_user_left_out_and_stores_it(tmp_path):
-    corpus, adjoint = write_corpus(tmp_path / "fox.txt"), ["--model.solver.gradient", "adjoint"]
-    own = ["--model.solver.method", "heun3", "--model.kinetic", 0]
-    stored = []
-    for name, flags in {"filled": adjoint, "own": adjoint + own, "exact": []}.items():
-        fit(tmp_path / name, "LanguageModeling", "TextCorpus", corpus, 1, *TINY, *flags)
-        config = yaml.safe_load((tmp_path / name / "config.yaml").read_text())
-        stored.append(
-            (of.load(tmp_path / name).solver.method, config["model"]["init_args"]["kinetic"])
-        )
-    assert stored == [("midpoint", 0.1), ("heun3", 0), ("euler", 0)]
 
 
 def test_a_file_saved_on_windows_gives_the_same_model(tmp_path):

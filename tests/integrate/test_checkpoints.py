@@ -1,6 +1,5 @@
 """`checkpoints=N`, and the memory of `checkpoint`."""
 
-import json
 import mmap
 import platform
 import weakref
@@ -203,18 +202,12 @@ def test_what_needs_the_whole_graph_is_refused_with_the_cure():
         of.solve(lambda t, x: x + 1e-9 * torch.rand(3), x, 0, 1, limited("bosh3"))
 
 
-def test_a_run_stores_its_checkpoints_and_without_them_stays_at_format_3(tmp_path):
+def test_a_run_stores_its_checkpoints(tmp_path):
     fit = ["fit", "--model", "ImageClassification", *TINY, "--data", "Digits", "--out", tmp_path]
     flags = ["--model.solver.gradient", "checkpoint", "--model.solver.checkpoints", 2]
     command(*fit, *flags, "--trainer.max_steps", 1, "--trainer.limit_val_batches", 1)
     model = of.load(tmp_path)
     assert model.solver == limited(checkpoints=2)
-    for name, solver, version in (("with", model.solver, 4), ("without", of.Solver(), 3)):
-        model.solver = solver
-        model.save_pretrained(tmp_path / name)
-        stored = json.loads((tmp_path / name / "config.json").read_text())
-        assert stored["format_version"] == version
-        assert ("checkpoints" in stored["solver"]) == (version == 4)
 
 
 @pytest.mark.skipif(platform.libc_ver()[0] != "glibc", reason="other allocators leave no holes")

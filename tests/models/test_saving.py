@@ -34,9 +34,8 @@ def test_a_model_of_every_released_format_still_gives_its_logits(run):
     assert gap(found[0] if run.name == "Reasoning" else found, wanted) < 1e-4
 
 
-def test_every_task_has_a_stored_model_of_the_current_format():
-    current = {run.name for run in STORED if run.parent.name == str(saving.FORMAT_VERSION)}
-    assert current == set(TASKS)
+def test_every_task_has_a_stored_model():
+    assert {run.name for run in STORED} == set(TASKS)
 
 
 def test_loading_imports_no_lightning_and_help_no_torch(folder):

@@ -30,17 +30,6 @@ def test_each_field_is_a_keyword_and_a_flag_with_its_help(name):
     assert "--model.warmup WARMUP The updates over which" in text
 
 
-def test_plain_is_the_sum_of_its_settings():
-    parts = {"entry_norm": False, "head_projection": False, "head_bias": False}
-    models = []
-    for settings in ({"plain": True}, {**parts, "end_norm_eps": 0.1}):
-        torch.manual_seed(0)
-        models.append(of.LanguageModeling(5, 4, dim=10, norm_eps=0.1, **settings).model)
-    assert torch.equal(models[0](IDS), models[1](IDS))
-    assert not [name for name in models[0].state_dict() if name.startswith("head.")]
-    assert of.LanguageModeling(5, 4, plain=True, head_bias=True).model.head.bias is not None
-
-
 def test_the_ends_take_their_own_norm_and_the_head_its_own_vectors(tmp_path):
     ends = {"end_norm": "rms", "end_norm_eps": 0.1, "tied_head": False}
     model = shaken(of.LanguageModeling(5, 4, dim=10, **ends).model).eval()

@@ -127,7 +127,11 @@ def test_a_checkpoint_holds_what_trains_and_goes_on_only_from_the_same_model(tmp
         ({}, {"lora": 0}, "lora"),
         ({}, {"lora": 2, "freeze": True}, "Give one"),
         ({}, {"frozen_dtype": "bfloat16"}, "needs frozen weights"),
-        ({"plain": True}, {"freeze": True}, "nothing to train"),
+        (
+            {"tied_head": True, "head_projection": False, "head_bias": False},
+            {"freeze": True},
+            "nothing to train",
+        ),
         ({"block": lambda dim: torch.nn.Linear(dim, dim)}, {"lora": 2}, "built-in block"),
     ],
 )

@@ -1,0 +1,233 @@
+"""Everything that is known of earlier formats. All other code sees only the newest.
+
+Each file names its own format, since a kill can leave files of two formats in one folder. A file
+is migrated in memory as it is read, and nothing is written back.
+"""
+
+from copy import deepcopy
+from pathlib import Path
+from typing import Any
+
+from odeformer.errors import UsageError
+
+FORMAT = 5
+_KEY = "format_version"
+_PREDICT_TOKENS = ("LanguageModeling", "MaskedLanguageModeling", "Translation")
+_TASKS = ("ImageClassification", "TextClassification", "Reasoning", *_PREDICT_TOKENS)
+
+Values = dict[str, Any]
+
+
+class Step:
+    """What one format changed. Each method changes its last argument in place.
+
+    `task` names a built-in task, also for a subclass of one, and is None for any other class.
+    """
+
+    def model(self, task: str | None, settings: Values) -> None:
+        """A model's settings: in `config.json`, a run's config and a checkpoint."""
+
+    def training(self, task: str | None, settings: Values) -> None:
+        """The task's other settings: in a run's config and a checkpoint, after `model`."""
+
+    def data(self, name: str, settings: Values) -> None:
+        """The settings of the data class of that name, in a run's config."""
+
+    def description(self, described: Values) -> None:
+        """The rest of `config.json`."""
+
+    def weights(self, settings: Values, tensors: Values) -> None:
+        """Tensors by name. In a checkpoint the names start with `model.`."""
+
+    def checkpoint(self, checkpoint: Values) -> None:
+        """The rest of a checkpoint, such as the optimiser's state, before `weights`."""
+
+
+class To3(Step):
+    """Formats 1 and 2 had fewer settings, and held examples out by position."""
+
+    def model(self, task: str | None, settings: Values) -> None:
+        if task is None or "end_norm" in settings:  # a config does not say which format it has
+            return
+        _fill(settings, plain=False, end_norm="layer", activation="gelu", zero_init=False)
+        _fill(settings, rotary=None, convolution=None)
+        if task != "ImageClassification":
+            _fill(settings, tied_head=True)
+        _fill(settings, **dict.fromkeys(_following_plain(task)))
+
+    def training(self, task: str | None, settings: Values) -> None:
+        if task is not None:
+            rate = {"TextClassification": 1e-3, "Translation": 3e-3}.get(task, 2e-3)
+            _fill(settings, optimizer="adamw", schedule="cosine", lr=rate)
+
+    def description(self, described: Values) -> None:
+        described["split"] = "position"
+
+
+class To5(Step):
+    """Format 4 only added a setting of the solver, so this step serves format 3 too."""
+
+    def model(self, task: str | None, settings: Values) -> None:
+        if "plain" in settings:
+            _spell_out_plain(settings)
+
+    def description(self, described: Values) -> None:
+        settings = described["settings"]
+        if settings.get("pretrained") and not described.get("origin"):
+            described["origin"] = {"config": _original_config(settings, described.get("stop_ids"))}
+
+
+_CHAIN = {3: To3(), 5: To5()}
+
+
+def stamp(values: Values) -> Values:
+    """What is about to be written, with its format."""
+    return {_KEY: FORMAT, **values}
+
+
+def is_description(stored: Values) -> bool:
+    """Whether a `config.json` is ours."""
+    return _KEY in stored
+
+
+def description(stored: Values, path: Path) -> Values:
+    """A `config.json`."""
+    described = deepcopy(stored | {"solver": stored["solver"]})  # which it must have
+    task = _task_of(described["task"], described["settings"])
+    for step in _steps_after(described.pop(_KEY), path):
+        step.model(task, described["settings"])
+        step.description(described)
+    return described
+
+
+def weights(tensors: Values, notes: Values, settings: Values, path: Path) -> Values:
+    """The tensors of a `model.safetensors` with those notes, for a model of those settings."""
+    for step in _steps_after(int(notes.get(_KEY, 4)), path):
+        step.weights(settings, tensors)
+    return tensors
+
+
+def checkpoint(stored: Values) -> Values:
+    """One of Lightning's, changed in place."""
+    settings = stored.get("hyper_parameters", {})
+    task = _task_of("", settings)
+    for step in _steps_after(stored.get(_KEY, 1), "The checkpoint"):
+        step.model(task, settings)
+        step.training(task, settings)
+        step.checkpoint(stored)
+        step.weights(settings, stored["state_dict"])
+    stored[_KEY] = FORMAT
+    return stored
+
+
+def config(stored: Values, path: Path) -> Values:
+    """A run's `config.yaml`, or a file for `--config`. `model` and `data` have both their keys."""
+    config = deepcopy(stored)
+    model = config.get("model", {"class_path": "", "init_args": {}})
+    settings = model["init_args"]
+    task = _task_of(model["class_path"], settings)
+    recipe = config.pop("recipe", None)
+    if _KEY in config:
+        version = config.pop(_KEY)
+    elif {"warmup", "kinetic", "watch", "compile"} <= settings.keys():
+        version = 1  # odeformer wrote it, since nobody types all of those
+    elif recipe == "classic" and task != "Reasoning":
+        version = 1  # which had the classic settings as its defaults
+    elif "plain" in settings:
+        version = 4
+        _fill(settings, **dict.fromkeys(_following_plain(task)))
+    else:
+        version = FORMAT
+    for step in _steps_after(version, path):
+        step.model(task, settings)
+        step.training(task, settings)
+        if "data" in config:
+            step.data(config["data"]["class_path"], config["data"]["init_args"])
+    return config
+
+
+def _steps_after(version: int, path: object) -> list[Step]:
+    if version > FORMAT:
+        raise UsageError(
+            f"{path} has format version {version}, and this odeformer reads up to {FORMAT}. "
+            "Upgrade odeformer."
+        )
+    return [step for number, step in _CHAIN.items() if number > version]
+
+
+def _task_of(name: str, settings: Values) -> str | None:
+    """A subclass is never imported on a file's word, so it is known by its settings."""
+    if name in _TASKS:
+        return name
+    if not {"basis", "norm_eps"} <= settings.keys():
+        return None
+    telling = {
+        "image_size": "ImageClassification",
+        "boldness": "Reasoning",
+        "num_classes": "TextClassification",
+        "mask_id": "MaskedLanguageModeling",
+        "end_id": "Translation",
+        "vocab_size": "LanguageModeling",
+    }
+    return next((task for key, task in telling.items() if key in settings), None)
+
+
+def _fill(settings: Values, **values: Any) -> None:
+    for name, value in values.items():
+        settings.setdefault(name, value)
+
+
+def _following_plain(task: str | None) -> list[str]:
+    names = ["entry_norm", "end_norm_eps", "pretrained"]
+    if task == "ImageClassification":
+        names += ["centre_pixels"]
+    if task in _PREDICT_TOKENS:
+        names += ["head_projection", "head_bias"]
+    return names
+
+
+def _spell_out_plain(settings: Values) -> None:
+    """`plain` gave a model the ends of GPT-2 and ViT, through each setting that was None."""
+    plain = settings.pop("plain")
+    meant = {
+        "entry_norm": not plain,
+        "centre_pixels": not plain,
+        "head_projection": not plain,
+        "head_bias": not plain,
+        "pretrained": plain,
+        "end_norm_eps": settings.get("norm_eps", 1e-5) if plain else 1e-5,
+    }
+    for name, value in meant.items():
+        if name in settings and settings[name] is None:
+            settings[name] = value
+
+
+def _original_config(settings: Values, stop_ids: list[int] | None) -> Values:
+    """Format 2 converted only GPT-2 and ViT, and did not keep their config of transformers."""
+    activation = settings["activation"].replace("gelu_tanh", "gelu_new")
+    hidden = round(settings["dim"] * settings["mlp_ratio"])
+    if "image_size" in settings:
+        return {
+            "model_type": "vit",
+            "hidden_size": settings["dim"],
+            "num_attention_heads": settings["heads"],
+            "intermediate_size": hidden,
+            "hidden_act": activation,
+            "layer_norm_eps": settings["norm_eps"],
+            "image_size": settings["image_size"],
+            "patch_size": settings["patch_size"],
+            "num_channels": settings["channels"],
+        }
+    end = stop_ids[0] if stop_ids else None
+    return {
+        "model_type": "gpt2",
+        "n_embd": settings["dim"],
+        "n_head": settings["heads"],
+        "n_inner": hidden,
+        "activation_function": activation,
+        "layer_norm_epsilon": settings["norm_eps"],
+        "vocab_size": settings["vocab_size"],
+        "n_positions": settings.get("context"),
+        "bos_token_id": end,
+        "eos_token_id": end,
+    }

@@ -1,0 +1,79 @@
+"""Runs that the releases stopped half way, with what each release then made of them."""
+
+import json
+import shutil
+from pathlib import Path
+
+import pytest
+import torch
+import yaml
+from helpers import command, refusal
+
+import odeformer as of
+from odeformer import migrations
+from odeformer.models.registry import TASKS
+from odeformer.training.run_folder import RunFolder
+
+STOPPED = Path(__file__).parent / "stopped"
+RUNS = sorted(f"{run.parent.name}/{run.name}" for run in STOPPED.glob("[1-9]/*/"))
+CLASSIC = {"activation": "gelu", "rotary": None, "tied_head": True, "optimizer": "adamw"}
+
+
+@pytest.fixture
+def copy(tmp_path, monkeypatch):
+    monkeypatch.setattr(RunFolder, "_plot", lambda *_: None)
+    monkeypatch.chdir(tmp_path)
+    shutil.copytree(STOPPED / "inputs", "inputs")
+    return lambda name: shutil.copytree(STOPPED / name, Path("run"))
+
+
+def printed(*flags):
+    return yaml.safe_load(command("fit", *flags, "--print_config").out)["model"]["init_args"]
+
+
+def test_every_task_has_a_run_of_the_last_format():
+    assert {run[2:] for run in RUNS if run.startswith("4/")} == set(TASKS)
+
+
+@pytest.mark.parametrize("name", RUNS)
+def test_a_stopped_run_scores_and_resumes_as_it_did(name, copy):
+    run, (version, task) = copy(name), name.split("/")
+    scores = json.loads((STOPPED / version / "scores.json").read_text())[task]
+
+    def scores_as(moment):
+        got, wanted = command("validate", run, "--json").json, scores[moment]
+        assert {name: got[name] for name in wanted} == pytest.approx(wanted, rel=1e-4)
+
+    scores_as("stopped")
+    for stored in (STOPPED / name).iterdir():
+        assert (run / stored.name).read_bytes() == stored.read_bytes()
+    assert torch.load(run / "checkpoint.ckpt")["global_step"] == 3
+    command("fit", "--out", run, "--resume")
+    scores_as("resumed")
+    checkpoint = torch.load(run / "checkpoint.ckpt")
+    assert (checkpoint["global_step"], checkpoint["format_version"]) == (6, migrations.FORMAT)
+    total = sum(float(weight.abs().sum()) for weight in checkpoint["state_dict"].values())
+    assert total == pytest.approx(scores["weights"], rel=1e-5)
+
+
+@pytest.mark.parametrize("version", "1234")
+def test_lightning_opens_an_old_checkpoint(version):
+    run = STOPPED / version / "MaskedLanguageModeling"
+    task = of.MaskedLanguageModeling.load_from_checkpoint(
+        run / "checkpoint.ckpt", weights_only=True
+    )
+    ids = torch.tensor([[1, 2, 3]])
+    assert torch.equal(task.eval()(ids), of.load(run)(ids))
+
+
+def test_an_old_config_keeps_the_defaults_of_its_time(copy):
+    run = copy("2/LanguageModeling")
+    assert CLASSIC.items() <= printed("--config", run / "config.yaml").items()
+    changed = ["--out", run, "--resume", "--model.schedule", "linear"]
+    assert "schedule was cosine, not linear" in refusal("fit", *changed)
+
+    Path("own.yaml").write_text("recipe: classic\nmodel: LanguageModeling")
+    assert (CLASSIC | {"lr": 0.002}).items() <= printed("--config", "own.yaml").items()
+    Path("own.yaml").write_text("model: {class_path: LanguageModeling, init_args: {plain: true}}")
+    wanted = {"entry_norm": False, "head_bias": False, "pretrained": True, "optimizer": "muon"}
+    assert wanted.items() <= printed("--config", "own.yaml").items()
