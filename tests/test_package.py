@@ -10,7 +10,7 @@ import pytest
 import odeformer as of
 
 ROOT = Path(__file__).parents[1]
-ORDER = ["errors", "checks", "settings", "internals", "devices", "files", "migrations"]
+ORDER = ["errors", "checks", "settings", "internals", "files", "migrations"]
 ORDER += ["integrate", "fields"]
 ORDER += ["inputs", "models", "pretrained", "export"]
 ORDER += ["diagnostics", "data", "training", "cli", "__init__", "__main__"]

@@ -46,9 +46,13 @@ def test_a_run_stores_every_setting_and_init_keeps_them(tmp_path, monkeypatch):
     assert torch.allclose(of.load("tuned")(ids), of.load("run")(ids), atol=1e-5)
 
 
+class Own(torch.nn.Linear):
+    def forward(self, t, x, **_):
+        return super().forward(x)
+
+
 @pytest.mark.parametrize(
-    "given",
-    [{"dim": 4, "heads": 4}, {"dim": 4, "heads": 2}, {"block": lambda n: torch.nn.Linear(n, n)}],
+    "given", [{"dim": 4, "heads": 4}, {"dim": 4, "heads": 2}, {"block": lambda n: Own(n, n)}]
 )
 def test_rotary_is_off_where_it_cannot_work_and_refused_if_given(given):
     task = of.ImageClassification(2, 8, 1, **given)

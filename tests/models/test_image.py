@@ -7,7 +7,7 @@ import odeformer as of
 @pytest.mark.parametrize("tokenizer", ["conv", "patch"])
 @pytest.mark.parametrize("size", [(8, 8), (28, 28), (33, 61), (1, 5)])
 def test_tokens_enter_the_solve_at_unit_scale(tokenizer, size):
-    model = of.ImageClassification(5, list(size), tokenizer=tokenizer).model
+    model = of.ImageClassification(5, list(size), tokenizer=tokenizer, rotary=None).model
     images = torch.rand(2, 3, *size)
     tokens = model.embed(images)
     assert 0.8 < tokens.std() < 1.25

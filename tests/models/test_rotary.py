@@ -7,7 +7,7 @@ from helpers import gap, shaken
 import odeformer as of
 from odeformer.export.checked import export
 
-SMALL = {"dim": 8, "heads": 2, "depth": 2, "rotary": 100}
+SMALL = {"dim": 8, "heads": 2, "depth": 2, "rotary": 100, "convolution": None}
 
 
 def language_model(context=4, **settings):

@@ -29,7 +29,7 @@ from odeformer.errors import UsageError
     ],
 )
 def test_a_bad_batch_gets_its_error_and_changes_no_weight(name, bad, message):
-    task, good = task_and_batch(name, solver=MODES["reversible"])
+    task, good = task_and_batch(name, solver=MODES["reversible"], rotary=None)
     before = copy.deepcopy(task.state_dict())
     with pytest.raises((UsageError, of.SolveError), match=message):
         task.step(bad)

@@ -32,7 +32,7 @@ def test_each_field_is_a_keyword_and_a_flag_with_its_help(name):
 
 def test_the_ends_take_their_own_norm_and_the_head_its_own_vectors(tmp_path):
     ends = {"end_norm": "rms", "end_norm_eps": 0.1, "tied_head": False}
-    model = shaken(of.LanguageModeling(5, 4, dim=10, **ends).model).eval()
+    model = shaken(of.LanguageModeling(5, 4, dim=10, rotary=None, **ends).model).eval()
     x = model.embedding.tokens[IDS] + model.embedding.positions
     x = model.encoder(F.rms_norm(x, (10,), model.embedding.norm.weight, 0.1))
     x = model.head.project(F.rms_norm(x, (10,), model.norm.weight, 0.1))
@@ -41,7 +41,7 @@ def test_the_ends_take_their_own_norm_and_the_head_its_own_vectors(tmp_path):
 
 
 def test_pixels_are_centred_unless_told_not_to():
-    centred, raw = (of.ImageClassification(2, 4, 1, centre_pixels=on).model for on in (None, False))
+    centred, raw = (of.ImageClassification(2, 4, 1, centre_pixels=on).model for on in (True, False))
     raw.load_state_dict(centred.state_dict())
     images = torch.rand(2, 1, 4, 4)
     assert torch.equal(centred(images), raw(4 * images - 2))

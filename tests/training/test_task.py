@@ -93,7 +93,7 @@ def test_reversible_and_backprop_train_along_the_same_curve():
 
 
 def test_the_rate_warms_up_then_falls_and_validation_follows_the_last_update():
-    task, data = problem("ImageClassification", warmup=5)
+    task, data = problem("ImageClassification", warmup=5, schedule="cosine")
     record = train(task, data, 25, check_val_every_n_epoch=5)
     rates = record.curve("lr")
     assert rates[:5] == pytest.approx([0.004, 0.008, 0.012, 0.016, 0.02])

@@ -17,6 +17,7 @@ SMALL = {"dim": 16, "heads": 2, "depth": 2, "weight_sets": 2}
 
 def language_model(**settings):
     torch.manual_seed(0)
+    settings = {"tied_head": True, "convolution": None} | settings
     return shaken(of.LanguageModeling(10, 8, **SMALL | settings).model, 0.1)
 
 
