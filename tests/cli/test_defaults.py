@@ -47,7 +47,7 @@ def test_a_run_stores_every_setting_and_init_keeps_them(tmp_path, monkeypatch):
 
 
 class Own(torch.nn.Linear):
-    def forward(self, t, x, **_):
+    def forward(self, x, *_, **__):
         return super().forward(x)
 
 
