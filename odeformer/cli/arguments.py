@@ -138,7 +138,7 @@ def _add_inputs(command: argparse.ArgumentParser) -> None:
     add("--file", type=Path, help="a file with an input on each line")
     add("--table", type=Path, help="a table with a column of texts")
     add("--encoding", default="utf-8", help=_ENCODING)
-    for name in ("text_column", "header", "separator", "quotes", "sheet", "encoding"):
+    for name in ("text_column", "header", "separator", "quotes", "sheet", "formats", "encoding"):
         add(f"--data.{name}", metavar="VALUE", help="for --table, as for fit")
 
 

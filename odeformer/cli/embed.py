@@ -25,7 +25,7 @@ def run(arguments: Namespace) -> None:
         inputs = pictures_of(arguments)
     elif arguments.table is not None:
         table, column = table_of(arguments, model.spec.labels)
-        inputs = table.column(column)
+        inputs = [text.strip() for text in table.column(column)]
     else:
         inputs = texts_of(arguments)
     if not inputs:

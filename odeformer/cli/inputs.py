@@ -1,9 +1,9 @@
 """The new inputs of `predict` and `embed`: pictures, texts, or a column of a table."""
 
-import json
 from argparse import Namespace
 from collections.abc import Callable, Iterator
 from dataclasses import fields
+from functools import partial
 from pathlib import Path
 from typing import Any
 
@@ -17,13 +17,13 @@ from odeformer.inputs.columns import Table
 from odeformer.inputs.images import find_images
 from odeformer.inputs.labelled import read_texts
 from odeformer.inputs.report import shortened
-from odeformer.inputs.rows import Layout
+from odeformer.inputs.rows import TableOptions
 from odeformer.inputs.text import read_lines
 from odeformer.models.image import ImageClassifier
 from odeformer.models.text import ids_and_mask, padded, sentence_ids
 
 _BATCH = 32
-_READING = ("encoding", "text_column", *[declared.name for declared in fields(Layout)])
+_OPTIONS = [option.name for option in fields(TableOptions)]
 
 
 def pictures_of(arguments: Namespace) -> list[str]:
@@ -31,7 +31,8 @@ def pictures_of(arguments: Namespace) -> list[str]:
         raise UsageError("--table is for texts. Give the image files or folders after the run.")
     names = list(arguments.inputs)
     if arguments.file is not None:
-        names += filter(None, read_lines(arguments.file, arguments.encoding, "--encoding"))
+        lines = read_lines(arguments.file, arguments.encoding, "--encoding")
+        names += filter(None, map(str.strip, lines))
     if not names:
         raise UsageError("Give the image files or folders, after the run folder.")
     files = []
@@ -47,12 +48,8 @@ def pictures_of(arguments: Namespace) -> list[str]:
 
 
 def table_of(arguments: Namespace, kind: str) -> tuple[Table, int]:
-    """The table and its column of texts."""
-
-    def read(path: Path, encoding: str, column: Any, *how: Any) -> tuple[Table, int]:
-        return read_texts(path, encoding, column, kind, *how)
-
-    return read_like_fit(arguments, "text", read)
+    """The table and its column of texts. `kind` is that of the model's labels."""
+    return read_like_fit(arguments, "text", partial(read_texts, kind=kind))
 
 
 def read_like_fit(
@@ -63,22 +60,21 @@ def read_like_fit(
         raise UsageError("Give either --table, or texts and --file.")
     if not arguments.table.is_file():
         raise FileNotFoundError(f"{arguments.table} is not a file. Check --table.")
-    given = {name: _plain(getattr(arguments, f"data.{name}")) for name in _READING}
-    picked = getattr(arguments, f"data.{role}_column")
-    given[f"{role}_column"] = given["text_column"] if picked is None else _plain(picked)
+    flags = {name: getattr(arguments, f"data.{name}", None) for name in _OPTIONS}
+    given = {name: _typed(name, text) for name, text in flags.items() if text is not None}
     if arguments.encoding != "utf-8":
-        given["encoding"] = given["encoding"] or arguments.encoding
-    given = {name: value for name, value in given.items() if value is not None}
-    stored = _stored_reading(arguments.run)
-    names = {k.removesuffix("_column"): v for k, v in stored.items() if k.endswith("_column")}
-    known = {role: name for role, name in names.items() if isinstance(name, str)}
-    known |= read_summary(arguments.run).get("columns", {})
+        given.setdefault("encoding", arguments.encoding)
+    column_flags = [getattr(arguments, f"data.{name}_column") for name in (role, "text")]
+    if picked := next(filter(None, column_flags), None):
+        given[f"{role}_column"] = picked
+    stored, summary = _stored_reading(arguments.run), read_summary(arguments.run)
+    known = summary.get("columns", {}) if summary else None
 
     def read(settings: dict[str, Any]) -> tuple[Table, int]:
-        layout = Layout(*[settings.get(name) for name in _READING[2:]])
-        how = settings.get("encoding", "utf-8"), settings.get(f"{role}_column"), layout
-        return reader(arguments.table, *how, known)
+        options = TableOptions(**{name: settings[name] for name in _OPTIONS if name in settings})
+        return reader(arguments.table, options, settings.get(f"{role}_column"), known)
 
+    given.setdefault("formats", stored.get("formats", True))
     try:
         table, column = read(given)
     except UsageError as error:
@@ -91,9 +87,14 @@ def read_like_fit(
     return table, column
 
 
-def _plain(value: str | None) -> Any:
-    known = value is not None and (value.isdecimal() or value.lower() in ("true", "false"))
-    return json.loads(value.lower().lstrip("0") or "0") if value and known else value
+def _typed(name: str, text: str) -> Any:
+    if name not in ("header", "quotes", "formats"):
+        return text
+    if text.lower() in ("true", "false"):
+        return text.lower() == "true"
+    if name == "header" and text.isdecimal():
+        return int(text)
+    raise UsageError(f"--data.{name} must be true or false, not {text!r}.")
 
 
 def _stored_reading(run: Path) -> dict[str, Any]:

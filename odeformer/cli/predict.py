@@ -79,11 +79,11 @@ def _write(model: Any, table: Table, column: int, out: Path) -> None:
         "text" if n == column else f"column_{n + 1}" for n in range(table.width)
     ]
     header = names_apart(header, added)
-    texts = table.column(column)
+    texts = [text.strip() for text in table.column(column)]
     answers = _answers(model, list(filter(None, texts)), every)
 
     def cells(row: Row) -> list[str]:
-        if not row.cells[column]:
+        if not row.cells[column].strip():
             return row.cells + [""] * len(added)
         label, chances = next(answers)
         shown = [f"{chance:.6g}" for chance in chances]
@@ -94,7 +94,7 @@ def _write(model: Any, table: Table, column: int, out: Path) -> None:
     given = itertools.chain(header, names, *[row.cells for row in table.rows])
     marked = not all(map(str.isascii, given))
     write_table(out, itertools.chain([header + added], map(cells, table.rows)), marked=marked)
-    if blank := [row.line for row in table.rows if not row.cells[column]]:
+    if blank := [row.line for row in table.rows if not row.cells[column].strip()]:
         warnings.warn(
             f"{len(blank):,} row(s) have no text, such as line {blank[0]}, and got no prediction.",
             stacklevel=2,

@@ -8,6 +8,7 @@ from odeformer.cli.output import report
 from odeformer.cli.using import texts_of
 from odeformer.errors import UsageError
 from odeformer.inputs.columns import Table
+from odeformer.inputs.notation import Notation
 from odeformer.inputs.puzzles import read_inputs
 from odeformer.inputs.rows import Row
 from odeformer.inputs.writing import names_apart, write_table
@@ -21,8 +22,8 @@ def predict_rounds(arguments: Namespace, model: Reasoner) -> None:
     plot, out = arguments.plot, arguments.out
     if plot is not None and plot.suffix.lower() not in (".png", ".svg"):
         raise UsageError(f"--plot must end in .png or .svg, not {plot.name}.")
-    table, column, places = _read(arguments)
-    inputs = [text for text in table.column(column) if text]
+    table, column, places = _read(arguments, notation := model.notation or Notation())
+    inputs = [text for text in table.column(column) if not notation.is_blank(text)]
     if not inputs:
         raise UsageError("There is no input to predict from.")
     answers = model.answers(inputs, arguments.rounds, arguments.confidence, places)
@@ -37,7 +38,8 @@ def predict_rounds(arguments: Namespace, model: Reasoner) -> None:
         ]
         lines = [names_apart(header, _ADDED) + _ADDED]
         lines += [
-            cells + (_cells(next(found)) if cells[column] else [""] * 4) for _, cells in table.rows
+            cells + ([""] * 4 if notation.is_blank(cells[column]) else _cells(next(found)))
+            for _, cells in table.rows
         ]
         write_table(out, lines, marked=not all(cell.isascii() for line in lines for cell in line))
         print(f"Wrote {len(table.rows):,} row(s) to {out}.")
@@ -55,15 +57,17 @@ def predict_rounds(arguments: Namespace, model: Reasoner) -> None:
         print(f"{plot} draws {min(_DRAWN, len(answers))} of {len(answers):,} input(s).")
 
 
-def _read(arguments: Namespace) -> tuple[Table, int, list[str]]:
+def _read(arguments: Namespace, notation: Notation) -> tuple[Table, int, list[str]]:
     """The inputs as a table, their column, and where each that is not blank comes from."""
     if arguments.table is not None:
         table, column = read_like_fit(arguments, "input", read_inputs)
-        lines = [row.line for row in table.rows if row.cells[column]]
+        lines = [row.line for row in table.rows if not notation.is_blank(row.cells[column])]
         return table, column, [f"line {line} of {arguments.table}" for line in lines]
-    texts, typed = texts_of(arguments), len(arguments.inputs)
+    texts, typed = texts_of(arguments, trim=False), len(arguments.inputs)
     source = arguments.file or "standard input"
-    rows = [Row(n - typed, [text]) for n, text in enumerate(texts, 1) if text.strip()]
+    rows = [
+        Row(n - typed, [text]) for n, text in enumerate(texts, 1) if not notation.is_blank(text)
+    ]
     places = [f"line {n} of {source}" if n > 0 else f"argument {n + typed}" for n, _ in rows]
     return Table(arguments.run, ["input"], rows, 1), 0, places
 

@@ -40,10 +40,10 @@ def _encode_output(arguments: Namespace) -> None:
         stream.reconfigure(encoding=codec, errors=stream.errors)
 
 
-def texts_of(arguments: Namespace, *, blank: bool = True) -> list[str]:
+def texts_of(arguments: Namespace, *, blank: bool = True, trim: bool = True) -> list[str]:
     """Those on the command line and in --file; without either, the lines of standard input.
 
-    Without `blank`, empty lines are passed over.
+    Without `blank`, empty lines are passed over. With `trim`, so are the spaces around a line.
     """
     texts, lines = list(arguments.inputs), []
     for text in texts:
@@ -57,6 +57,7 @@ def texts_of(arguments: Namespace, *, blank: bool = True) -> list[str]:
             )
     elif not texts and (sys.stdin.isatty() or not (lines := _standard_input(arguments.encoding))):
         raise UsageError("Give some texts: as arguments, with --file, or on standard input.")
+    lines = [line.strip() for line in lines] if trim else lines
     return texts + [line for line in lines if line or blank]
 
 

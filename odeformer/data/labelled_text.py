@@ -17,15 +17,15 @@ from odeformer.data.base import Examples, class_numbers, existing
 from odeformer.data.listed import ListedData
 from odeformer.data.text import TextData
 from odeformer.errors import UsageError
-from odeformer.inputs.labelled import read_labelled
+from odeformer.inputs.labelled import read_labelled, wanted_columns
 from odeformer.inputs.labels import KINDS, spellings, tags, warn_unless_classes
 from odeformer.inputs.report import listed
-from odeformer.inputs.rows import Layout
+from odeformer.inputs.rows import TableOptions
 from odeformer.inputs.spec import InputSpec
 from odeformer.inputs.tokenizer import visible_start
 from odeformer.models.text import padded, sentence_ids
 
-_LAYOUT = "a table, or a folder with tables named train, valid and test"
+_TABLES = "a table, or a folder with tables named train, valid and test"
 _PICK = "If those are not the labels, pick others with --data.label_column and --data.text_column."
 
 Example = tuple[str, Any]  # a text, and its class, its number or a tuple of its tags
@@ -44,14 +44,11 @@ class LabelledText(TextData, ListedData):
         vocab_size: The most tokens that bpe learns.
         context: A text is cut to this many tokens; by default 256, or those of --init.
         batch_size: Texts in a batch, on each device.
-        encoding: Of the files.
         labels: classes, numbers, or tags: any number in a cell, joined by commas, ; or |.
-        header: true, false, or the header's line. Needed only where the file leaves it in doubt.
-        separator: Likewise: the character between cells, or tab.
-        quotes: Likewise: true if quotation marks enclose cells, false if they are text.
-        sheet: A workbook's sheet, by name or number; by default the first that holds a table.
         workers: Processes that prepare batches ahead. They change no result.
     """
+
+    run_columns: dict[str, str] | None = None
 
     def __init__(
         self,
@@ -62,19 +59,17 @@ class LabelledText(TextData, ListedData):
         vocab_size: int = 8000,
         context: int | None = None,
         batch_size: int = 32,
-        encoding: str = "utf-8",
+        *,
         labels: str = "classes",
-        header: bool | int | None = None,
-        separator: str | None = None,
-        quotes: bool | None = None,
-        sheet: int | str | None = None,
         workers: int = 0,
+        **table: Any,
     ) -> None:
-        found = existing(path, _LAYOUT)
+        self.options = TableOptions(**table)
+        found, encoding = existing(path, _TABLES), self.options.encoding
         super().__init__(found, batch_size, tokenizer, vocab_size, context, encoding, workers)
         checks.one_of("labels", labels, KINDS)
-        self.text_column, self.label_column = text_column, label_column
-        self.labels, self.layout = labels, Layout(header, separator, quotes, sheet)
+        self.columns = {"text": text_column, "label": label_column}
+        self.labels = labels
 
     def follow(self, spec: InputSpec, *, trained: bool = True) -> None:
         super().follow(spec, trained=trained)
@@ -128,15 +123,15 @@ class LabelledText(TextData, ListedData):
         return Examples(len(rows), partial(_batch, rows, targets), [len(row) for row in rows])
 
     def find(self) -> dict[str, list[Example]]:
-        how = self.encoding, self.text_column, self.label_column, self.labels, self.layout
-        files, known = self.files(_LAYOUT, shards=True), set(self.given.classes or ())
+        files, classes = self.files(_TABLES, shards=True), set(self.given.classes or ())
         parts: dict[str, list[Example]] = {}
         for part in sorted(files, key=lambda part: part != "train"):
             for path in files[part]:
-                usual_labels = () if self.labels == "numbers" else known
-                pairs = read_labelled(path, *how, self.report, usual_labels)
+                wanted = wanted_columns(self.columns, self.labels, self.run_columns, classes)
+                pairs = read_labelled(path, self.options, wanted, self.labels, self.report)
                 parts.setdefault(part, []).extend(pairs)
-                known.update(label for _, label in pairs)
+                if self.labels != "numbers":
+                    classes.update(label for _, label in pairs)
         if self.labels == "numbers":
             return _relabelled(parts, float)
         if self.labels == "tags":

@@ -158,7 +158,7 @@ class ParallelText(TextData, ListedData):
                 f"{source} has {len(sources)} lines, but {target} has {len(targets)}. Each line of "
                 "one must be the translation of the same line of the other."
             )
-        pairs = list(zip(sources, targets, strict=True))
+        pairs = list(zip(map(str.strip, sources), map(str.strip, targets), strict=True))
         if halves := [n for n, pair in enumerate(pairs, 1) if any(pair) and not all(pair)]:
             self.report.leave_out(
                 len(halves),

@@ -12,7 +12,7 @@ from torch.utils.data import DataLoader
 
 from odeformer.data.base import Data, Examples, Stages
 from odeformer.errors import UsageError
-from odeformer.inputs.notation import Notation, stacked
+from odeformer.inputs.notation import NoRoom, Notation, stacked
 from odeformer.inputs.puzzles import Example
 from odeformer.inputs.spec import InputSpec
 
@@ -50,15 +50,23 @@ class ProblemData(Data):
         sizes = {"vocab_size": len(notation.inputs), "num_classes": len(notation.outputs)}
         return sizes | {"grid": size or grid}
 
-    def encoded(self, examples: Sequence[Example]) -> Examples:
-        notation = self.notation
-        pairs = [
-            (
-                notation.input_ids(given, f"The input in {where}"),
-                notation.target_ids(given, wanted, f"The target in {where}"),
+    def encoded(self, examples: Sequence[Example], held_out: bool = False) -> Examples:
+        """A held-out example that the model has no room for is one that it gets wrong."""
+        notation, pairs, lacking = self.notation, [], []
+        for given, wanted, where, _ in examples:
+            try:
+                ids = notation.input_ids(given, f"The input in {where}")
+                pairs.append((ids, notation.target_ids(given, wanted, f"The target in {where}")))
+            except NoRoom as error:
+                if not held_out:
+                    raise
+                lacking.append(error)
+                pairs.append(notation.unwritable_ids(given, wanted))
+        if lacking:
+            self.report.note(
+                f"{len(lacking):,} of {len(pairs):,} held-out example(s) count as wrong, since "
+                f"training had none like them. {lacking[0]}"
             )
-            for given, wanted, where, _ in examples
-        ]
         return Examples(len(pairs), partial(_batch, pairs), [ids.size for ids, _ in pairs])
 
     def train_dataloader(self) -> DataLoader[Any]:

@@ -1,7 +1,6 @@
 """Problems and their answers, from a table."""
 
 import json
-from collections.abc import Sequence
 from functools import cached_property
 from itertools import chain
 from pathlib import Path
@@ -13,23 +12,25 @@ from odeformer.data.listed import ListedData
 from odeformer.data.naming import part_files
 from odeformer.data.problems import ProblemData
 from odeformer.errors import UsageError
-from odeformer.inputs.notation import Notation
+from odeformer.inputs.headers import Column
+from odeformer.inputs.notation import Board, Notation
 from odeformer.inputs.puzzles import Example, Problem, distinct, parsed, read_problems
-from odeformer.inputs.rows import Layout
+from odeformer.inputs.rows import TableOptions
 
-LAYOUT = "a table, or a folder with tables named train, valid and test"
+TABLES = "a table, or a folder with tables named train, valid and test"
 
 
 class ProblemTable(ProblemData, ListedData):
     """Its examples are pairs of boards, with the place that each came from."""
 
+    run_columns: dict[str, str] | None = None
     most_held_out = 500  # each takes many rounds at every validation
 
     def _use_table(
-        self, path: str | None, columns: Sequence[Any], encoding: str, layout: Layout
+        self, path: str | None, input_column: Column, target_column: Column, options: TableOptions
     ) -> None:
-        self.path, self.encoding, self.layout = existing(path, LAYOUT), encoding, layout
-        self.columns = dict(zip(("input", "target"), columns, strict=True))
+        self.path, self.options = existing(path, TABLES), options
+        self.columns = {"input": input_column, "target": target_column}
 
     def reading(self) -> Notation:
         """How texts are divided into cells."""
@@ -43,11 +44,15 @@ class ProblemTable(ProblemData, ListedData):
 
     def marked(self, examples: list[Example]) -> list[Example]:
         """With the `content` that keeps a problem in one part."""
-        return [one._replace(content=json.dumps(one.input).encode()) for one in examples]
+        copies = _turned_and_mirrored if self.reading().symmetric else lambda board: [board]
+        return [
+            one._replace(content=json.dumps(min(copies(one.input))).encode()) for one in examples
+        ]
 
     def parts(self) -> dict[str, list[Example]]:
         notation, parts = self.reading(), {}
-        for part, problems in self._problems.items():
+        for part, rows in self._problems.items():
+            problems = self._complete(rows, notation)
             parts[part] = distinct(self.parse(problem, notation) for problem in problems)
             if copies := len(problems) - len(parts[part]):
                 self.report.leave_out(copies, f"row(s) of {self.path} that repeat an earlier one.")
@@ -66,7 +71,21 @@ class ProblemTable(ProblemData, ListedData):
         return parts
 
     def read(self, part: str) -> Examples:
-        return self.encoded(self.examples(part))
+        return self.encoded(self.examples(part), held_out=part != "train")
+
+    def _complete(self, problems: list[Problem], notation: Notation) -> list[Problem]:
+        complete, lacking = [], []
+        for problem in problems:
+            blank = notation.is_blank(problem.input) or notation.is_blank(
+                problem.target, answer=True
+            )
+            (lacking if blank else complete).append(problem)
+        if not complete:
+            raise UsageError(f"No row has an input and a target, from {lacking[0].where} on.")
+        if lacking:
+            what = f"row(s) without an input or a target, such as {lacking[0].where}."
+            self.report.leave_out(len(lacking), what)
+        return complete
 
     @cached_property
     def _problems(self) -> dict[str, list[Problem]]:
@@ -74,8 +93,8 @@ class ProblemTable(ProblemData, ListedData):
         if self.path.is_dir():
             files = part_files(self.path, self.report, strict=False, shards=True)
         if "train" not in files and not (files and self.serves_trained):
-            raise UsageError(f"{self.path} has no train file. --data.path must be {LAYOUT}.")
-        how = self.encoding, self.columns, self.layout, self.report
+            raise UsageError(f"{self.path} has no train file. --data.path must be {TABLES}.")
+        how = self.options, self.columns, self.run_columns, self.report
         return {
             part: [problem for path in paths for problem in read_problems(path, *how)]
             for part, paths in files.items()
@@ -95,11 +114,6 @@ class Puzzles(ProblemTable):
         grid: [rows, columns] if every input is such a grid; true if / divides an input's rows, or
             false if / is a symbol. By default true if most inputs hold a /.
         batch_size: Examples in a round, on each device.
-        encoding: Of the files.
-        header: true, false, or the header's line. Needed only where the file leaves it in doubt.
-        separator: Likewise: the character between cells, or tab.
-        quotes: Likewise: true if quotation marks enclose cells, false if they are text.
-        sheet: A workbook's sheet, by name or number; by default the first.
         workers: Processes that prepare batches ahead. They change no result.
     """
 
@@ -111,30 +125,24 @@ class Puzzles(ProblemTable):
         symbols: str = "characters",
         grid: bool | list[int] | None = None,
         batch_size: int = 16,
-        encoding: str = "utf-8",
-        header: bool | int | None = None,
-        separator: str | None = None,
-        quotes: bool | None = None,
-        sheet: int | str | None = None,
+        *,
         workers: int = 0,
+        **table: Any,
     ) -> None:
         super().__init__(batch_size, workers)
-        layout = Layout(header, separator, quotes, sheet)
-        self._use_table(path, (input_column, target_column), encoding, layout)
+        self._use_table(path, input_column, target_column, TableOptions(**table))
         checks.one_of("symbols", symbols, ("characters", "words"))
         if grid is not None:
             checks.grid_size("grid", grid)
         self.symbols, self.grid = symbols, grid
 
     def reading(self) -> Notation:
-        if self.given.notation is not None:
-            return self.given.notation
-        grid = self.grid
-        if grid is None:
-            inputs = [problem.input for problem in chain(*self._problems.values())]
-            grid = 2 * sum("/" in text or "\n" in text for text in inputs) > len(inputs)
-        shape = None if isinstance(grid, bool) else tuple(grid)
-        return Notation(words=self.symbols == "words", grid=bool(grid), shape=shape)
+        return self.given.notation or self._unfitted
+
+    @cached_property
+    def _unfitted(self) -> Notation:
+        _, *columns = zip(*chain(*self._problems.values()), strict=True)
+        return Notation.of(columns, self.symbols == "words", self.grid)
 
     def own_notation(self) -> Notation:
         return self._fitted
@@ -143,3 +151,11 @@ class Puzzles(ProblemTable):
     def _fitted(self) -> Notation:
         examples = self.found.get("train") or self.examples("train")  # which says what is missing
         return self.reading().fitted((one.input, one.target) for one in examples)
+
+
+def _turned_and_mirrored(board: Board) -> list[Board]:
+    copies = []
+    for rows in (board, [list(column) for column in zip(*board, strict=True)]):
+        mirrored = [row[::-1] for row in rows]
+        copies += [rows, rows[::-1], mirrored, mirrored[::-1]]
+    return copies

@@ -16,7 +16,7 @@ from odeformer.data.sudoku_grids import dug, fingerprints, random_solution, tran
 from odeformer.errors import UsageError
 from odeformer.inputs.notation import Notation
 from odeformer.inputs.puzzles import Example, Problem
-from odeformer.inputs.rows import Layout
+from odeformer.inputs.rows import TableOptions
 from odeformer.inputs.spec import InputSpec
 from odeformer.inputs.sudoku import SudokuNotation, check_solution
 
@@ -40,11 +40,6 @@ class Sudoku(ProblemTable):
         batch_size: Puzzles in a round, on each device.
         input_column: The table's puzzles, by name or number. Needed only where it is not plain.
         target_column: Likewise, its solutions.
-        encoding: Of the files.
-        header: true, false, or the header's line. Needed only where the file leaves it in doubt.
-        separator: Likewise: the character between cells, or tab.
-        quotes: Likewise: true if quotation marks enclose cells, false if they are text.
-        sheet: A workbook's sheet, by name or number; by default the first.
         workers: Processes that prepare batches ahead. They change no result.
     """
 
@@ -59,12 +54,9 @@ class Sudoku(ProblemTable):
         batch_size: int = 16,
         input_column: int | str | None = None,
         target_column: int | str | None = None,
-        encoding: str = "utf-8",
-        header: bool | int | None = None,
-        separator: str | None = None,
-        quotes: bool | None = None,
-        sheet: int | str | None = None,
+        *,
         workers: int = 0,
+        **table: Any,
     ) -> None:
         super().__init__(batch_size, workers)
         checks.whole("clues", clues, 17)
@@ -75,9 +67,9 @@ class Sudoku(ProblemTable):
         self.clues, self.count, self.seed, self.shown, self.boxes = clues, count, seed, shown, boxes
         self.generated = path is None
         self.path = Path("the generated Sudokus")  # for messages
+        options = TableOptions(**table)
         if path is not None:
-            layout = Layout(header, separator, quotes, sheet)
-            self._use_table(path, (input_column, target_column), encoding, layout)
+            self._use_table(path, input_column, target_column, options)
 
     def own_notation(self) -> Notation:
         return SudokuNotation()

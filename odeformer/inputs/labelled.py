@@ -1,15 +1,18 @@
-"""Finding the texts and their labels in a table."""
+"""Finding the texts and their labels in a table. Spaces around either mean nothing."""
 
+import statistics
 import unicodedata
 from collections import Counter
 from collections.abc import Collection, Mapping
+from functools import partial
 from pathlib import Path
 
 from odeformer.errors import UsageError
 from odeformer.inputs import labels
-from odeformer.inputs.columns import Column, Table, named_columns, read_table, under_header
-from odeformer.inputs.report import Report, shortened
-from odeformer.inputs.rows import Layout, Row, is_number, key
+from odeformer.inputs.columns import Table, named_columns, read_table
+from odeformer.inputs.headers import Cells, Column, Wanted, holds_numbers, reads_like_names
+from odeformer.inputs.report import Report
+from odeformer.inputs.rows import TableOptions, Typed, key
 
 _TEXTS = "text sentence review content message comment tweet document body utterance"
 _LABELS = {
@@ -19,152 +22,121 @@ _LABELS = {
 }
 
 
-def read_labelled(
-    path: Path,
-    encoding: str,
-    text: Column,
-    label: Column,
-    kind: str = "classes",
-    layout: Layout | None = None,
-    report: Report | None = None,
-    known: Collection[str] = (),
-) -> list[tuple[str, str]]:
-    """Pairs of a text and its label, from the columns given or else the plain choice.
+def wanted_columns(
+    picked: Mapping[str, Column],
+    kind: str,
+    known: Mapping[str, str] | None = None,
+    classes: Collection[str] = (),
+) -> Wanted:
+    """`kind` is that of the labels. A row with one of the `classes` is no header."""
+    usual = {"text": _TEXTS.split(), "label": _LABELS[kind].split()}
+    return Wanted(picked, usual, partial(_is_header, kind, classes), known)
 
-    A number is given as Python writes it. Only a set of tags can be empty. A row whose label
-    is `known` is no header.
-    """
-    layout, report = layout or Layout(), report or Report()
-    given, usual = {"text": text, "label": label}, _usual(kind)
-    table = read_table(path, encoding, given, usual, layout, report)
-    chosen = _both_columns(table, named_columns(table, given, usual), kind)
-    if chosen is None:
-        raise UsageError(
-            f"It is not plain where {path} has its texts and labels. {table.advice(given)}"
-        )
-    (texts, marks), short = chosen, table.short
-    first = set(map(labels.class_key, _parts(table.rows[0].cells[marks], kind)))
-    if (
-        not table.header
-        and layout.header is None
-        and first.isdisjoint(map(labels.class_key, known))
-    ):
-        table = _without_unnamed_header(table, marks, kind, report)
+
+def read_labelled(
+    path: Path, options: TableOptions, wanted: Wanted, kind: str, report: Report
+) -> list[tuple[str, str]]:
+    """Pairs of a text and its label. A number is given as Python writes it."""
+    table = read_table(path, options, wanted, report)
+    chosen = _both_columns(table, named_columns(table, wanted), kind)
+    if len(set(chosen.values())) < 2:
+        raise table.unclear(wanted.picked)
     if table.header:
-        report.columns = {"text": table.header[texts], "label": table.header[marks]}
+        report.columns = {role: table.header[chosen[role]] for role in wanted.picked}
+    if kind == "numbers":  # with all the digits that a workbook's format may hide
+        cells = [str(c.value) if isinstance(c, Typed) else c for c in table.column(chosen["label"])]
+    else:
+        cells = table.exact_column(chosen["label"])
 
     missing = {"classes": ("",), "numbers": labels.MISSING, "tags": ()}[kind]
-    rows: list[Row] = []
-    partial: list[Row] = []
-    for row in table.rows:
-        whole = row.cells[texts] and row.cells[marks].casefold() not in missing
-        (rows if whole and row.line not in short else partial).append(row)
-    if partial:
-        report.leave_out(
-            len(partial),
-            f"row(s) of {path} that lack a text or a label, such as line {partial[0].line}.",
-        )
-    if not rows:
-        raise UsageError(f"{path} has no row with a text and a label. {table.advice(given)}")
-    cells = {row.line: unicodedata.normalize("NFC", row.cells[marks]) for row in rows}
-    if blank := [line for line, cell in cells.items() if not cell]:
+    texts, found, lacking = [], {}, []
+    for row, text, label in zip(table.rows, table.exact_column(chosen["text"]), cells, strict=True):
+        if text.strip() and key(label) not in missing and row.line not in table.short:
+            texts.append(text.strip())
+            found[row.line] = unicodedata.normalize("NFC", label.strip())
+        else:
+            lacking.append(row.line)
+    if lacking:
+        what = f"row(s) of {path} that lack a text or a label, such as line {lacking[0]}."
+        report.leave_out(len(lacking), what)
+    if not texts:
+        raise UsageError(f"{path} has no row with a text and a label. {table.advice(chosen)}")
+    if blank := [line for line, label in found.items() if not label]:
         report.note(
             f"Took {len(blank):,} row(s) of {path} with a blank label, such as line {blank[0]}, "
             "to have no tags. Remove rows that are just not labelled yet."
         )
-    found = map(repr, labels.numbers(path, cells)) if kind == "numbers" else cells.values()
-    return [(row.cells[texts], mark) for row, mark in zip(rows, found, strict=True)]
+    values = map(repr, labels.numbers(path, found)) if kind == "numbers" else found.values()
+    return list(zip(texts, values, strict=True))
 
 
 def read_texts(
-    path: Path, encoding: str, text: Column, kind: str, layout: Layout, known: Mapping[str, str]
+    path: Path, options: TableOptions, column: Column, known: Mapping[str, str] | None, kind: str
 ) -> tuple[Table, int]:
-    """A table that need not have labels, and its column of texts.
-
-    `known` has the names that the columns had in training.
-    """
-    usual, report = _usual(kind), Report()
-    usual |= {role: [key(name), *usual[role]] for role, name in known.items() if name}
-    given = {"text": text}
-    table = read_table(path, encoding, given, usual, layout, report, one_column=True)
-    chosen = named_columns(table, given, usual)
-    taken = [n for n, name in enumerate(table.header) if key(name) in usual["label"]]
-    free = table.unnamed(taken)
-    worded = [n for n in free if not all(is_number(c) for c in table.column(n)[1:] if c)] or free
+    """A table that need not have labels, and its column of texts."""
+    wanted = wanted_columns({"text": column}, kind, known)
+    table = read_table(path, options, wanted, Report())
+    chosen = named_columns(table, wanted)
+    left = table.left(table.named(wanted.names("label")) + table.predicted())
+    worded = [n for n in left if not holds_numbers(table.column(n))] or left
     if not chosen and len(worded) == 1:
         chosen = {"text": worded[0]}
-    both = None if table.header else _both_columns(table, chosen, kind)
-    if both is not None:
-        chosen = {"text": both[0]}
-    if not chosen:
-        raise UsageError(f"It is not plain where {path} has its texts. {table.advice(given)}")
-    if both is not None and layout.header is None:
-        table = _without_unnamed_header(table, both[1], kind, report)
+    elif not table.named(wanted.roles()):
+        chosen = _both_columns(table, chosen, kind)
+    if "text" not in chosen:
+        raise table.unclear(wanted.picked)
+    table.exact_column(chosen["text"])
     return table, chosen["text"]
 
 
-def _usual(kind: str) -> dict[str, list[str]]:
-    return {"text": _TEXTS.split(), "label": _LABELS[kind].split()}
+def _both_columns(table: Table, named: dict[str, int], kind: str) -> dict[str, int]:
+    """Of two columns without names, the labels are the numbers, or have fewer values."""
+    left = table.left(named.values())
+    if len(named) == 1 and len(left) == 1:
+        return {"text": left[0], "label": left[0]} | named
+    if named or len(left) != 2:
+        return named
+    cells = {n: [cell.strip() for cell in table.column(n) if cell.strip()] for n in left}
+    values = {n: len({part for cell in cells[n] for part in _parts(cell, kind)}) for n in left}
+    length = {n: statistics.fmean(map(len, cells[n])) for n in left}
+    orders = [left, left[::-1]]
+    for label, text in orders:
+        only_numbers = holds_numbers(cells[label]) and not holds_numbers(cells[text])
+        if only_numbers and (kind == "numbers" or length[label] <= length[text]):
+            return {"text": text, "label": label}
+    for label, text in orders:
+        fewer_and_shorter = values[label] < values[text] and length[label] <= length[text]
+        far_shorter = values[label] == values[text] and 2 * length[label] < length[text]
+        if 2 * values[label] <= values[text] or fewer_and_shorter or far_shorter:
+            return {"text": text, "label": label}
+    return {}
 
 
-def _both_columns(table: Table, named: dict[str, int], kind: str) -> tuple[int, int] | None:
-    """Those of the texts and the labels, where the names or else the cells leave no doubt."""
-    chosen, others = dict(named), table.unnamed(named.values())
-    if len(chosen) == 1 and len(others) == 1:
-        chosen["label" if "text" in chosen else "text"] = others[0]
-    elif not chosen and len(others) == 2:
-        cells = {n: list(filter(None, table.column(n))) for n in others}
-        variety = {n: len({p for cell in cells[n] for p in _parts(cell, kind)}) for n in others}
-        length = {n: sum(map(len, cells[n])) / len(cells[n]) for n in others}
-        numeric = [n for n in others if sum(map(is_number, cells[n])) > len(cells[n]) / 2]
-        few, many = sorted(others, key=variety.__getitem__)
-        short, long = sorted(others, key=length.__getitem__)
-        if len(numeric) == 1 and (kind == "numbers" or numeric == [short]):
-            chosen = {"label": numeric[0], "text": sum(others) - numeric[0]}
-        elif variety[few] < variety[many] and (many == long or 2 * variety[few] <= variety[many]):
-            chosen = {"text": many, "label": few}
-        elif variety[few] == variety[many] and length[long] > 2 * length[short]:
-            chosen = {"text": long, "label": short}
-    return (chosen["text"], chosen["label"]) if len(set(chosen.values())) == 2 else None
-
-
-def _without_unnamed_header(table: Table, column: int, kind: str, report: Report) -> Table:
-    """A header with names of its own shows by a "label" unlike any other."""
-    rows = [row for row in table.rows if key(row.cells[column]) not in labels.MISSING]
-    cells = [row.cells[column] for row in rows]
-    numeric = sum(map(is_number, cells)) > len(cells) / 2
-    if numeric:
-        odd = [not is_number(cell) for cell in cells]
-    else:
-        parts = [_parts(cell, kind) for cell in cells]
-        uses = Counter(labels.class_key(part) for found in parts for part in found)
-        odd = [
-            bool(found) and all(uses[labels.class_key(p)] == 1 for p in found) for found in parts
-        ]
-    leading = odd.index(False) if False in odd else 0
-    if not leading:
-        return table
-    row, rare = rows[leading - 1], leading > 3 or any(odd[leading:])
-    if rare and not any(_like_names(first, 1) for first in rows[: min(leading, 3)]):
-        return table  # a rare label is nothing special here
-    line, label = row.line, shortened(row.cells[column])
-    wordy = sum(max(cell.count(" ") for cell in r.cells) > 4 for r in rows) > len(rows) / 2
-    if rare or not (numeric or _like_names(row, 3 if wordy else 1)):
-        raise UsageError(
-            f"Line {rows[0].line} of {table.path} may be a header or an example, since no other "
-            f"row has the label {shortened(cells[0])!r}. Give --data.header true or false."
-        )
-    report.note(
-        f"Took line {line} of {table.path} as its header, since no other row has a label like "
-        f"{label!r}. If it is an example, give --data.header false."
-    )
-    return under_header(table.path, table.rows, table.rows.index(row), report)
+def _is_header(
+    kind: str, classes: Collection[str], cells: Cells, below: list[Cells], named: bool
+) -> bool | None:
+    """A header with names of its own shows by a "label" that no other row has."""
+    if named:
+        return True
+    known = {*map(labels.class_key, classes), *labels.MISSING} - {""}
+    has_lone_label = []  # for each column whose values repeat
+    for cell, column in zip(cells, zip(*below, strict=False), strict=False):
+        column = tuple(other for other in column if key(other) not in labels.MISSING)
+        keys = [{labels.class_key(part) for part in _parts(other, kind)} for other in column]
+        uses = Counter(name for names in keys for name in names)
+        own = {labels.class_key(part) for part in _parts(cell, kind)} - {""}
+        if own & (known | set(uses)):
+            return False
+        if own and holds_numbers(column):
+            return True
+        if own and max(uses.values(), default=0) > 1:
+            has_lone_label.append(any(all(uses[name] == 1 for name in names) for names in keys))
+    sentences = sum(" ".join(other).count(" ") > 5 for other in below) > len(below) / 2
+    if not all(has_lone_label):
+        return reads_like_names(cells, 3 if sentences else 1) or None
+    # Other labels are as rare as this one.
+    return None if reads_like_names(cells) and (has_lone_label or sentences) else False
 
 
 def _parts(cell: str, kind: str) -> list[str]:
-    return labels.tags(cell) if kind == "tags" else [cell]
-
-
-def _like_names(row: Row, words: int) -> bool:
-    cells = filter(None, row.cells)
-    return all(len(c) <= 30 and len(c.split()) <= words and not is_number(c) for c in cells)
+    return labels.tags(cell.strip()) if kind == "tags" else [cell.strip()]

@@ -1,20 +1,23 @@
 """Finding the problems and their answers in a table."""
 
 import re
+from collections import Counter
 from collections.abc import Iterable, Mapping
 from pathlib import Path
 from typing import NamedTuple
 
 from odeformer.errors import UsageError
-from odeformer.inputs.columns import Column, Table, named_columns, read_table
+from odeformer.inputs.columns import Table, named_columns, read_table
+from odeformer.inputs.headers import Cells, Column, Wanted, reads_like_names
 from odeformer.inputs.notation import Board, Notation
-from odeformer.inputs.report import Report, shortened
-from odeformer.inputs.rows import Layout, key
+from odeformer.inputs.report import Report
+from odeformer.inputs.rows import TableOptions, key
 
 _INPUTS = "input inputs puzzle puzzles question questions problem problems quiz quizzes maze"
 _TARGETS = "target targets solution solutions answer answers output outputs"
 _USUAL = {"input": _INPUTS.split(), "target": _TARGETS.split()}
-_ROUNDED = re.compile(r"\d[.,]\d+E\+\d+")
+_ROUNDED = re.compile(r"\d[.,]\d+E\+(1[1-9]|[2-9]\d|\d{3})")  # as a spreadsheet saves a long number
+_FEW_LETTERS = 12  # too few to spell two names by chance
 
 
 class Problem(NamedTuple):
@@ -31,52 +34,49 @@ class Example(NamedTuple):
 
 
 def read_problems(
-    path: Path, encoding: str, given: dict[str, Column], layout: Layout, report: Report
+    path: Path,
+    options: TableOptions,
+    picked: Mapping[str, Column],
+    known: Mapping[str, str] | None,
+    report: Report,
 ) -> list[Problem]:
-    """From the columns `given`, or else those with the usual names, or else the only two."""
-    table = read_table(path, encoding, given, _USUAL, layout, report)
-    chosen = named_columns(table, given, _USUAL)
-    others = table.unnamed(chosen.values())
-    if len(others) + len(chosen) == 2:
-        chosen |= dict(zip([role for role in _USUAL if role not in chosen], others, strict=True))
+    """From the columns `picked`, or else those with the usual names, or else the only two."""
+    wanted = Wanted(picked, _USUAL, _is_header, known)
+    table = read_table(path, options, wanted, report)
+    chosen = named_columns(table, wanted)
+    left = table.left(chosen.values())
+    if len(left) + len(chosen) == 2:
+        chosen |= dict(zip([role for role in _USUAL if role not in chosen], left, strict=True))
     if len(set(chosen.values())) < 2:
-        raise UsageError(
-            f"It is not plain where {path} has its inputs and targets. {table.advice(given)}"
-        )
+        raise table.unclear(picked)
     if table.header:
         report.columns = {role: table.header[n] for role, n in chosen.items()}
-    first, second = chosen["input"], chosen["target"]
-    found = [Problem(f"line {n} of {path}", cells[first], cells[second]) for n, cells in table.rows]
-    whole = [problem for problem in found if all(problem)]
-    if not whole:
-        raise UsageError(f"{path} has no row with an input and a target. {table.advice(given)}")
-    if partial := [problem.where for problem in found if not all(problem)]:
-        report.leave_out(
-            len(partial), f"row(s) without an input or a target, such as {partial[0]}."
-        )
-    if rounded := [p for p in whole if _ROUNDED.fullmatch(p.input) or _ROUNDED.fullmatch(p.target)]:
-        report.note(
-            f"A spreadsheet seems to have rounded a long number in {rounded[0].where}. If so, "
-            "store the columns as text."
-        )
-    if not table.header and layout.header is None:
-        _check_first_is_data(whole)
-    return whole
+
+    places = [f"line {row.line} of {path}" for row in table.rows]
+    columns = [table.exact_column(chosen[role]) for role in _USUAL]
+    problems = list(map(Problem, places, *columns))
+    if options.formats and known is None:
+        for where, *texts in problems:
+            if rounded := next(filter(_ROUNDED.fullmatch, texts), None):
+                raise UsageError(
+                    f"A spreadsheet rounded a long number to {rounded} in {where}. Store the "
+                    "column as text and enter it again, or give --data.formats false to keep that."
+                )
+    return problems
 
 
 def read_inputs(
-    path: Path, encoding: str, column: Column, layout: Layout, known: Mapping[str, str]
+    path: Path, options: TableOptions, column: Column, known: Mapping[str, str] | None
 ) -> tuple[Table, int]:
-    """A table that need not have targets, and its inputs. `known` has training's names."""
-    given = {"input": column}
-    usual = _USUAL | {role: [key(name), *_USUAL[role]] for role, name in known.items() if name}
-    table = read_table(path, encoding, given, usual, layout, Report(), one_column=True)
-    if chosen := named_columns(table, given, usual):
-        return table, chosen["input"]
-    free = table.unnamed([n for n, name in enumerate(table.header) if key(name) in usual["target"]])
-    if len(free) not in (1, 1 + (not table.header)):
-        raise UsageError(f"It is not plain where {path} has its inputs. {table.advice(given)}")
-    return table, free[0]
+    """A table that need not have targets, and its column of inputs."""
+    wanted = Wanted({"input": column}, _USUAL, _is_header, known)
+    table = read_table(path, options, wanted, Report())
+    found = list(named_columns(table, wanted).values())
+    found = found or table.left(table.named(wanted.names("target")) + table.predicted())
+    if not found or len(found) > (1 if table.header else 2):
+        raise table.unclear(wanted.picked)
+    table.exact_column(found[0])
+    return table, found[0]
 
 
 def parsed(problem: Problem, notation: Notation) -> Example:
@@ -101,12 +101,37 @@ def distinct(examples: Iterable[Example]) -> list[Example]:
     return list(seen.values())
 
 
-def _check_first_is_data(problems: list[Problem]) -> None:
-    """A header with names of its own shows by letters that no other row has."""
-    (where, given, wanted), *rest = problems
-    letters = {letter for letter in given + wanted if letter.isalpha()}
-    if rest and letters - {letter for _, *texts in rest for text in texts for letter in text}:
-        raise UsageError(
-            f"It is not plain whether {where} is a header or an example: {shortened(given)!r}, "
-            f"{shortened(wanted)!r}. Give --data.header true or false."
-        )
+def _is_header(cells: Cells, below: list[Cells], named: bool) -> bool | None:
+    """A row is an example if it is written as those below are, and as names would not be."""
+    letters = set(filter(str.isalpha, "".join(map("".join, below))))
+    has_new_letters = not letters.issuperset(filter(str.isalpha, "".join(cells)))
+    like_names = reads_like_names(cells)
+    if not has_new_letters and (not like_names or len(letters) <= _FEW_LETTERS):
+        return False
+    sample = below[:200]
+    word_pairs = [other for other in sample if reads_like_names(other)]
+    if like_names and len(word_pairs) > len(sample) / 2:
+        counts = Counter(tie for other in word_pairs for tie in _ties(other))
+        usual = {tie for tie, count in counts.items() if count > 0.9 * len(word_pairs)}
+        if usual and usual <= _ties(cells):
+            return None if named else False
+        if usual and named:
+            return True
+    if not named:
+        return None if below else False
+    # In a table of words, to take "answer" for a name would swap the columns.
+    swaps = key(cells[0]) in _USUAL["target"] or key(cells[-1]) in _USUAL["input"]
+    return None if swaps and len(cells) == 2 and word_pairs else True
+
+
+def _ties(cells: Cells) -> set[str]:
+    """What ties a row's last two cells, as a word is tied to its plural or its reverse."""
+    first, second = [key(cell) for cell in cells if cell.strip()][-2:]
+    ties = {f"{len(second) - len(first)} longer"}
+    if set(first) <= set(second):
+        ties.add("no letter lost")
+    if set(first) >= set(second):
+        ties.add("no letter gained")
+    if first[:2] == second[:2]:
+        ties.add("the same start")
+    return ties

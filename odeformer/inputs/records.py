@@ -1,18 +1,15 @@
-"""The rows of formats that know their own cells: JSON, Parquet and workbooks."""
+"""The rows of JSON and Parquet, whose cells have types."""
 
-import itertools
 import json
 import math
-import warnings
-from collections.abc import Collection, Iterable, Iterator
-from contextlib import closing, contextmanager
+from collections.abc import Iterable, Iterator
+from contextlib import contextmanager
 from importlib import import_module
 from pathlib import Path
 from typing import Any
 
 from odeformer.errors import UsageError
-from odeformer.inputs.report import Report, listed
-from odeformer.inputs.rows import TITLE_ROWS, Row, check_width, key
+from odeformer.inputs.rows import Row, Typed, check_width, is_empty, key
 
 
 def json_rows(path: Path, text: str) -> list[Row]:
@@ -31,70 +28,33 @@ def json_rows(path: Path, text: str) -> list[Row]:
                 f'{path}: line {n} must be an object, such as {{"text": "…", "label": "…"}}.'
             )
         for name in item:
-            names.setdefault(key(name), name.strip())
+            names.setdefault(key(name), name)
         objects.append((n, {key(name): value for name, value in item.items()}))
     check_width(path, len(names))
-    rows = _filled((n, map(item.get, names)) for n, item in objects)
-    return [Row(0, list(names.values())), *rows] if rows else []
+    rows = [Row(n, [as_cell(item.get(name)) for name in names]) for n, item in objects]
+    return _under_names(list(names.values()), rows)
 
 
 def parquet_rows(path: Path) -> list[Row]:
-    with _reading(path, "pyarrow.parquet", "Parquet") as parquet, path.open("rb") as file:
+    with reading_with("pyarrow.parquet", path, "Parquet") as parquet, path.open("rb") as file:
         table = parquet.ParquetFile(file).read()
-        columns = [column.to_pylist() for column in table.columns]
-        rows = _filled(enumerate(zip(*columns, strict=True), 1))
-    return [Row(0, [name.strip() for name in table.column_names]), *rows] if rows else []
+    columns = [_parquet_cells(path, column) for column in table.columns]
+    rows = [Row(n, list(cells)) for n, cells in enumerate(zip(*columns, strict=True), 1)]
+    return _under_names(table.column_names, rows)
 
 
-def workbook_rows(
-    path: Path, sheet: str | int | None, names: Collection[str], report: Report
-) -> list[Row]:
-    """Of the sheet given, or else the first of those that look most like the table."""
-    with (
-        _reading(path, "openpyxl", "a workbook") as openpyxl,
-        warnings.catch_warnings(action="ignore"),  # on styles and other things that are not read
-        closing(openpyxl.load_workbook(path, read_only=True, data_only=True)) as book,
-    ):
-        pages = book.worksheets
-        if sheet is None:
-            merits = {page: _merit(page, names) for page in pages}
-            found = sorted(filter(merits.get, pages), key=merits.__getitem__, reverse=True)
-        else:
-            found = [page for page in pages if key(page.title) == key(sheet)]
-            found = found or [page for n, page in enumerate(pages, 1) if str(n) == str(sheet)]
-            if not found:
-                titles = listed([page.title for page in pages])
-                raise UsageError(f"{path} has no sheet {sheet!r}. --data.sheet can be: {titles}.")
-        rows = _filled(_cells(found[0])) if found else []
-    if others := [page.title for page in found[1:]]:
-        report.note(
-            f"Read the sheet {found[0].title!r} of {path}, and not {listed(others)}. "
-            "--data.sheet picks another."
-        )
-    width = max((len(row.cells) for row in rows), default=0)
-    check_width(path, width)
-    return [Row(line, cells + [""] * (width - len(cells))) for line, cells in rows]
-
-
-def _merit(page: Any, names: Collection[str]) -> tuple[bool, ...]:
-    """Empty for an empty sheet."""
-    top = list(itertools.islice((row for _, row in _cells(page) if row), TITLE_ROWS))
-    named = any(key(cell) in names for row in top for cell in row)
-    columns = sum(len(row) > 1 for row in top) > 1
-    return (page.sheet_state == "visible", named, columns) if top else ()
-
-
-def _cells(page: Any) -> Iterator[tuple[int, list[str]]]:
-    page.reset_dimensions()  # some programs state too few rows, and the rest would be lost
-    for n, row in enumerate(page.iter_rows(), 1):
-        cells = ["" if cell.data_type == "e" else _cell(cell.value) for cell in row]  # e: #N/A
-        while cells and not cells[-1]:
-            cells.pop()
-        yield n, cells
+def as_cell(value: object) -> str:
+    if value is None or (isinstance(value, float) and math.isnan(value)):
+        return ""
+    if isinstance(value, bool | list | dict):
+        return Typed(json.dumps(value, ensure_ascii=False, default=str), value)
+    if isinstance(value, bytes):
+        value = value.decode(errors="backslashreplace")
+    return str(value).replace("\r\n", "\n")
 
 
 @contextmanager
-def _reading(path: Path, module: str, kind: str) -> Iterator[Any]:
+def reading_with(module: str, path: Path, kind: str) -> Iterator[Any]:
     try:
         library = import_module(module)
     except ImportError:
@@ -111,6 +71,14 @@ def _reading(path: Path, module: str, kind: str) -> Iterator[Any]:
         ) from None
 
 
+def _parquet_cells(path: Path, column: Any) -> list[str]:
+    try:
+        return [as_cell(value) for value in column.to_pylist()]
+    except (ValueError, OverflowError, LookupError, NotImplementedError):  # such as nanoseconds
+        flaw = f"{path} has a column of {column.type} that cannot be read. Store it as text."
+        return [Typed(f"({column.type})", flaw=flaw)] * len(column)
+
+
 def _parsed(path: Path, line: int, text: str) -> Any:
     try:
         return json.loads(text, strict=False)
@@ -122,16 +90,6 @@ def _parsed(path: Path, line: int, text: str) -> Any:
         ) from None
 
 
-def _filled(numbered: Iterable[tuple[int, Iterable[object]]]) -> list[Row]:
-    rows = (Row(n, [_cell(value) for value in values]) for n, values in numbered)
-    return [row for row in rows if any(row.cells)]
-
-
-def _cell(value: object) -> str:
-    if value is None or (isinstance(value, float) and math.isnan(value)):
-        return ""
-    if isinstance(value, bytes):
-        value = value.decode(errors="backslashreplace")
-    if isinstance(value, bool | list | dict):
-        return json.dumps(value, ensure_ascii=False, default=str)
-    return str(value).replace("\r\n", "\n").strip()
+def _under_names(names: list[str], rows: list[Row]) -> list[Row]:
+    rows = [row for row in rows if not is_empty(row.cells)]
+    return [Row(0, names), *rows] if rows else []

@@ -1,11 +1,11 @@
-"""A table's rows, and what a user can say about how they were saved."""
+"""A table's rows and cells, and what a user can say about how they were saved."""
 
 import re
 import unicodedata
 from collections import Counter
 from dataclasses import dataclass
 from pathlib import Path
-from typing import NamedTuple
+from typing import Any, NamedTuple, Self
 
 from odeformer import checks
 from odeformer.errors import UsageError
@@ -20,20 +20,48 @@ class Row(NamedTuple):
     cells: list[str]
 
 
-@dataclass(frozen=True)
-class Layout:
-    """Each is a `--data.*` flag. None leaves it to the file, which is refused if it is in doubt."""
+class Typed(str):
+    """The text of a cell that was stored as something else, such as a number or a list.
 
-    header: bool | int | None = None  # whether there is one, or its line
+    Attributes:
+        value: What was stored.
+        flaw: Why the text is not what the author saw. It stops a read if its column is used.
+    """
+
+    value: Any
+    flaw: str | None
+
+    def __new__(cls, text: str, value: Any = None, flaw: str | None = None) -> Self:
+        cell = super().__new__(cls, text)
+        cell.value, cell.flaw = value, flaw
+        return cell
+
+
+@dataclass
+class TableOptions:
+    """How a table was saved. Only a file that leaves one in doubt needs it.
+
+    Args:
+        encoding: Of files without a byte-order mark.
+        header: true, false, or the header's line.
+        separator: The character between cells, or tab.
+        quotes: true if quotation marks enclose cells, false if they are text.
+        sheet: A workbook's sheet, by name or number; by default the first that holds a table.
+        formats: true for a workbook's cells as they are shown, false for their stored values.
+    """
+
+    encoding: str = "utf-8"
+    header: bool | int | None = None
     separator: str | None = None
-    quotes: bool | None = None  # whether quotation marks enclose cells, or are text
-    sheet: str | int | None = None  # a workbook's: its name, or its number from 1
+    quotes: bool | None = None
+    sheet: int | str | None = None
+    formats: bool = True
 
     def __post_init__(self) -> None:
         if not isinstance(self.header, bool | None):
             checks.whole("header", self.header, 0)
         if self.separator in ("tab", "\\t"):
-            object.__setattr__(self, "separator", "\t")
+            self.separator = "\t"
         if self.separator is not None and (len(self.separator) != 1 or self.separator in '"\r\n'):
             raise UsageError(f"separator must be one character, or tab, not {self.separator!r}.")
 
@@ -44,13 +72,18 @@ def key(name: object) -> str:
 
 
 def is_number(cell: str) -> bool:
-    return _NUMBER.fullmatch(cell) is not None
+    return _NUMBER.fullmatch(cell.strip()) is not None
 
 
-def usual_width(rows: list[Row]) -> tuple[int, int]:
-    """The commonest number of cells above one, and how many rows have it."""
+def is_empty(cells: list[str]) -> bool:
+    """Spaces alone make no row, unless they fill all its cells, as in a grid without walls."""
+    return not "".join(cells).strip() and not (len(cells) > 1 and all(cells))
+
+
+def usual_width(rows: list[Row]) -> int:
+    """The commonest number of cells above one, or 1 if no row has more."""
     widths = Counter(len(row.cells) for row in rows if len(row.cells) > 1)
-    return max(widths.items(), key=lambda item: (item[1], -item[0]), default=(1, 0))
+    return max(sorted(widths), key=widths.__getitem__, default=1)
 
 
 def check_width(path: Path, width: int) -> None:

@@ -12,8 +12,12 @@ from odeformer.errors import UsageError
 
 _PIECE = 1 << 16  # characters
 _LAST_WORD_END = re.compile(r".*\S(?=\s)", re.DOTALL)
-_MARKS = {codecs.BOM_UTF8: "utf-8", codecs.BOM_UTF32_LE: "utf-32"}
-_MARKS |= {codecs.BOM_UTF16_LE: "utf-16", codecs.BOM_UTF16_BE: "utf-16"}
+_MARKS = {
+    codecs.BOM_UTF8: "utf-8-sig",
+    codecs.BOM_UTF32_LE: "utf-32",
+    codecs.BOM_UTF16_LE: "utf-16",
+    codecs.BOM_UTF16_BE: "utf-16",
+}
 
 
 @contextmanager
@@ -28,15 +32,12 @@ def opened(
 def decoded(
     file: Any, source: object, encoding: str, flag: str, newline: str | None
 ) -> Iterator[TextIO]:
-    """The text of a stream of bytes, which stays open."""
-    codec = codec_of(encoding, flag)
-    start = file.peek(4)[:4] if hasattr(file, "peek") else b""
-    # Any bytes pass for cp1252, so that a wrong encoding would give wrong text and no error.
-    marked = next((name for mark, name in _MARKS.items() if start.startswith(mark)), None)
-    marked = marked or ("utf-16-le" if start[1::2] == b"\0\0" else None)
-    if marked and not codec.startswith(marked[:6]):
-        raise UsageError(f"{source} is not {encoding.upper()} text. Give {flag} {marked}.")
-    text = io.TextIOWrapper(file, "utf-8-sig" if codec == "utf-8" else codec, newline=newline)
+    """The text of a stream of bytes, which stays open. A byte-order mark outranks `encoding`."""
+    start = file.peek(4) if hasattr(file, "peek") else b""
+    marked = [codec for mark, codec in _MARKS.items() if start.startswith(mark)]
+    text = io.TextIOWrapper(file, [*marked, codec_of(encoding, flag)][0], newline=newline)
+    if start[1:4:2] == b"\0\0" and not text.encoding.startswith(("utf-16", "utf-32")):
+        raise UsageError(f"{source} is not {encoding.upper()} text. Give {flag} utf-16-le.")
     try:
         yield text
     except UnicodeError as error:
@@ -64,13 +65,19 @@ def read_lines(path: Path, encoding: str, flag: str = "--data.encoding") -> list
 
 
 def lines_of(text: str) -> list[str]:
-    """Each line without the space around it. Empty lines at the end are not counted.
+    """Empty lines at the end are not counted. A carriage return inside a line is a space."""
+    lines = with_line_feeds(text).replace("\r", " ").split("\n")
+    while lines and not lines[-1].strip():
+        lines.pop()
+    return lines
 
-    A lone carriage return is a space, unless the lines end in nothing else.
-    """
-    text = text.rstrip()
-    lines = text.split("\n" if "\n" in text else "\r") if text else []
-    return [line.lstrip("\ufeff").replace("\r", " ").strip() for line in lines]
+
+def with_line_feeds(text: str) -> str:
+    """A lone carriage return ends a line only where most lines end so."""
+    text = text.replace("\r\r\n", "\n").replace("\r\n", "\n")
+    if text.count("\r") > text.count("\n"):
+        text = text.replace("\r", "\n")
+    return text.replace("\n\ufeff", "\n")  # files that were joined each bring their mark
 
 
 def pieces(path: Path, encoding: str, start: int = 0, stop: int | None = None) -> Iterator[str]:

@@ -1,4 +1,4 @@
-"""Writing a table that a spreadsheet opens as it is."""
+"""Writing a table of predictions that a spreadsheet opens as it is."""
 
 import csv
 from collections.abc import Iterable, Sequence
@@ -8,13 +8,19 @@ from odeformer.errors import UsageError
 from odeformer.files import replacing, require_writable
 from odeformer.inputs.rows import is_number, key
 
+PREDICTION = "prediction"  # the first column that is added
 _SEPARATORS = {".csv": ",", ".tsv": "\t"}
 _FORMULA = ("=", "+", "-", "@", "＝", "＋", "－", "＠")
 
 
-def as_text(cell: str) -> str:
+def guarded(cell: str) -> str:
     """An apostrophe keeps a spreadsheet from running the cell as a formula."""
-    return f"'{cell}" if cell.lstrip().startswith(_FORMULA) and not is_number(cell) else cell
+    is_formula = cell.lstrip("'").lstrip().startswith(_FORMULA) and not is_number(cell)
+    return f"'{cell}" if is_formula else cell
+
+
+def unguarded(cell: str) -> str:
+    return cell[1:] if guarded(cell[1:]) == cell else cell
 
 
 def require_table_path(path: Path) -> None:
@@ -31,7 +37,7 @@ def write_table(path: Path, rows: Iterable[Sequence[str]], *, marked: bool) -> N
         scratch.open("w", encoding=encoding, errors="backslashreplace", newline="") as file,
     ):
         writer = csv.writer(file, delimiter=_SEPARATORS[path.suffix.lower()])
-        writer.writerows(map(as_text, row) for row in rows)
+        writer.writerows(map(guarded, row) for row in rows)
 
 
 def names_apart(header: list[str], added: list[str]) -> list[str]:

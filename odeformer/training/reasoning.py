@@ -8,7 +8,7 @@ from torch import Tensor
 
 from odeformer import checks
 from odeformer.errors import UsageError
-from odeformer.inputs.notation import PADDING
+from odeformer.inputs.notation import PADDING, UNWRITABLE
 from odeformer.models.base import Model
 from odeformer.models.reasoner import Reasoner
 from odeformer.training.model_task import ModelTask, at_least_float32, task_keywords
@@ -158,12 +158,12 @@ class Reasoning(RoundTask, ModelTask):
 def _scored(logits: Tensor, targets: Tensor) -> tuple[Figures, Tensor]:
     """Means in which each example counts the same, and which examples are wholly right."""
     logits, targets = at_least_float32(logits).flatten(1, -2), targets.flatten(1)
-    real = targets >= 0
+    real = (targets >= 0) | (targets == UNWRITABLE)
     cells = real.sum(1).clamp(min=1)
     losses = -logits.log_softmax(-1).gather(2, targets.clamp(min=0)[..., None])[..., 0]
     wrong = (real & (logits.argmax(-1) != targets)).sum(1)
     return {
-        "loss": (torch.where(real, losses, 0).sum(1) / cells).mean(),
+        "loss": (torch.where(targets >= 0, losses, 0).sum(1) / cells).mean(),
         "accuracy": (wrong == 0).float().mean(),
         "cell_accuracy": 1 - (wrong / cells).mean(),
     }, wrong == 0

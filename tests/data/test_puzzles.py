@@ -1,3 +1,4 @@
+import json
 import random
 import re
 
@@ -72,8 +73,9 @@ def test_words_and_a_grid_of_one_size(tmp_path):
         (of.Puzzles, {}, "ab/cd,dd/dd", "line 3 .* also in line 2 .* another target"),
         (of.Puzzles, {"grid": [2, 2]}, "abc,abcd", "line 3 .* 3 symbols, but the grid is 2 × 2"),
         (of.Puzzles, {}, f"{'a' * 3000}/{'a' * 3000},a", "line 3 .* 4096"),
+        (of.Puzzles, {}, "1.23457E+14,ab", "rounded .* line 3"),
         (of.Sudoku, {}, f"{PUZZLE[1:]},{SOLUTION}", "line 3 .* 80 cells"),
-        (of.Sudoku, {}, f"1.23457E+80,{SOLUTION}", "line 3 .* spreadsheet rounded"),
+        (of.Sudoku, {}, f"1.23457E+80,{SOLUTION}", "spreadsheet rounded .* line 3"),
         (of.Sudoku, {}, f"x{PUZZLE[1:]},{SOLUTION}", "line 3 .* symbol 'x'"),
         (of.Sudoku, {}, f"11{'.' * 79},{SOLUTION}", "line 3 .* 1 is twice in row 1"),
         (of.Sudoku, {}, f"2{'.' * 80},{SOLUTION}", "line 3 .* clue 2 in row 1, column 1"),
@@ -87,11 +89,92 @@ def test_a_bad_row_is_named_with_its_line(tmp_path, kind, settings, bad, named):
         kind(table(tmp_path, good, bad), **settings).describe()
 
 
-def test_an_unknown_symbol_and_an_unknown_header_are_named(tmp_path):
-    table(tmp_path, "ab,ba", "aa,bb", name="train.csv")
-    table(tmp_path, "bb,aa", "aZ,aa", name="valid.csv")
-    with pytest.raises(UsageError, match=r"line 3 of .*valid.csv has the symbol 'Z'"):
-        of.Puzzles(str(tmp_path)).describe()
+@pytest.mark.parametrize("row", ["aZ,aa", "ba,aZ", "ba,aab", "ba,a"])
+def test_a_held_out_example_without_room_counts_as_wrong(tmp_path, row):
+    table(tmp_path, "ab,aa", "aa,aa", name="train.csv")
+    table(tmp_path, "bb,aa", row, name="valid.csv")
+    data = of.Puzzles(str(tmp_path))
+    with pytest.warns(UserWarning, match=r"1 of 2 .* wrong.* line 3 of .*valid.csv"):
+        task = of.Reasoning(**data.describe(), dim=8, heads=2, depth=1, test_rounds=1).eval()
+    # With one symbol to write, the model gets the other example right.
+    assert task.step(next(iter(data.val_dataloader())))["accuracy"] == 0.5
+
+
+def test_targets_cannot_grow_an_input_past_the_limit(tmp_path):
+    path = table(tmp_path, "0/1," + "/".join("1" * 99), "1/0," + "1" * 99, "1/1,0/0")
+    with pytest.raises(UsageError, match="line . .* needs 9,801 cells"):
+        of.Puzzles(path).describe()
+
+
+@pytest.mark.parametrize(("grid", "between"), [([2, 3], ""), (None, "/"), (None, "")])
+@pytest.mark.parametrize("separator", [",", ", ", "\t"])
+def test_a_space_is_a_symbol_at_the_edges_too(tmp_path, grid, between, separator):
+    mazes = [f"{n:06b}".replace("0", " ").replace("1", "#") for n in range(64)]
+    texts = [maze[:3] + between + maze[3:] for maze in mazes]
+    rows = [text + separator + text[::-1] for text in texts]
+    data = of.Puzzles(table(tmp_path, *rows, header=f"input{separator}target"), grid=grid)
+    read = [["".join(map("".join, board)) for board in one[:2]] for one in data.found["train"]]
+    assert read == [[maze, maze[::-1]] for maze in mazes]
+    assert data.notation.written(data.found["train"][1].target, texts[1]) == texts[1][::-1]
+
+
+def test_spaces_that_only_lay_a_text_out_are_no_symbols(tmp_path):
+    path = table(tmp_path, "ab / cd,dc / ba", " aa / bb ,bb / aa", "cd / cd,dc / dc ")
+    assert pairs(of.Puzzles(path)) == {("ab/cd", "dc/ba"), ("aa/bb", "bb/aa"), ("cd/cd", "dc/dc")}
+
+
+@pytest.mark.parametrize(
+    ("given", "cells"),
+    [([10, "a", 10], [["10", "a", "10"]]), ([[0, " "], [10, "/"]], [["0", " "], ["10", "/"]])],
+)
+def test_a_json_list_is_a_sequence_and_a_list_of_lists_a_grid(tmp_path, given, cells):
+    (path := tmp_path / "a.jsonl").write_text(json.dumps({"input": given, "target": given}))
+    data = of.Puzzles(str(path))
+    assert data.found["train"][0][:2] == (cells, cells)
+    assert json.loads(data.notation.written(cells, json.dumps(given))) == given
+    path.write_text(json.dumps({"input": [[given]], "target": given}))
+    with pytest.raises(UsageError, match="line 1 .* must be a JSON list of symbols"):
+        of.Puzzles(str(path)).describe()
+
+
+def test_turned_and_mirrored_grids_fall_into_one_part(tmp_path):
+    family = {}
+    for n, grid in enumerate(np.random.default_rng(0).integers(9, size=(40, 2, 3)).astype(str)):
+        for copy in [np.rot90(side, turns) for side in (grid, grid.T) for turns in range(4)]:
+            family["/".join(map("".join, copy))] = n
+    data = of.Puzzles(table(tmp_path, *[f"{text},{text}" for text in family]))
+    train, val = (
+        {family["/".join(map("".join, one.input))] for one in data.examples(part)}
+        for part in ("train", "val")
+    )
+    assert val
+    assert not train & val
+
+
+PANGRAM = "quick brown foxes jump over lazy dogs with every word at hand"
+REVERSED = [f"{word},{word[::-1]}" for word in PANGRAM.split()]
+
+
+@pytest.mark.parametrize(
+    ("first", "is_header"),
+    [
+        ("word,reversed", None),
+        ("answer,rewsna", None),
+        ("water,retaw", False),
+        ("word,answer", True),
+    ],
+)
+def test_a_first_row_of_words_is_read_rightly_or_asked_about(tmp_path, first, is_header):
+    data = of.Puzzles(table(tmp_path, *REVERSED, header=first))
+    if is_header is None:
+        with pytest.raises(UsageError, match="Line 1 .* --data.header"):
+            data.describe()
+    else:
+        rows = REVERSED if is_header else [first, *REVERSED]
+        assert pairs(data) == {tuple(row.split(",")) for row in rows}
+
+
+def test_a_header_with_unknown_names_is_asked_about(tmp_path):
     path = table(tmp_path, "01,10", "11,00", header="before,after")
     with pytest.raises(UsageError, match=re.escape("--data.header")):
         of.Puzzles(path).describe()

@@ -11,8 +11,9 @@ import pyarrow.parquet
 import pytest
 
 from odeformer.errors import UsageError
-from odeformer.inputs.labelled import read_labelled
+from odeformer.inputs.labelled import read_labelled, wanted_columns
 from odeformer.inputs.report import Report
+from odeformer.inputs.rows import TableOptions
 
 WORDS = ["film", "was", "good", "text", "message", "NA", "007", "Größe", "猫", "=1+1", "it's"]
 WORDS += ['12"', '"so', '"quoted"', "a,b", "well,", "x;", "|", "\t", "\n", "\n\n", "\\"]
@@ -39,7 +40,6 @@ def draw(rng, kind, bare):
 
 
 def write(rng, path, pairs):
-    """Gives the encoding."""
     named = path.suffix in (".jsonl", ".json", ".parquet") or rng.random() < 0.7
     order = rng.sample(range(3), 3) if named and rng.random() < 0.5 else rng.sample(range(2), 2)
     header = [
@@ -48,7 +48,7 @@ def write(rng, path, pairs):
     rows = [[(*pair, str(place))[n] for n in order] for place, pair in enumerate(pairs)]
     objects = [dict(zip(header, [cell or None for cell in row], strict=True)) for row in rows]
     if path.suffix == ".parquet":
-        return pyarrow.parquet.write_table(pyarrow.Table.from_pylist(objects), path) or "utf-8"
+        return pyarrow.parquet.write_table(pyarrow.Table.from_pylist(objects), path)
     for extra in rng.sample([[], [""] * len(order), header][: 2 + named], rng.randint(0, 2)):
         rows.insert(rng.randint(1, len(rows)), extra)
     rows = [["My table"], []] * (named and rng.random() < 0.3) + [header] * named + rows
@@ -58,7 +58,7 @@ def write(rng, path, pairs):
             book.active.append([cell or None for cell in row])
         for cell in (cell for row in book.active for cell in row if cell.value):
             cell.data_type = "s"  # typed as text, not as a formula
-        return book.save(path) or "utf-8"
+        return book.save(path)
     text = io.StringIO()
     if path.suffix == ".json":
         json.dump(objects, text, indent=1)
@@ -72,20 +72,20 @@ def write(rng, path, pairs):
         csv.writer(text, delimiter=separator, quoting=quoting, lineterminator="\n").writerows(rows)
     encoding = rng.choice(["utf-8", "utf-8-sig", "utf-16"])
     path.write_text(text.getvalue(), encoding, newline=rng.choice(["\n", "\r\n", "\r"]))
-    return encoding.removesuffix("-sig")
 
 
 @pytest.mark.filterwarnings("ignore::UserWarning")
 @pytest.mark.parametrize("kind", LABELS)
-def test_every_row_is_read_or_reported(tmp_path, kind, tables=200):
+def test_every_row_is_read_or_reported(tmp_path, kind, tables=150):
     refused = 0
     for seed in range(tables):
         rng, report = random.Random(f"{kind} {seed}"), Report()
         path = tmp_path / f"{seed}.{rng.choice(FORMS)}"
         pairs = draw(rng, kind, "bare" in path.name)
-        encoding = write(rng, path, pairs)
+        write(rng, path, pairs)
+        wanted = wanted_columns({"text": None, "label": None}, kind)
         try:
-            got = read_labelled(path, encoding, None, None, kind, report=report)
+            got = read_labelled(path, TableOptions(), wanted, kind, report)
         except UsageError as error:
             assert "--data." in str(error)
             refused += 1

@@ -2,12 +2,13 @@ import csv
 import io
 import json
 
-import openpyxl
+import pyarrow.parquet
 import pytest
 
-from odeformer.inputs.labelled import read_labelled, read_texts
+from odeformer.inputs.labelled import read_labelled, read_texts, wanted_columns
 from odeformer.inputs.report import Report
-from odeformer.inputs.rows import Layout
+from odeformer.inputs.rows import TableOptions
+from odeformer.inputs.writing import write_table
 
 PAIRS = [
     ("Fine, but; long", "good"),
@@ -29,7 +30,8 @@ def read(
     tmp_path, content, name="a.csv", text=None, label=None, kind="classes", report=None, **how
 ):
     (tmp_path / name).write_bytes(content.encode())
-    return read_labelled(tmp_path / name, "utf-8", text, label, kind, Layout(**how), report)
+    wanted = wanted_columns({"text": text, "label": label}, kind)
+    return read_labelled(tmp_path / name, TableOptions(**how), wanted, kind, report or Report())
 
 
 CLEAN = [("text", "label"), *PAIRS]
@@ -84,8 +86,9 @@ def test_a_label_that_is_also_a_usual_column_name_is_no_header(tmp_path):
 
 
 def test_a_header_with_its_own_names_is_found_and_reported(tmp_path):
-    with pytest.warns(UserWarning, match="line 1 .* as its header"):
-        assert read(tmp_path, table([("Satz", "Urteil"), *PAIRS], ";")) == PAIRS
+    report = Report()
+    assert read(tmp_path, table([("Satz", "Urteil"), *PAIRS], ";"), report=report) == PAIRS
+    assert report.columns == {"text": "Satz", "label": "Urteil"}
 
 
 def test_columns_that_are_not_plain_are_listed_with_the_flags_that_pick_them(tmp_path):
@@ -207,19 +210,6 @@ def test_numbers_are_read_or_refused_with_their_line(tmp_path, cells, wanted):
         assert [float(value) for _, value in read(tmp_path, content, kind="numbers")] == wanted
 
 
-def test_a_workbook_names_the_sheets_that_were_not_read(tmp_path):
-    book = openpyxl.Workbook()  # its first sheet stays empty
-    book.create_sheet("Notes").append(["Made by", "Ana"])
-    for title, rows in {"March": [*NOTES, ("lost", "#N/A")], "April": PAIRS}.items():
-        sheet = book.create_sheet(title)
-        for row in [CLEAN[0], *rows]:
-            sheet.append(row)
-    book.save(path := tmp_path / "a.xlsx")
-    with pytest.warns(UserWarning, match="'March' .* not 'April', 'Notes'.*--data.sheet"):
-        assert read_labelled(path, "utf-8", None, None) == NOTES
-    assert read_labelled(path, "utf-8", None, None, layout=Layout(sheet="april")) == PAIRS
-
-
 TEXTS = ["Fine, but long", "dull", "what a film; go", "message"]
 
 
@@ -234,12 +224,29 @@ TEXTS = ["Fine, but long", "dull", "what a film; go", "message"]
         table([CLEAN[0], *[(text, "") for text in TEXTS]]),
         table([("good", text) for text in TEXTS], "\t"),
         table(enumerate(TEXTS)),
+        table([("input", "prediction", "probability_a"), *[(text, "a", 1) for text in TEXTS]]),
     ],
 )
 def test_the_texts_of_a_table_without_labels_are_found(tmp_path, content):
     (path := tmp_path / "a.csv").write_text(content, encoding="utf-8")
-    found, column = read_texts(path, "utf-8", None, "classes", Layout(), {"text": "Satz"})
+    found, column = read_texts(path, TableOptions(), None, {"text": "Satz"}, "classes")
     assert found.column(column) == TEXTS
+
+
+@pytest.mark.parametrize("text", ["-big", "'-big", "''=1", "'quoted'", "-3.5", "'-3.5", "'"])
+def test_a_cell_that_predict_guarded_comes_back_as_it_was(tmp_path, text):
+    write_table(tmp_path / "a.csv", [("text", "prediction"), (text, "a")], marked=False)
+    found, column = read_texts(tmp_path / "a.csv", TableOptions(), None, None, "classes")
+    assert found.column(column) == [text]
+
+
+def test_a_column_of_parquet_fails_a_read_only_if_it_is_used(tmp_path):
+    far = pyarrow.array([2**62], pyarrow.timestamp("us"))
+    columns = pyarrow.table({"text": ["a"], "label": ["b"], "seen": far})
+    pyarrow.parquet.write_table(columns, path := tmp_path / "a.parquet")
+    assert read_texts(path, TableOptions(), None, None, "classes")[0].column(0) == ["a"]
+    with pytest.raises(ValueError, match="timestamp.*Store it as text"):
+        read_texts(path, TableOptions(), "seen", None, "classes")
 
 
 def test_a_blank_cell_is_no_tags_but_a_line_without_the_cell_is_no_example(tmp_path):
