@@ -71,6 +71,10 @@ class To5(Step):
         if "plain" in settings:
             _spell_out_plain(settings)
 
+    def data(self, name: str, settings: Values) -> None:
+        if name in ("LabelledText", "Puzzles", "Sudoku") and _may_hold_workbooks(settings):
+            _fill(settings, formats=False)
+
     def description(self, described: Values) -> None:
         settings = described["settings"]
         if settings.get("pretrained") and not described.get("origin"):
@@ -175,6 +179,15 @@ def _task_of(name: str, settings: Values) -> str | None:
 def _fill(settings: Values, **values: Any) -> None:
     for name, value in values.items():
         settings.setdefault(name, value)
+
+
+def _may_hold_workbooks(settings: Values) -> bool:
+    if not isinstance(settings.get("path"), str):
+        return False
+    path = Path(settings["path"]).expanduser()
+    files = path.iterdir() if path.is_dir() else [path]
+    moved_folder = not path.exists() and not path.suffix
+    return moved_folder or any(file.suffix.lower() in (".xlsx", ".xlsm") for file in files)
 
 
 def _following_plain(task: str | None) -> list[str]:

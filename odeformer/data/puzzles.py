@@ -76,10 +76,10 @@ class ProblemTable(ProblemData, ListedData):
     def _complete(self, problems: list[Problem], notation: Notation) -> list[Problem]:
         complete, lacking = [], []
         for problem in problems:
-            blank = notation.is_blank(problem.input) or notation.is_blank(
-                problem.target, answer=True
-            )
-            (lacking if blank else complete).append(problem)
+            if notation.is_blank(problem.input) or notation.is_blank(problem.target, answer=True):
+                lacking.append(problem)
+            else:
+                complete.append(problem)
         if not complete:
             raise UsageError(f"No row has an input and a target, from {lacking[0].where} on.")
         if lacking:

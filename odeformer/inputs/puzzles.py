@@ -103,8 +103,8 @@ def distinct(examples: Iterable[Example]) -> list[Example]:
 
 def _is_header(cells: Cells, below: list[Cells], named: bool) -> bool | None:
     """A row is an example if it is written as those below are, and as names would not be."""
-    letters = set(filter(str.isalpha, "".join(map("".join, below))))
-    has_new_letters = not letters.issuperset(filter(str.isalpha, "".join(cells)))
+    letters = {symbol for symbol in set("".join(map("".join, below))) if symbol.isalpha()}
+    has_new_letters = any(symbol.isalpha() for symbol in set("".join(cells)) - letters)
     like_names = reads_like_names(cells)
     if not has_new_letters and (not like_names or len(letters) <= _FEW_LETTERS):
         return False
