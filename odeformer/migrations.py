@@ -79,6 +79,8 @@ class To5(Step):
         settings = described["settings"]
         if settings.get("pretrained") and not described.get("origin"):
             described["origin"] = {"config": _original_config(settings, described.get("stop_ids"))}
+        if (stop_ids := described.pop("stop_ids", None)) is not None:
+            described["conventions"] = _conventions(described, stop_ids)
 
 
 _CHAIN = {3: To3(), 5: To5()}
@@ -213,6 +215,18 @@ def _spell_out_plain(settings: Values) -> None:
     for name, value in meant.items():
         if name in settings and settings[name] is None:
             settings[name] = value
+
+
+def _conventions(described: Values, stop_ids: list[int]) -> Values:
+    """A converted model's. Format 2 kept none, and ended a classifier's texts as GPT-2 stops."""
+    settings = described["settings"]
+    conventions = described.get("conventions") or {
+        "after": stop_ids[:1] if "num_classes" in settings else [],
+        "tokens": dict.fromkeys(("bos_token", "eos_token"), "<|endoftext|>"),
+    }
+    original = described["origin"]["config"] if settings["rotary"] and described["origin"] else {}
+    longest = max(settings["context"], original.get("max_position_embeddings", 0))
+    return conventions | {"stop_ids": stop_ids, "longest": longest}
 
 
 def _original_config(settings: Values, stop_ids: list[int] | None) -> Values:

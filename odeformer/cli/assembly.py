@@ -44,6 +44,7 @@ def assemble(
         data.split = _split(config, out if stored else None)
         if resumed is not None:
             data.follow(resumed.spec)
+            data.is_runs_own = True  # type: ignore[attr-defined]
         elif earlier := source or (teacher and teacher.model):
             # A new head is for the data's classes, unless a teacher's logits number them.
             shared = teacher is not None and earlier.classes == teacher.model.classes

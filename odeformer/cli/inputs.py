@@ -20,7 +20,7 @@ from odeformer.inputs.report import shortened
 from odeformer.inputs.rows import TableOptions
 from odeformer.inputs.text import read_lines
 from odeformer.models.image import ImageClassifier
-from odeformer.models.text import ids_and_mask, padded, sentence_ids
+from odeformer.models.text import ids_and_mask, padded
 
 _BATCH = 32
 _OPTIONS = [option.name for option in fields(TableOptions)]
@@ -112,9 +112,7 @@ def in_batches(model: Any, work: Callable[..., Tensor], inputs: list[str]) -> It
         for start in starts:
             yield work(model.preprocess(inputs[start : start + _BATCH])).cpu()
         return
-    if model.tokenizer is None:
-        raise UsageError("The model was trained on ids and has no tokenizer to read text with.")
-    rows = sentence_ids(model.tokenizer, inputs, model.longest, "the input")
+    rows = model.text_ids(inputs)
     device = next(model.parameters()).device
     for start in starts:
         yield work(*ids_and_mask(padded(rows[start : start + _BATCH]).to(device))).cpu()

@@ -15,7 +15,7 @@ import odeformer
 from odeformer.cli.builder import Builder
 from odeformer.cli.config import Config, layered, read_stored, require_named
 from odeformer.cli.data_record import split_of
-from odeformer.cli.held_out import seen_by
+from odeformer.cli.held_out import data_path, seen_by
 from odeformer.cli.rounds import apply_rounds
 from odeformer.cli.start import check_data_class, usual_classes
 from odeformer.data.base import Data
@@ -113,6 +113,7 @@ def open_run(arguments: Namespace) -> Run:
     def prepared(data: Any) -> Any:
         if described["task"] in TASKS:
             data.follow(task.model.spec)
+            data.is_runs_own = getattr(data, "path", None) == data_path(stored)
         return data
 
     def loss_on(own: Data) -> float:

@@ -23,7 +23,7 @@ from odeformer.inputs.report import listed
 from odeformer.inputs.rows import TableOptions
 from odeformer.inputs.spec import InputSpec
 from odeformer.inputs.tokenizer import visible_start
-from odeformer.models.text import padded, sentence_ids
+from odeformer.models.text import padded
 
 _TABLES = "a table, or a folder with tables named train, valid and test"
 _PICK = "If those are not the labels, pick others with --data.label_column and --data.text_column."
@@ -119,7 +119,7 @@ class LabelledText(TextData, ListedData):
             targets = partial(getitem, torch.tensor(labels))
         else:
             targets = partial(_marked, self._tag_numbers(labels, source), len(names))
-        rows = sentence_ids(self.tokenizer, texts, self.context, source)
+        rows = self.text_ids(texts, source)
         return Examples(len(rows), partial(_batch, rows, targets), [len(row) for row in rows])
 
     def find(self) -> dict[str, list[Example]]:

@@ -4,6 +4,7 @@ import re
 import warnings
 from functools import partial
 from pathlib import Path
+from typing import Any
 
 from torch import Tensor
 
@@ -22,7 +23,8 @@ from odeformer.errors import UsageError
 from odeformer.inputs.report import listed
 from odeformer.inputs.text import read_lines
 from odeformer.inputs.tokenizer import visible_start
-from odeformer.models.text import padded, sentence_ids
+from odeformer.models.text import padded
+from odeformer.models.translator import SPARE_TOKENS
 
 _LAYOUT = "a folder with a file for each language, such as train.en and train.de"
 _SOURCES = ("src", "source", "en")  # in the order that they are taken for the source
@@ -78,13 +80,21 @@ class ParallelText(TextData, ListedData):
         pairs = self.examples("train")
         return [visible_start(text, self.context) for pair in pairs for text in pair]
 
+    def describe(self) -> dict[str, Any]:
+        sizes = super().describe()
+        return sizes if self.serves_trained else sizes | {"length_ratio": self._length_ratio}
+
     def read(self, part: str) -> Examples:
         pairs = self.examples(part)
         if part != "train":  # a search runs until its longest sentence ends
             pairs = sorted(pairs, key=lambda pair: len(pair[0]))
         texts = [text for pair in pairs for text in pair]
         source = f"the {part} part of {self.path}"
-        rows = sentence_ids(self.tokenizer, texts, self.context, source, ended=True)
+        rows = self.text_ids(texts, source, ended=True)
+        if part == "train":
+            sides = zip(rows[::2], rows[1::2], strict=True)
+            needed = max((len(target) - SPARE_TOKENS) / len(source) for source, target in sides)
+            self._length_ratio = max(2.0, needed)
         lengths = [len(rows[2 * n]) + len(rows[2 * n + 1]) for n in range(len(pairs))]
         return Examples(len(pairs), partial(_batch, rows, texts[1::2]), lengths)
 

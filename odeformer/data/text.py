@@ -1,7 +1,8 @@
 """What the text data modules share: their files, their tokenizer and their context."""
 
+import copy
 import warnings
-from collections.abc import Iterable
+from collections.abc import Iterable, Sequence
 from dataclasses import replace
 from functools import cached_property
 from pathlib import Path
@@ -12,14 +13,24 @@ from odeformer.data.base import Data
 from odeformer.data.naming import part_files
 from odeformer.errors import UsageError
 from odeformer.inputs.spec import InputSpec
-from odeformer.inputs.tokenizer import TRAINED, Tokenizer
+from odeformer.inputs.tokenizer import Tokenizer
+from odeformer.models.hub import locate
+from odeformer.models.saving import TOKENIZER
+from odeformer.models.text import sentence_ids
 
 _CONVERTED_CONTEXT = 1024  # by default: a batch of all that today's models can see fills any memory
+_UNKNOWN_SHARE = 0.05  # of the tokens, up to which a converted model reads as its original does
 
 
 class TextData(Data):
-    """`tokenizer` and `context` are None where the user left them to a trained model or to us."""
+    """`tokenizer` and `context` are None where the user left them to a trained model or to us.
 
+    Attributes:
+        is_runs_own: Whether a stored run trained and validated on it. It is then read as it was
+            then, even where the run's tokenizer cannot spell it.
+    """
+
+    is_runs_own = False
     default_tokenizer: ClassVar[str] = "bpe"
     default_context: ClassVar[int] = 256
 
@@ -56,23 +67,46 @@ class TextData(Data):
     @cached_property
     def _chosen_tokenizer(self) -> Tokenizer:
         name = self._tokenizer_name or self.default_tokenizer
-        if name.lower() in TRAINED:
+        if name.lower() in ("char", "bpe"):
             return self.train_tokenizer(name.lower())
-        return Tokenizer.named(name)
+        path = Path(name).expanduser()
+        if path.is_file() or path.suffix == ".json":
+            return Tokenizer.stored(path)
+        try:
+            return Tokenizer.stored(locate(name, [TOKENIZER], None) / TOKENIZER)
+        except FileNotFoundError as error:
+            raise UsageError(
+                f"The tokenizer {name!r} is not char, bpe or a file. {error}"
+            ) from None
 
     @property
     def context(self) -> int:
-        given, usual = self.given, self.given.context or self.default_context
-        if given.keeps_context and given.tokenizer and given.tokenizer.conventions:
-            usual = min(usual, _CONVERTED_CONTEXT)
+        usual = self.given.context or self.default_context
+        if conventions := self.given.tokenizer and self.given.tokenizer.conventions:
+            usual = min(usual, conventions.longest or usual, _CONVERTED_CONTEXT)
         return self._context or usual
 
     @property
     def spec(self) -> InputSpec:
-        given, tokenizer = self.given, self.tokenizer
-        context = max(self.context, given.context or 0) if given.keeps_context else self.context
+        given, tokenizer, context = self.given, self.tokenizer, self.context
+        conventions = tokenizer.conventions
+        if conventions and conventions.longest and conventions.longest < context:
+            tokenizer = copy.copy(tokenizer)  # in use, it must read as much as it did in training
+            tokenizer.conventions = replace(conventions, longest=context)
+        if given.keeps_context:
+            context = given.window or max(context, given.context or 0)
         vocab_size = given.vocab_size or tokenizer.vocab_size
         return replace(given, tokenizer=tokenizer, vocab_size=vocab_size, context=context)
+
+    def require_known(self, texts: Iterable[str], source: str) -> None:
+        """An unknown token is easy to predict, and hides what a text says."""
+        if not self.is_runs_own:
+            allowed = _UNKNOWN_SHARE if self.tokenizer.conventions else 0
+            self.tokenizer.require_known(texts, source, allowed)
+
+    def text_ids(self, texts: Sequence[str], source: str, ended: bool = False) -> list[list[int]]:
+        self.require_known(texts, source)
+        return sentence_ids(self.tokenizer, texts, self.context, source, ended=ended)
 
     def describe(self) -> dict[str, Any]:
         for part in ("train", "val", "test")[: 2 + self.has_test]:  # to fail before training

@@ -1,24 +1,17 @@
-"""Keeping a corpus's tokenizer and tokens on disk, under names that follow from their content.
-
-A file that is cut or damaged is made again.
-"""
+"""Keeping a corpus's tokenizer and tokens on disk, under names that follow from their content."""
 
 import hashlib
 import itertools
 import os
-import zlib
 from collections.abc import Callable, Iterable, Iterator
-from contextlib import contextmanager, suppress
 from pathlib import Path
 
 import numpy as np
 
-from odeformer.errors import UsageError
-from odeformer.files import WriteError, replacing
+from odeformer.files import WriteError, replacing, write_text
 from odeformer.inputs.tokenizer import Tokenizer
 
 _PIECES = 8  # encoded at a time
-_SEAL = 12  # bytes at the end of a file of tokens: the count of those before, and their checksum
 
 
 def fingerprint(path: Path) -> str:
@@ -27,55 +20,32 @@ def fingerprint(path: Path) -> str:
 
 
 def cached_tokenizer(key: object, train: Callable[[], Tokenizer]) -> Tokenizer:
-    path = _place(key, ".json")
-    with suppress(UsageError):
-        return Tokenizer.stored(path)
-    text = train().to_json()
-    with _filling(path) as scratch:
-        scratch.write_bytes(text.encode())
-    return Tokenizer.stored(path)
+    return Tokenizer.stored(_cached(key, lambda: [train().to_json().encode()]))
 
 
-def cached_tokens(key: object, tokenizer: Tokenizer, pieces: Iterable[str]) -> np.ndarray:
+def cached_tokens(key: object, tokenizer: Tokenizer, pieces: Iterator[str]) -> np.ndarray:
     """The tokens of `pieces`, memory-mapped."""
     dtype = np.dtype("<u2" if tokenizer.vocab_size <= 2**16 else "<u4")
-    path = _place((key, tokenizer.to_json(), tokenizer.pretrained), ".ids")
-    if not _is_whole(path):
-        rest, checksum = iter(pieces), 0
-        with _filling(path) as scratch, scratch.open("wb") as file:
-            while batch := list(itertools.islice(rest, _PIECES)):
-                for ids in tokenizer.encode_batch(batch):
-                    file.write(content := np.array(ids, dtype).tobytes())
-                    checksum = zlib.crc32(content, checksum)
-            file.write(_seal(file.tell(), checksum))
-    count = (path.stat().st_size - _SEAL) // dtype.itemsize
-    return np.memmap(path, dtype, "r", shape=count) if count else np.empty(0, dtype)
+
+    def encoded() -> Iterator[bytes]:
+        while batch := list(itertools.islice(pieces, _PIECES)):
+            yield from (np.array(ids, dtype).tobytes() for ids in tokenizer.encode_batch(batch))
+
+    path = _cached((key, tokenizer.to_json(), tokenizer.conventions is None), encoded)
+    return np.memmap(path, dtype, "r") if path.stat().st_size else np.empty(0, dtype)
 
 
-def _is_whole(path: Path) -> bool:
-    if not path.is_file():
-        return False
-    size, checksum = path.stat().st_size - _SEAL, 0
-    with path.open("rb") as file:
-        while (left := size - file.tell()) > 0 and (content := file.read(min(left, 2**20))):
-            checksum = zlib.crc32(content, checksum)
-        return size >= 0 and file.read() == _seal(size, checksum)
-
-
-def _seal(size: int, checksum: int) -> bytes:
-    # The size is inverted, or twelve zeros would pass for a whole file of no tokens.
-    return (~size).to_bytes(8, signed=True) + checksum.to_bytes(4)
-
-
-@contextmanager
-def _filling(path: Path) -> Iterator[Path]:
+def _cached(key: object, make: Callable[[], Iterable[bytes]]) -> Path:
+    """The file for that key. It is made if it is missing, cut or damaged."""
+    home = Path(os.environ.get("XDG_CACHE_HOME") or Path.home() / ".cache")
+    path = home / "odeformer" / hashlib.sha256(repr(key).encode()).hexdigest()[:32]
+    seal = path.with_suffix(".sha256")
+    if path.is_file() and seal.is_file() and seal.read_bytes() == fingerprint(path).encode():
+        return path
     try:
-        with replacing(path) as scratch:
-            yield scratch
+        with replacing(path) as scratch, scratch.open("wb") as file:
+            file.writelines(make())
+        write_text(seal, fingerprint(path))
     except WriteError as error:
         raise OSError(f"{error} XDG_CACHE_HOME says where this cache is.") from error
-
-
-def _place(key: object, suffix: str) -> Path:
-    home = Path(os.environ.get("XDG_CACHE_HOME") or Path.home() / ".cache")
-    return home / "odeformer" / (hashlib.sha256(repr(key).encode()).hexdigest()[:32] + suffix)
+    return path

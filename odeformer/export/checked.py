@@ -17,6 +17,7 @@ from odeformer.export.tracing import Inputs, sample, trace
 from odeformer.files import require_writable, writing
 from odeformer.integrate.solver import resolution
 from odeformer.models.base import Model
+from odeformer.models.modes import without_dropout
 
 _TOLERANCE = 1e-4  # times the largest logit, where that is above 1
 _SIZES = ((3, 7), (1, 1))  # batch and tokens, neither of which it is traced with
@@ -34,7 +35,7 @@ def export(model: Model, path: Path) -> dict[str, float]:
             f"{model.solver.method} chooses its steps as it goes, which an exported graph cannot. "
             "Pick a fixed method, as in: --solver.method rk4 --solver.steps 4"
         )
-    with _scratch(path) as scratch:
+    with _scratch(path) as scratch, without_dropout(model.modules()):
         run = _WRITERS[path.suffix.lower()](model, scratch / path.name)
         figures = _checked(model, run, [sample(model, *size) for size in _SIZES])
         files = [file.replace(path.with_name(file.name)) for file in scratch.iterdir()]
@@ -46,10 +47,10 @@ def give_back(model: Model, folder: Path) -> dict[str, float]:
     target = original_of(model)
     if folder.exists() and (not folder.is_dir() or any(folder.iterdir())):
         raise UsageError(f"--out must be a new or empty folder, which {folder} is not.")
-    with _scratch(folder.resolve()) as scratch:
+    with _scratch(folder.resolve()) as scratch, without_dropout(model.modules()):
         run = transformers_folder.write(model, target, scratch)
         cases = [_for_transformers(sample(model, *size), target.config) for size in _SIZES]
-        figures = _checked(model, run, cases, real_only=True)
+        figures = _checked(model, run, cases, skip_padding=True)
         folder.mkdir(exist_ok=True)
         for part in list(scratch.iterdir()):
             part.replace(folder / part.name)
@@ -76,17 +77,16 @@ def _scratch(path: Path) -> Iterator[Path]:
 
 @torch.no_grad()
 def _checked(
-    model: Model, run: Callable[[Inputs], Any], cases: list[Inputs], real_only: bool = False
+    model: Model, run: Callable[[Inputs], Any], cases: list[Inputs], skip_padding: bool = False
 ) -> dict[str, float]:
-    """`real_only` leaves out what the model gives at padding."""
     gaps, largest = [], 1.0
     for inputs in cases:
-        wanted, found = _joined(model(**inputs)), _joined(run(inputs))
-        if real_only and "ids" in inputs and wanted.ndim == 3:
+        wanted, found = _as_one_tensor(model(**inputs)), _as_one_tensor(run(inputs))
+        if skip_padding and "ids" in inputs and wanted.ndim == 3:
             wanted, found = (each[inputs["attention_mask"].bool()] for each in (wanted, found))
         gaps.append((found - wanted).abs().max())
         largest = max(largest, float(wanted.abs().max()))
-    difference, allowed = float(torch.stack(gaps).max()), _precision(model) * largest
+    difference, allowed = float(torch.stack(gaps).max()), _tolerance(model) * largest
     if not difference <= allowed:
         raise UsageError(
             f"The exported logits differ from the model's by {difference:.3g}, where "
@@ -96,14 +96,14 @@ def _checked(
     return {"difference": difference, "allowed": allowed}
 
 
-def _joined(outputs: Any) -> Tensor:
+def _as_one_tensor(outputs: Any) -> Tensor:
     """A round has several outputs."""
     if isinstance(outputs, Tensor):
         return outputs
     return outputs[0] if len(outputs) == 1 else torch.cat([part.flatten() for part in outputs])
 
 
-def _precision(model: Model) -> float:
+def _tolerance(model: Model) -> float:
     """Under leapfrog, the last bit can round an increment to the next point of the grid."""
     if model.solver.method != "leapfrog":
         return _TOLERANCE

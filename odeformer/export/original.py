@@ -7,14 +7,12 @@ import torch
 from odeformer.errors import UsageError
 from odeformer.integrate.solver import step_count
 from odeformer.models.base import Model
-from odeformer.pretrained import options
 from odeformer.pretrained.families import FAMILIES
 from odeformer.pretrained.family import PROBLEMS
-from odeformer.pretrained.options import Original
+from odeformer.pretrained.original import Original, original
 
 # These change nothing that the original computes, or go into its weights or its other files.
-_FREE = ("dropout", "zero_init", "pretrained", "label_mean", "label_scale", "mask_id", "basis")
-_OF_VECTORS = ("pooling", "unit_vectors")
+_FREE = "basis dropout label_mean label_scale mask_id pooler_width pretrained zero_init"
 
 
 def original_of(model: Model) -> Original:
@@ -47,7 +45,7 @@ def original_of(model: Model) -> Original:
             f"A model for {model.task} is none of the architectures that {stored['model_type']} "
             f"can go back to: {', '.join(family.heads)}."
         )
-    target = options.original(stored | {"architectures": fitting[:1]}, "The original")
+    target = original(stored | {"architectures": fitting[:1]}, "The original")
     if family.any_size and len(set(settings["image_size"])) > 1:
         raise UsageError(
             f"transformers keeps a square of positions, and this model has image_size="
@@ -60,7 +58,7 @@ def original_of(model: Model) -> Original:
 
 def _update(config: Any, model: Model) -> None:
     settings = model.settings
-    config.dtype, config.num_hidden_layers = torch.float32, settings["depth"]
+    config.num_hidden_layers = settings["depth"]
     if getattr(config, "layer_types", None):
         config.layer_types = config.layer_types[:1] * settings["depth"]
     if "tied_head" in settings:
@@ -80,8 +78,13 @@ def _update(config: Any, model: Model) -> None:
 def _compare(model: Model, target: Original) -> None:
     with torch.device("meta"):
         wanted = target.head.model(**target.settings()).settings
-    free = _FREE + (() if target.head.classifies else _OF_VECTORS)
-    free += ("head_activation",) * target.head.bare
+    free = set(_FREE.split())
+    if target.head.bare:
+        free.add("head_activation")  # of its pooler
+    if not target.head.classifies:
+        free |= {"pooling", "unit_vectors"}
+    if wanted.get("sliding") is False:  # so the original has no limit
+        free |= {"sliding", "context"}
     changed = [
         f"{name}={value}, where it needs {wanted[name]}"
         for name, value in model.settings.items()

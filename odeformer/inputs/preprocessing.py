@@ -18,13 +18,13 @@ class Preprocessing:
     """Stretch to `size`, scale to between 0 and 1, then (x − mean) / std for each channel.
 
     With `uncropped`, a picture is resized to that and its middle is cut to `size`. One number is
-    the length of the shorter side.
+    the length of the shorter side. `mean` and `std` are None if the model's files do not say.
     """
 
     size: Sequence[int]
     resample: str
-    mean: Sequence[float]
-    std: Sequence[float]
+    mean: Sequence[float] | None
+    std: Sequence[float] | None
     uncropped: int | Sequence[int] | None = None
 
     def __post_init__(self) -> None:
@@ -47,6 +47,11 @@ class Preprocessing:
 
     def __call__(self, pixels: Tensor) -> Tensor:
         """The model's input from a batch of bytes. Grey pictures fill every channel."""
+        if self.mean is None or self.std is None:
+            raise UsageError(
+                "This model was converted without a preprocessor_config.json, so how it wants its "
+                "pictures is not known. Add that of the model it descends from, and convert again."
+            )
         mean, std = (
             torch.tensor(values, device=pixels.device)[:, None, None]
             for values in (self.mean, self.std)

@@ -10,7 +10,7 @@ from odeformer.inputs.tokenizer import Tokenizer
 
 LABELS = ("labels", "label_mean", "label_scale")
 _SHAPES = ("num_classes", "image_size", "channels", "vocab_size", "context", "mask_id", "end_id")
-SIZES = (*_SHAPES, *LABELS)
+SIZES = (*_SHAPES, *LABELS, "length_ratio")
 STORED = ("classes", "preprocessing", "tokenizer", "white", "notation")  # sizes are settings
 
 
@@ -21,6 +21,7 @@ class InputSpec:
     Attributes:
         vocab_size: The model's vectors, which may be more than the tokenizer has tokens.
         keeps_context: Whether the model keeps all its positions when it trains on shorter texts.
+        window: How far a token sees, if that slides along a longer text.
         white: The value that is white, in float and in integer pictures of more than 8 bits.
         labels: What `classes` name: classes, tags, or one output for numbers.
     """
@@ -33,6 +34,7 @@ class InputSpec:
     vocab_size: int | None = None
     context: int | None = None
     keeps_context: bool = False
+    window: int | None = None
     white: dict[str, float] | None = None
     notation: Notation | None = None
     labels: str = "classes"

@@ -74,6 +74,7 @@ class Model(Shareable):
         return InputSpec(
             **{name: getattr(self, name) for name in STORED},
             keeps_context=self.config.pretrained,
+            window=getattr(self, "window", None),
             **{name: getattr(self.config, name) for name in sizes if hasattr(self.config, name)},
         )
 
@@ -91,7 +92,6 @@ class Model(Shareable):
             **{name: getattr(self, name) for name in STORED},
             "preprocessing": self.preprocessing and asdict(self.preprocessing),
             "tokenizer": self.tokenizer is not None,
-            "stop_ids": self.tokenizer and self.tokenizer.stop_ids,
             "conventions": conventions and asdict(conventions),
             "origin": self.origin,
         }

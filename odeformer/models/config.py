@@ -67,6 +67,9 @@ class ImageConfig(ModelConfig):
     pool_patches: bool = setting(
         False, "Whether the head also reads the patches' mean, as DINOv2's."
     )
+    pooler_width: int | None = setting(
+        None, "Of a bare ViT's pooler, which only the way back to transformers needs.", checks.whole
+    )
 
     def __post_init__(self) -> None:
         super().__post_init__()
@@ -79,6 +82,9 @@ class ImageConfig(ModelConfig):
 class TextConfig(ModelConfig):
     vocab_size: int = setting(MISSING, f"The number of token ids.{_FROM_DATA}", _two_or_more)
     context: int = setting(MISSING, f"The most tokens seen at once.{_FROM_DATA}", checks.whole)
+    sliding: bool = setting(
+        True, "With rotary: whether, in a longer text, a token sees only the last `context`."
+    )
     tied_head: bool = setting(True, "Whether a head over tokens shares the embedding's vectors.")
     token_types: int | None = setting(
         None, "BERT's vectors for the texts of a pair. Each token gets the first.", checks.whole
@@ -147,6 +153,12 @@ class TranslatorConfig(TokenConfig):
         None,
         f"The id that ends a sentence; by default the last.{_FROM_DATA}",
         partial(checks.whole, least=0),
+    )
+
+    length_ratio: float = setting(
+        2.0,
+        f"A translation has at most this times its source's tokens, and ten more.{_FROM_DATA}",
+        checks.positive,
     )
 
     def __post_init__(self) -> None:

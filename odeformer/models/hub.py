@@ -1,6 +1,7 @@
 """The Hugging Face Hub's conventions: names in place of folders, and a model card."""
 
-from collections.abc import Sequence
+from collections.abc import Iterator, Sequence
+from contextlib import contextmanager
 from os import PathLike
 from pathlib import Path
 from typing import Any, ClassVar, Self
@@ -31,6 +32,17 @@ model = of.from_pretrained("this folder, or its name on the Hub")
 | --- | --- |
 {settings}
 """
+_CURES = {  # by the class of the client's error, the narrowest first
+    "GatedRepoError": "Ask for access on its page, and log in with `hf auth login`",
+    "RevisionNotFoundError": "Check the revision",
+    "RepositoryNotFoundError": "Check the name, and log in if the model is private",
+    "HFValidationError": "Check the name",
+    "HfHubHTTPError": "Try again later, check your access token",
+    **dict.fromkeys(
+        ("ConnectionError", "TransportError", "LocalEntryNotFoundError"),
+        "It cannot be reached: check the network connection and HF_HUB_OFFLINE",
+    ),
+}
 
 
 class Shareable(nn.Module):
@@ -92,27 +104,27 @@ def locate(name: str | PathLike[str], files: Sequence[str], revision: str | None
         raise FileNotFoundError(f"{name} is not a folder. Give a model's folder or its Hub name.")
     import huggingface_hub
 
+    with asking_the_hub(name):
+        found = huggingface_hub.snapshot_download(name, revision=revision, allow_patterns=[*files])
+    return Path(found)
+
+
+@contextmanager
+def asking_the_hub(name: str) -> Iterator[None]:
+    """The client often wraps the true cause in an error that blames the network."""
     try:
-        return Path(
-            huggingface_hub.snapshot_download(name, revision=revision, allow_patterns=[*files])
-        )
-    except Exception as error:  # the library passes on its HTTP client's own
-        raise not_given(name, error) from None
-
-
-def not_given(name: str, error: Exception) -> FileNotFoundError:
-    from huggingface_hub.errors import HfHubHTTPError
-
-    cause = error.__cause__ or error
-    if isinstance(cause, HfHubHTTPError | ValueError) or isinstance(error, HfHubHTTPError):
-        fault, cure = "did not give it", "Check the name"
-    else:
-        fault, cure = "cannot be reached", "Check the network connection and HF_HUB_OFFLINE"
-    reason = " ".join(str(cause).split())[:200]
-    return FileNotFoundError(
-        f"{name} is not a folder, and the Hugging Face Hub {fault} ({reason}). {cure}, or "
-        "download the model and give its folder."
-    )
+        yield
+    except Exception as error:
+        causes = [cause for cause in (error.__cause__, error) if cause is not None]
+        kinds = {kind.__name__ for cause in causes for kind in type(cause).__mro__}
+        reason = " ".join(str(getattr(causes[0], "server_message", None) or causes[0]).split())
+        cure = next((cure for kind, cure in _CURES.items() if kind in kinds), None)
+        if cure is None:  # such as a full disk
+            raise OSError(f"{name} could not be put into the Hub's cache: {reason}") from error
+        raise FileNotFoundError(
+            f"{name} is not a folder, and the Hugging Face Hub did not give it ({reason}). {cure}, "
+            "or download the model and give its folder."
+        ) from error
 
 
 def _card(model: Shareable, config: dict[str, Any]) -> str:

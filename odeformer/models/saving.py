@@ -36,7 +36,7 @@ def restore(kind: Any, folder: Path, weights: bool = True) -> Any:
     except (TypeError, ValueError) as error:
         raise UsageError(f"{folder / CONFIG} does not describe a model: {error}") from None
     if config.get("tokenizer"):
-        model.tokenizer = Tokenizer.stored(folder / TOKENIZER, config.get("stop_ids"), conventions)
+        model.tokenizer = Tokenizer.stored(folder / TOKENIZER, conventions)
     load_weights(model, folder, shapes_only=not weights)
     return model.eval()
 

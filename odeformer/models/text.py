@@ -14,10 +14,12 @@ from odeformer import internals
 from odeformer.errors import UsageError
 from odeformer.fields.masks import as_mask
 from odeformer.fields.products import linear
+from odeformer.inputs.conventions import Conventions
 from odeformer.inputs.tokenizer import Tokenizer
 from odeformer.internals import batching
 from odeformer.models.base import Model
 from odeformer.models.config import HEAD_ACTIVATIONS, TextClassifierConfig, TokenConfig
+from odeformer.models.modes import without_dropout
 
 _SCALE = 0.02  # of the stored vectors: small, so that Adam's steps move them far
 
@@ -52,7 +54,8 @@ class Embedding(nn.Module):
 
     def forward(self, ids: Tensor, attention_mask: Tensor | None = None) -> Tensor:
         keep = as_mask("attention_mask", attention_mask)
-        self._check(ids, keep)
+        self.check_shapes(ids, keep)
+        self._check_values(ids, keep)
         if keep is None:
             positions = torch.arange(ids.shape[1], device=ids.device)
         else:
@@ -67,7 +70,7 @@ class Embedding(nn.Module):
             x = x + F.embedding(positions, self.positions)
         return self.dropout(self.norm(x))
 
-    def _check(self, ids: Tensor, keep: Tensor | None) -> None:
+    def check_shapes(self, ids: Tensor, keep: Tensor | None = None) -> None:
         if not isinstance(ids, Tensor) or ids.ndim != 2 or ids.dtype not in (torch.int, torch.long):
             got = f"{ids.dtype} {tuple(ids.shape)}" if isinstance(ids, Tensor) else type(ids)
             raise UsageError(
@@ -78,6 +81,8 @@ class Embedding(nn.Module):
             raise UsageError(
                 f"The mask has shape {tuple(keep.shape)}, but the ids have {tuple(ids.shape)}."
             )
+
+    def _check_values(self, ids: Tensor, keep: Tensor | None) -> None:
         if torch.compiler.is_compiling() or batching() or ids.is_meta or not ids.numel():
             return  # their values cannot be read, and the lookup refuses any out of range
         longest = ids.shape[1] if keep is None else int(keep.sum(1).max())
@@ -127,77 +132,95 @@ class DeepHead(nn.Linear):
         return super().forward(HEAD_ACTIVATIONS[self.activation](self.project(x)))
 
 
+def _mean(states: Tensor, chosen: Tensor) -> Tensor:
+    """(batch, dim), of the states (batch, tokens, dim) that are true in `chosen`."""
+    return (states * chosen[..., None]).sum(1) / chosen.sum(1, keepdim=True).clamp(min=1)
+
+
+def _first(states: Tensor, real: Tensor) -> Tensor:
+    return _mean(states, real & (real.long().cumsum(1) == 1))
+
+
+def _last(states: Tensor, real: Tensor) -> Tensor:
+    return _mean(states, real & (real.long().cumsum(1) == real.sum(1, keepdim=True)))
+
+
+POOLINGS = {"mean": _mean, "first": _first, "last": _last}
+
+
 class TextModel(Model):
-    """An embedding, a solve and a norm."""
+    """An embedding, a solve and a norm.
+
+    Attributes:
+        window: With rotary positions, how far a token sees: no further than it did in training.
+        ends_texts: Whether each text needs the end token, even where a converted model has none.
+    """
+
+    ends_texts: ClassVar[bool] = False
 
     def __init__(self, **settings: Any) -> None:
         super().__init__(**settings)
-        self.context, inner = self.config.context, self.encoder.config
+        config, inner = self.config, self.encoder.config
+        self.context = config.context
+        self.window = config.context if inner.rotary and config.sliding else None
         entry, last = self.end_norms()
         positions = None if inner.rotary else self.context
         self.embedding = Embedding(
-            self.config.vocab_size,
-            positions,
-            inner.dim,
-            entry,
-            inner.dropout,
-            self.config.token_types,
+            config.vocab_size, positions, inner.dim, entry, inner.dropout, config.token_types
         )
         self.norm = last  # a checkpoint's optimiser state follows this order
+
+    @property
+    def conventions(self) -> Conventions | None:
+        """Those of a converted model."""
+        return self.tokenizer and self.tokenizer.conventions
+
+    @property
+    def longest(self) -> int:
+        """The most tokens of a text that are read. A converted model's window may slide on."""
+        longest = (self.conventions and self.conventions.longest) or self.context
+        return longest if self.window else min(longest, self.context)
 
     def encode(self, ids: Tensor, attention_mask: Tensor | None = None) -> Tensor:
         """The tokens' final states, (batch, tokens, dim)."""
         return self.norm(self._states(self.encoder, ids, attention_mask))
 
-    @property
-    def window(self) -> int | None:
-        """With rotary positions, how far a token sees: no further than it did in training."""
-        return self.context if self.embedding.positions is None else None
-
-    @property
-    def longest(self) -> int:
-        """The most tokens of a text that are read. A converted model's window may slide on."""
-        original = self.origin["config"] if self.origin and self.window else {}
-        return max(self.context, original.get("max_position_embeddings", 0))
-
     def _states(self, part: nn.Module, ids: Tensor, mask: Tensor | None, *context: Any) -> Tensor:
         """A transformer's output for the ids, through the window where they may outgrow it."""
-        x, window = self.embedding(ids, mask), self.window
-        if window is None:
-            return part(x, mask, *context)
-        if internals.exporting() or ids.shape[1] > window:  # an export serves any length
-            keep = (torch.ones_like(ids) if mask is None else mask).bool()
-            positions = keep.long().cumsum(1)
+        x, window, visible = self.embedding(ids, mask), self.window, mask
+        if window and (internals.exporting() or ids.shape[1] > window):  # an export has any length
+            real = _real(ids, mask)
+            positions = real.long().cumsum(1)
             queries, keys = positions[:, :, None], positions[:, None]
             near = (keys > queries - window) & (keys < queries + window)
-            x = part(x, near & keep[:, None] & keep[..., None], *context)
-        else:
-            x = part(x, mask, *context)
-        # The two ways differ only at padding.
-        return x if mask is None else torch.where(mask.bool()[..., None], x, 0)
+            visible = near & real[:, None] & real[..., None]
+        x = part(x, visible, *context)
+        if window and mask is not None:  # the two kinds of mask differ only at padding
+            return torch.where(mask.bool()[..., None], x, 0)
+        return x
 
     def pooled(self, ids: Tensor, attention_mask: Tensor | None = None) -> Tensor:
-        """A vector for each text, (batch, dim), from its real tokens' final states."""
-        states, pooling = self.encode(ids, attention_mask), self.config.pooling
-        if attention_mask is None:
-            vectors = states.mean(1) if pooling == "mean" else states[:, -(pooling == "last")]
-        else:
-            keep = attention_mask[..., None].long()
-            if pooling != "mean":
-                keep = keep * (keep.cumsum(1) == (1 if pooling == "first" else keep.sum(1, True)))
-            keep = keep.to(states.dtype)
-            vectors = (states * keep).sum(1) / keep.sum(1).clamp(min=1)
+        """A vector for each text, (batch, dim), from its real tokens' states without dropout."""
+        with without_dropout(self.modules()):
+            return self._pooled(ids, attention_mask)
+
+    def _pooled(self, ids: Tensor, mask: Tensor | None) -> Tensor:
+        vectors = POOLINGS[self.config.pooling](self.encode(ids, mask), _real(ids, mask))
         return F.normalize(vectors) if self.config.unit_vectors else vectors
 
     def preprocess(self, texts: Sequence[str]) -> tuple[Tensor, Tensor]:
         """Texts as a batch of ids and its mask, read as they were in training."""
-        texts, ended = [texts] if isinstance(texts, str) else texts, hasattr(self.config, "end_id")
-        ids = padded(sentence_ids(self._tokenizer(), texts, self.longest, "the input", ended))
-        return ids_and_mask(ids.to(self.embedding.tokens.device))
+        rows = self.text_ids([texts] if isinstance(texts, str) else texts)
+        return ids_and_mask(padded(rows).to(self.embedding.tokens.device))
 
-    def _tokenizer(self) -> Tokenizer:
+    def text_ids(self, texts: Sequence[str], may_cut: bool = True) -> list[list[int]]:
+        tokenizer = self.require_tokenizer()
+        tokenizer.require_readable(map(str.strip, texts), "the input")
+        return sentence_ids(tokenizer, texts, self.longest, "the input", self.ends_texts, may_cut)
+
+    def require_tokenizer(self) -> Tokenizer:
         if self.tokenizer is None:
-            raise UsageError("This model was trained on ids and has no tokenizer. Give it ids.")
+            raise UsageError("The model was trained on ids and has no tokenizer to read text with.")
         return self.tokenizer
 
 
@@ -227,7 +250,7 @@ class TextClassifier(TextModel):
     def forward(self, ids: Tensor, attention_mask: Tensor | None = None) -> Tensor:
         if not self.config.num_classes:
             return self.encode(ids, attention_mask)
-        outputs = self.head(self.pooled(ids, attention_mask))
+        outputs = self.head(self._pooled(ids, attention_mask))
         if self.config.labels != "numbers":
             return outputs
         wide = outputs.to(torch.promote_types(outputs.dtype, torch.float32))
@@ -235,28 +258,44 @@ class TextClassifier(TextModel):
 
 
 def sentence_ids(
-    tokenizer: Tokenizer, texts: Sequence[str], context: int, source: object, ended: bool = False
+    tokenizer: Tokenizer,
+    texts: Sequence[str],
+    longest: int,
+    source: str,
+    ended: bool = False,
+    may_cut: bool = True,
 ) -> list[list[int]]:
-    """Each text's tokens and the end token, cut to the context.
+    """Each text's tokens and the end token, cut to the `longest` that is read.
 
-    A pretrained model's texts get its own special tokens instead, and the end token only if they
-    must be `ended`.
+    A converted model's texts get its own prompt and special tokens instead, and the end token only
+    if they must be `ended`.
     """
-    own = tokenizer.conventions
-    before, after = (own.before, own.after) if own else ([], [])
-    if (ended or not own) and after[-1:] != [tokenizer.end_id]:
+    frame = tokenizer.conventions or Conventions(after=[tokenizer.end_id])
+    before, after = frame.before, frame.after
+    if ended and after[-1:] != [tokenizer.end_id]:
         after = [*after, tokenizer.end_id]
-    room, rows = max(0, context - len(before) - len(after)), []
-    for first in range(0, len(texts), 4096):  # the library's encodings are large
-        some = [text if own else text.strip() for text in texts[first : first + 4096]]
-        rows += tokenizer.encode_starts(some, room + 1)
-    if cut := sum(len(row) > room for row in rows):
+    texts = [frame.prompt + text if tokenizer.conventions else text.strip() for text in texts]
+    room = max(0, longest - len(before) - len(after))
+    rows = tokenizer.encode_cut(texts, room + 1, frame.truncation_side)
+    long = [n for n, row in enumerate(rows) if len(row) > room]
+    if long and not may_cut:
+        raise UsageError(
+            f"Text {long[0] + 1} of {source} is longer than the context of {longest} tokens. Split "
+            "it into sentences, or train with a longer --data.context."
+        )
+    if long:
         warnings.warn(
-            f"Cut {cut} of {len(rows)} texts in {source} to the context of {context} tokens. "
+            f"Cut {len(long)} of {len(rows)} texts in {source} to the context of {longest} tokens. "
             "To keep more, train with a longer --data.context.",
             stacklevel=3,
         )
-    return [[*before, *row[:room], *after][:context] or [tokenizer.end_id] for row in rows]
+    for n in long:
+        del rows[n][0 if frame.truncation_side == "left" else -1]
+    return [[*before, *row, *after][:longest] or [tokenizer.end_id] for row in rows]
+
+
+def _real(ids: Tensor, mask: Tensor | None) -> Tensor:
+    return (torch.ones_like(ids) if mask is None else mask).bool()
 
 
 def padded(rows: Sequence[Sequence[int]], side: str = "right") -> Tensor:

@@ -11,10 +11,11 @@ from torch import Tensor
 from odeformer import checks
 from odeformer.models.config import TranslatorConfig
 from odeformer.models.decoding import Decoder, evaluating
-from odeformer.models.text import TextModel, TokenHead
+from odeformer.models.text import TextModel, TokenHead, ids_and_mask, padded
 from odeformer.models.transformer import ODETransformer
 
 _BATCH = 32  # sentences that are searched together
+SPARE_TOKENS = 10  # of a target, beyond `length_ratio` times those of its source
 
 
 class Translator(TextModel):
@@ -22,6 +23,7 @@ class Translator(TextModel):
 
     task, pipeline = "Translation", "translation"
     config_class = TranslatorConfig
+    ends_texts = True
 
     def __init__(self, **settings: Any) -> None:
         super().__init__(**settings)
@@ -54,34 +56,30 @@ class Translator(TextModel):
         if isinstance(texts, str):
             return self.translate([texts], beam=beam)[0]
         checks.whole("beam", beam)
+        sources = self.text_ids(texts, may_cut=False)
+        filled = [n for n, text in enumerate(texts) if text.strip()]
+        filled.sort(key=lambda n: len(sources[n]))
         results = [""] * len(texts)
-        if not texts:
-            return results
-        ids, keep = self.preprocess(texts)
-        lengths = keep.sum(1)
-        for rows in lengths.argsort()[int((lengths == 1).sum()) :].split(_BATCH):  # none empty
-            if len(rows):
-                longest = int(lengths[rows].max())
-                found = self.search(ids[rows, :longest], keep[rows, :longest], beam)
-                for row, tokens in zip(rows.tolist(), found, strict=True):
-                    results[row] = " ".join(self.tokenizer.decode(tokens).split())
+        for first in range(0, len(filled), _BATCH):
+            batch = filled[first : first + _BATCH]
+            ids = padded([sources[n] for n in batch]).to(self.embedding.tokens.device)
+            for n, target in zip(batch, self.search(*ids_and_mask(ids), beam), strict=True):
+                results[n] = " ".join(self.tokenizer.decode(target).split())
         return results
 
     def search(
         self, source: Tensor, source_mask: Tensor, beam: int, *, cache: bool = True
     ) -> list[list[int]]:
-        """For each source, the target ids of the highest mean log-probability that were found.
-
-        A target has at most twice its source's tokens and ten more, within the context.
-        """
+        """For each source, the target ids of the highest mean log-probability that were found."""
         with evaluating(self):
             context = self.encode(source, source_mask).repeat_interleave(beam, 0)
             keep = source_mask.repeat_interleave(beam, 0)
-            limits = (2 * keep.sum(1) + 10).clamp(max=self.context)
+            limits = (self.config.length_ratio * keep.sum(1)).ceil().long() + SPARE_TOKENS
+            limits = limits.clamp(max=self.context)
             most = int(limits.max())
             decoder = Decoder(self.decoder, self.embedding, cache, context, keep, most=most)
             ids = source.new_full((len(keep), 1), self.end_id)
-            firsts = beam * torch.arange(len(source), device=ids.device)[:, None]
+            first_beams = beam * torch.arange(len(source), device=ids.device)[:, None]
             scores = context.new_full((len(source), beam), -math.inf, dtype=torch.float32)
             scores[:, 0] = 0  # the beams start alike, so only one may grow
             done, lengths = torch.zeros_like(limits, dtype=torch.bool), torch.zeros_like(limits)
@@ -92,11 +90,11 @@ class Translator(TextModel):
                 gains[done, self.end_id] = 0  # a finished beam keeps its place and its score
                 totals = (scores.view(-1, 1) + gains).view(len(source), -1)
                 scores, best = totals.topk(beam)
-                rows, tokens = (firsts + best // gains.shape[1]).flatten(), best % gains.shape[1]
-                ids = torch.cat([ids[rows], tokens.view(-1, 1)], 1)
+                rows = (first_beams + best // self.config.vocab_size).flatten()
+                ids = torch.cat([ids[rows], best.view(-1, 1) % self.config.vocab_size], 1)
                 lengths = lengths[rows] + ~done[rows]
                 done = (ids[:, -1] == self.end_id) | (lengths >= limits) | scores.view(-1).isinf()
                 if beam > 1:
                     decoder.reorder(rows)
-            winners = firsts[:, 0] + (scores / lengths.view_as(scores)).argmax(1)
+            winners = first_beams[:, 0] + (scores / lengths.view_as(scores)).argmax(1)
         return [[n for n in row if n != self.end_id] for row in ids[winners].tolist()]

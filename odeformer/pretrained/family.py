@@ -1,4 +1,4 @@
-"""What an adapter says of a family: its options, our settings for them, and its weights' names."""
+"""How a family is described: its options, our settings for them, and its weights' names."""
 
 from collections.abc import Callable, Mapping
 from dataclasses import dataclass, field
@@ -6,28 +6,27 @@ from typing import Any
 
 from torch import Tensor
 
-from odeformer.errors import UsageError
 from odeformer.models.base import Model
+from odeformer.pretrained.options import Options, unsupported
 
 Settings = dict[str, Any]
 Weights = dict[str, Tensor]
-Names = Mapping[str, str | tuple[str, ...]]  # the start of our name: of theirs. Several are joined.
+# The start of our name: that of theirs. Of several between spaces, those that exist are joined.
+Names = Mapping[str, str]
 
 ACTIVATIONS = {  # theirs: ours
-    "gelu": "gelu",
-    "gelu_new": "gelu_tanh",
-    "gelu_fast": "gelu_tanh",
-    "gelu_pytorch_tanh": "gelu_tanh",
+    **dict.fromkeys(("gelu", "gelu_python"), "gelu"),
+    **dict.fromkeys(("gelu_new", "gelu_fast", "gelu_accurate", "gelu_pytorch_tanh"), "gelu_tanh"),
+    **dict.fromkeys(("silu", "swish"), "silu"),
     "relu": "relu",
     "relu2": "relu2",
-    "silu": "silu",
-    "swish": "silu",
 }
 PROBLEMS = {  # by our kind of labels
     "classes": "single_label_classification",
     "tags": "multi_label_classification",
     "numbers": "regression",
 }
+LAST_TOKEN = {"causal": True, "pooling": "last"}  # how a decoder makes a vector of a text
 
 
 @dataclass(frozen=True)
@@ -35,64 +34,53 @@ class Head:
     """One of a family's architectures.
 
     Attributes:
-        names: Of its own weights. Those in the body of their model start with `{prefix}`.
+        names: Of its own weights.
         settings: Ours for it, from their config.
-        bare: Whether it is the body alone, whose weights have no prefix.
-        spare: A pattern of weights that its files may hold and it never reads.
+        pooler: Our settings that keep a bare one's pooler for the way back, from their config.
     """
 
     model: type[Model]
     names: Names = field(default_factory=dict)
     settings: Callable[[Any], Settings] = lambda config: {}
-    bare: bool = False
-    spare: str = ""
+    pooler: Callable[[Any], Settings] = lambda config: {}
 
     @property
     def classifies(self) -> bool:
         return "head." in self.names
 
+    @property
+    def bare(self) -> bool:
+        return not self.classifies and "head.tokens" not in self.names
+
 
 @dataclass(frozen=True, kw_only=True)
 class Family:
-    """Weights go by their names in the files, without `prefix`.
+    """Their weights go by their names in a state dict, without the prefix of the model's body.
 
     Attributes:
         heads: By architecture. A config that names none has the first.
         classifier: Our settings for the shape of its classifiers' heads.
-        options: The values that we reproduce, for each option that changes the result.
-        known: The other options, which `settings` reads or which change no result.
+        options: Those of its config, beside the ones that all families have.
         settings: Our model's settings from their config, beside width, heads and depth.
         outer: The names outside the layers.
         layer: The names within a layer, under `layers`.
-        renamed: Patterns of the names that other versions of transformers write, and the usual.
         transposed: Whether the layers store their matrices as (in, out).
-        zeros: For an option that leaves biases out when it is false, a pattern of those.
-        spare: A pattern of what files may hold besides the weights that we read.
-        arrive: Changes their weights in place, given their config and our model's settings.
-        depart: Changes them back, given their config.
+        optional_biases: For an option that leaves biases out when it is false, a pattern of ours.
+        fit_positions: Puts their positions, among their weights, into the shape of ours.
         any_size: Whether it takes pictures of another size than its config says.
     """
 
     heads: Mapping[str, Head]
     classifier: Mapping[str, Any] = field(default_factory=dict)
-    options: Mapping[str, tuple[Any, ...]]
-    known: str
+    options: Options
     settings: Callable[[Any], Settings]
-    prefix: str
     outer: Names
     layers: str
     layer: Names
-    renamed: Mapping[str, str] = field(default_factory=dict)
     transposed: bool = False
-    zeros: Mapping[str, str] = field(default_factory=dict)
-    spare: str = ""
-    arrive: Callable[[Weights, Any, Settings], None] = lambda weights, config, settings: None
-    depart: Callable[[Weights, Any], None] = lambda weights, config: None
+    optional_biases: Mapping[str, str] = field(default_factory=dict)
+    fit_positions: Callable[[Weights, Any], None] = lambda weights, config: None
     any_size: bool = False
-
-
-def unsupported(option: str, value: Any, reason: str) -> UsageError:
-    return UsageError(f"The model has {option}={value}, which is not supported. {reason}")
 
 
 def text_sizes(config: Any) -> Settings:

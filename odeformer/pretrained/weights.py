@@ -1,156 +1,119 @@
-"""Moving weights between a family's names and ours, with every one accounted for."""
+"""Moving weights between a model of transformers and ours. That library reads and writes them."""
 
-import json
 import re
-from collections.abc import Iterator
 from pathlib import Path
-from typing import NamedTuple
+from typing import Any
 
-import safetensors
-import safetensors.torch
 import torch
 from torch import Tensor
 
 from odeformer.errors import UsageError
 from odeformer.models.base import Model
 from odeformer.pretrained.family import Weights
-from odeformer.pretrained.options import Original
+from odeformer.pretrained.options import blaming
+from odeformer.pretrained.original import Original
 
-WHOLE, _INDEX = "model.safetensors", "model.safetensors.index.json"
-FILES = (WHOLE, _INDEX, "model-*.safetensors")
-PICKLE = (
-    "A pickle such as pytorch_model.bin could run code, so it is never read. If you trust it, load "
-    "it with transformers and call save_pretrained."
-)
+_ADAPTER = "adapter_config.json"
+FILES = ("model.safetensors*", "model-*.safetensors", _ADAPTER)
 
 
-class _Part(NamedTuple):
-    """The rows of one of our weights that they keep under one name."""
-
-    name: str  # with {prefix} if it lies in the body of their model
-    rows: Tensor
-    turned: bool
+def files_in(folder: Path) -> list[Path]:
+    return list(folder.glob("model*.safetensors"))
 
 
-def fill(model: Model, source: Original, stored: Weights, folder: Path) -> None:
-    """Give a model on the meta device its weights."""
-    family, config = source.family, source.config
-    family.arrive(stored, config, model.settings)
-    head, tokens = source.head.names.get("head.tokens"), family.outer.get("embedding.tokens")
-    if head in stored and config.tie_word_embeddings:  # which a file may hold twice
-        copy = stored[str(head)]
-        if torch.equal(copy, stored.setdefault(str(tokens), copy)):
-            del stored[str(head)]
-    zeros = "|".join(names for option, names in family.zeros.items() if not getattr(config, option))
-    filled, missing = {}, []
-    for name, weight in model.state_dict().items():
-        values = []
-        for part in _parts(name, weight, model, source):
-            theirs = part.name.format(prefix="")
-            if re.fullmatch(zeros, theirs):
-                values.append(torch.zeros(part.rows.shape))
-            elif theirs in stored:
-                values.append(_shaped(stored.pop(theirs), part, f"{theirs} in {folder}"))
-            else:
-                missing.append(theirs + " (for tie_word_embeddings=False)" * (theirs == head))
-        if not missing:
-            filled[name] = torch.cat(values).to(weight.dtype).contiguous()
-    extra = [
-        name for name in stored if not re.fullmatch(f"{family.spare}|{source.head.spare}", name)
-    ]
-    faults = [
-        f"{len(names)} {fault}, such as {', '.join(names[:3])}"
-        for names, fault in ((missing, "missing"), (extra, "extra"))
-        if names
-    ]
-    if faults:
-        raise UsageError(
-            f"The weights in {folder} do not match its config of a {source.architecture}: "
-            f"{'; '.join(faults)}."
+def _load(folder: Path, source: Original) -> tuple[Any, dict[str, Any]]:
+    """The model of transformers, and that library's report of the weights that did not fit."""
+    if not files_in(folder):
+        raise FileNotFoundError(
+            f"{folder} has no model.safetensors. A pickle such as pytorch_model.bin could run "
+            "code, so it is never read. If you trust one, load and save it with transformers."
         )
-    model.load_state_dict(filled, assign=True)
-
-
-def as_theirs(ours: Weights, model: Model, target: Original) -> Weights:
-    """The weights under their names. Their config gets any bias that has left zero."""
-    prefix = "" if target.head.bare else target.family.prefix
-    theirs = {
-        part.name.format(prefix=prefix): (part.rows.T if part.turned else part.rows)
-        for name, weight in ours.items()
-        for part in _parts(name, weight, model, target)
-    }
-    for option, pattern in target.family.zeros.items():
-        biases = [name for name in theirs if re.fullmatch(pattern, name)]
-        used = bool(biases) and getattr(target.config, option)
-        setattr(target.config, option, used or any(theirs[name].any() for name in biases))
-        for name in () if getattr(target.config, option) else biases:
-            del theirs[name]
-    theirs = {
-        name: w.to("cpu", torch.float32, copy=True).contiguous() for name, w in theirs.items()
-    }
-    target.family.depart(theirs, target.config)
-    return theirs
-
-
-def _parts(name: str, weight: Tensor, model: Model, source: Original) -> Iterator[_Part]:
-    family, inside = source.family, re.fullmatch(r"encoder\.blocks\.(\d+)\.(.*)", name)
-    if inside:
-        table, start, name = family.layer, "{prefix}" + family.layers.format(inside[1]), inside[2]
-    elif name.startswith("head."):
-        table, start = source.head.names, ""
-    else:
-        table, start = family.outer, "{prefix}"
-    ours = next(each for each in table if name.startswith(each))
-    theirs = table[ours]
-    names = [theirs] if isinstance(theirs, str) else theirs
-    inner = model.encoder.config
-    shares = (
-        [inner.heads, inner.key_heads, inner.key_heads] if len(names) == 3 else [1] * len(names)
-    )
-    split = weight.split([len(weight) * share // sum(shares) for share in shares])
-    turned = bool(inside) and family.transposed and weight.ndim == 2
-    for each, rows in zip(names, split, strict=True):
-        yield _Part(start + each + name.removeprefix(ours), rows, turned)
-
-
-def _shaped(value: Tensor, part: _Part, name: str) -> Tensor:
-    wanted = part.rows.T if part.turned else part.rows
-    if value.squeeze().shape != wanted.squeeze().shape or not value.is_floating_point():
-        raise UsageError(
-            f"{name} is {value.dtype} of shape {tuple(value.shape)}, but the config calls for "
-            f"floats of shape {tuple(wanted.shape)}."
+    if (folder / _ADAPTER).exists():
+        raise UsageError(f"{folder} has an {_ADAPTER}. In PEFT, call merge_and_unload first.")
+    for file in files_in(folder):
+        file.open("rb").close()  # safetensors would call any fault of the disk a missing file
+    with blaming(f"The weights in {folder} are damaged or cut off"):
+        return source.model_class.from_pretrained(
+            folder,
+            config=source.config,
+            dtype=torch.float32,
+            use_safetensors=True,
+            ignore_mismatched_sizes=True,
+            output_loading_info=True,
         )
-    value = value.reshape(wanted.shape)
-    return value.T if part.turned else value
-
-
-def present(folder: Path) -> bool:
-    return (folder / WHOLE).exists() or (folder / _INDEX).exists()
 
 
 def read(folder: Path, source: Original) -> Weights:
-    """Under the family's usual names."""
-    if not present(folder):
-        pickled = any(folder.glob("pytorch_model*.bin"))
-        raise FileNotFoundError(
-            f"{folder} has no {WHOLE}. {PICKLE if pickled else 'Copy it again.'}"
-        )
-    path, names = folder / WHOLE, {WHOLE}
-    stored: Weights = {}
-    try:
-        if not path.exists():
-            path = folder / _INDEX
-            names = set(json.loads(path.read_bytes())["weight_map"].values())
-        for name in sorted(names):
-            path = folder / Path(name).name
-            stored |= safetensors.torch.load_file(path)
-    except (safetensors.SafetensorError, FileNotFoundError, ValueError, KeyError) as error:
-        raise UsageError(f"{path} is missing or cut off ({error}). Copy it again.") from None
-    weights: Weights = {}
-    for name, value in stored.items():
-        usual = name.removeprefix(source.family.prefix)
-        for pattern, replacement in source.family.renamed.items():
-            usual = re.sub(pattern, replacement, usual)
-        if weights.setdefault(usual, value) is not value:
-            raise UsageError(f"The weights in {folder} hold {usual} twice, once as {name}.")
-    return weights
+    """The config learns whether the head is in fact tied.
+
+    Weights of other heads are passed over, but none is drawn at random and no layer is left out.
+    """
+    theirs, report = _load(folder, source)
+    optional = () if source.head.classifies else ("pooler", "seq_relationship")
+    in_a_layer = source.family.layers.format(r"\d+") + ".*(?<!masked_bias)$"
+    faults = {
+        "missing": [n for n in report["missing_keys"] if set(n.split(".")).isdisjoint(optional)],
+        "extra": [n for n in report["unexpected_keys"] if re.search(in_a_layer, n)],
+        "not of the shape that the config calls for": [n for n, *_ in report["mismatched_keys"]],
+    }
+    for fault, names in faults.items():
+        if names:
+            untied = " (for tie_word_embeddings=False)" if names == ["lm_head.weight"] else ""
+            shown = ", ".join(_short(name, theirs) for name in sorted(names)[:3])
+            raise UsageError(
+                f"The weights in {folder} do not match its config of a {source.architecture}: "
+                f"{len(names)} {fault}, such as {shown}{untied}."
+            )
+    if (head := theirs.get_output_embeddings()) is not None:
+        source.config.tie_word_embeddings = head.weight is theirs.get_input_embeddings().weight
+    state = theirs.state_dict()
+    return {_short(name, theirs): state[name] for name in state.keys() - report["missing_keys"]}
+
+
+def fill(model: Model, source: Original, theirs: Weights) -> None:
+    """Give a model on the meta device its weights. A bias that they leave out is zero."""
+    source.family.fit_positions(theirs, source.config)
+    ours = {}
+    for name, weight in model.state_dict().items():
+        parts = _take_parts(name, source, theirs) or [torch.zeros(weight.shape)]
+        ours[name] = torch.cat(parts).reshape(weight.shape).contiguous()
+    model.load_state_dict(ours, assign=True)
+
+
+def write(ours: Weights, target: Original, folder: Path) -> None:
+    """With its config, which gets any bias that has left zero."""
+    for option, pattern in target.family.optional_biases.items():
+        if any(weight.any() for name, weight in ours.items() if re.search(pattern, name)):
+            setattr(target.config, option, True)
+    with torch.random.fork_rng([]):
+        model = target.model_class(target.config)
+    state = model.state_dict()
+    theirs = {_short(name, model): weight for name, weight in state.items()}
+    target.family.fit_positions(theirs, target.config)
+    for name, weight in ours.items():
+        start = 0
+        for part in _take_parts(name, target, theirs):
+            part.copy_(weight.flatten()[start : start + part.numel()].view(part.shape))
+            start += part.numel()
+    unfilled_pooler = {name for name in theirs if name.startswith("pooler.")}
+    model.save_pretrained(folder, state_dict={n: state[n] for n in state.keys() - unfilled_pooler})
+    for file in files_in(folder):  # which safetensors hides from other users
+        file.chmod((folder / "config.json").stat().st_mode)
+
+
+def _short(name: str, theirs: Any) -> str:
+    return name.removeprefix(f"{theirs.base_model_prefix}.")
+
+
+def _take_parts(name: str, source: Original, theirs: Weights) -> list[Tensor]:
+    """Views of those of their weights whose rows make up ours of that name."""
+    family, in_layer = source.family, re.fullmatch(r"encoder\.blocks\.(\d+)\.(.*)", name)
+    table, layer = {**family.outer, **source.head.names}, ""
+    if in_layer:
+        table, layer, name = dict(family.layer), family.layers.format(in_layer[1]), in_layer[2]
+    start = next(each for each in table if name.startswith(each))
+    names = [layer + each + name.removeprefix(start) for each in table[start].split()]
+    parts = [theirs.pop(each) for each in names if each in theirs]
+    if not parts and not name.endswith(".bias"):
+        raise UsageError(f"This version of transformers has no weight {names[0]}. Try another.")
+    return [part.t() if in_layer and family.transposed else part for part in parts]

@@ -3,6 +3,7 @@ import tokenizers
 from hypothesis import given
 from hypothesis import strategies as st
 
+import odeformer as of
 from odeformer.inputs import text
 from odeformer.inputs.tokenizer import Tokenizer
 
@@ -43,18 +44,20 @@ def test_pieces_are_tokenized_as_the_whole_text_would_be(tmp_path, monkeypatch, 
     assert got == tokenizer.encode(SAMPLE[start:stop])
 
 
-@given(st.text("ab é猫🙂\n\t[]END", max_size=30))
-def test_bpe_gives_back_any_text_whole_or_streamed(sample):
-    tokenizer = Tokenizer.bpe([SAMPLE], 300)
-    ids = tokenizer.encode(sample)
+@pytest.mark.parametrize(
+    "tokenizer", [Tokenizer.characters([SAMPLE]), Tokenizer.bpe([SAMPLE], 300)]
+)
+@given(st.text("ab é猫🙂\n\t\0[]END", max_size=30))
+def test_a_new_tokenizer_gives_back_any_text_whole_or_streamed(tokenizer, sample):
+    ids, stream = tokenizer.encode(sample), tokenizer.stream([])
     assert tokenizer.decode(ids) == sample
-    assert "".join(map(tokenizer.decoder([]), ids)) == sample
+    assert "".join(map(stream, ids)) + stream.rest() == sample
 
 
 @pytest.mark.parametrize("make", [Tokenizer.characters, lambda texts: Tokenizer.bpe(texts, 300)])
 def test_text_that_spells_a_special_token_stays_text_after_saving(tmp_path, make):
     (tmp_path / "t.json").write_text(make([SAMPLE]).to_json(), encoding="utf-8")
-    tokenizer = Tokenizer.named(str(tmp_path / "t.json"))
+    tokenizer = Tokenizer.stored(tmp_path / "t.json")
     assert not set(tokenizer.encode(SAMPLE)) & set(tokenizer.special_ids)
     assert tokenizer.decode(tokenizer.encode(SAMPLE)) == SAMPLE
 
@@ -62,37 +65,35 @@ def test_text_that_spells_a_special_token_stays_text_after_saving(tmp_path, make
 def test_char_gives_a_token_for_each_character_however_an_accent_is_stored():
     tokenizer = Tokenizer.characters(["café"])
     assert tokenizer.encode("face\u0301") == tokenizer.encode("facé") == [2, 0, 1, 3]
-    assert tokenizer.unknown("cab!") == ["!", "b"]
 
 
-def test_a_hub_tokenizer_keeps_its_ids_and_loses_its_truncation(monkeypatch):
+def test_a_hub_tokenizer_keeps_its_ids_and_loses_its_truncation(tmp_path, monkeypatch):
     words = tokenizers.models.WordLevel({"[UNK]": 0, "[SEP]": 1, "a": 2, "b": 3}, "[UNK]")
     inner = tokenizers.Tokenizer(words)
     inner.pre_tokenizer = tokenizers.pre_tokenizers.Whitespace()
     inner.add_special_tokens(["[UNK]", "[SEP]"])
     inner.enable_truncation(2)
-    monkeypatch.setattr(tokenizers.Tokenizer, "from_pretrained", {"some/name": inner}.__getitem__)
-    tokenizer = Tokenizer.named("some/name")
+    inner.save(str(path := tmp_path / "tokenizer.json"))
+    snapshots = {"some/name": tmp_path, "chars": tmp_path / "empty"}
+    monkeypatch.setattr("huggingface_hub.snapshot_download", lambda name, **_: snapshots[name])
+    tokenizer = of.TextCorpus(path, tokenizer="some/name").tokenizer
     assert tokenizer.encode("a b a") == [2, 3, 2]
     assert (tokenizer.end_id, tokenizer.mask_id, tokenizer.vocab_size) == (1, 4, 5)
     with pytest.raises(ValueError, match="'chars' is not char, bpe or a file"):
-        Tokenizer.named("chars")
+        of.TextCorpus(path, tokenizer="chars").describe()
 
 
-@pytest.mark.parametrize(
-    ("saved", "given", "advice"),
-    [
-        ("utf-16", "utf-8", "utf-16"),
-        ("utf-16", "cp1252", "utf-16"),
-        ("utf-16-le", "utf-8", "utf-16-le"),
-        ("utf-8-sig", "cp1252", "utf-8"),
-    ],
-)
-def test_the_advice_on_an_encoding_works(tmp_path, saved, given, advice):
+@pytest.mark.parametrize("saved", ["utf-16", "utf-8-sig"])
+def test_a_byte_order_mark_outranks_the_flag(tmp_path, saved):
     (tmp_path / "a.txt").write_bytes("Größe\n".encode(saved))
-    with pytest.raises(ValueError, match=f"Give --data.encoding {advice}\\.$"):
-        text.read_lines(tmp_path / "a.txt", given)
-    assert text.read_lines(tmp_path / "a.txt", advice) == ["Größe"]
+    assert text.read_lines(tmp_path / "a.txt", "cp1252") == ["Größe"]
+
+
+def test_the_advice_on_utf_16_without_a_mark_works(tmp_path):
+    (tmp_path / "a.txt").write_bytes("Größe\n".encode("utf-16-le"))
+    with pytest.raises(ValueError, match="Give --data.encoding utf-16-le"):
+        text.read_lines(tmp_path / "a.txt", "utf-8")
+    assert text.read_lines(tmp_path / "a.txt", "utf-16-le") == ["Größe"]
 
 
 @pytest.mark.parametrize("saved", ["a b\rc\r", "a\rb\nc\n", "a b\r\r\nc", "a\rb\r\n\ufeffc"])
@@ -109,9 +110,11 @@ def test_bpe_learns_from_text_without_spaces_in_bounded_words():
     assert max(len(tokenizer.decode([n])) for n in ids) <= 64 < len(sample) / len(ids) * 16
 
 
-def test_the_start_of_a_text_has_the_tokens_of_the_whole():
+def test_a_cut_text_has_the_tokens_of_the_whole():
     words = tokenizers.Tokenizer(tokenizers.models.WordLevel({"[UNK]": 0, "a": 1}, "[UNK]"))
     words.pre_tokenizer = tokenizers.pre_tokenizers.Whitespace()
     texts = [SAMPLE, "a", ("a" + " " * 900) * 9]
     for tokenizer in (Tokenizer.bpe([SAMPLE], 300), Tokenizer(words)):
-        assert tokenizer.encode_starts(texts, 5) == [tokenizer.encode(t)[:5] for t in texts]
+        rows = tokenizer.encode_batch(texts)
+        assert tokenizer.encode_cut(texts, 5, "right") == [row[:5] for row in rows]
+        assert tokenizer.encode_cut(texts, 5, "left") == [row[-5:] for row in rows]

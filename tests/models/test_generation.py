@@ -4,6 +4,7 @@ import pytest
 import torch
 from helpers import BLOCKS, FIXED, gap, shaken
 from torch.utils.flop_counter import FlopCounterMode
+from vocabularies import only_characters
 
 import odeformer as of
 from odeformer.inputs.tokenizer import Tokenizer
@@ -13,7 +14,7 @@ SMALL = {"dim": 16, "heads": 2, "depth": 2}
 
 
 def language_model(context=12, task=of.LanguageModeling, alphabet="abcdefgh \n", **settings):
-    tokenizer = Tokenizer.characters([alphabet])
+    tokenizer = Tokenizer(only_characters(alphabet))  # so that each token is one character
     if task is of.MaskedLanguageModeling:
         settings["mask_id"] = tokenizer.mask_id
     model = task(tokenizer.vocab_size, context, **SMALL, **settings).model
@@ -93,13 +94,11 @@ def test_tokens_are_drawn_with_the_right_chances(sampling, wanted):
 
 
 def test_odd_prompts_work_and_say_what_was_done():
-    model = language_model()
+    model = language_model(rotary=None)
     assert model.generate("", 5, seed=0) == model.generate("\n", 5, seed=0)[1:]
-    with pytest.warns(UserWarning, match="never saw the characters '猫'"):
-        assert model.generate("a猫b", 5, seed=0)[3:] == model.generate("ab", 5, seed=0)[2:]
     with pytest.warns(UserWarning, match="20 tokens.*only the last 12"):
         assert model.generate("ab" * 10, 5, seed=0)[20:] == model.generate("ab" * 6, 5, seed=0)[12:]
-    with pytest.raises(ValueError, match="prompt is empty"):
+    with pytest.raises(ValueError, match=r"cannot spell.*'\\n'"):
         language_model(alphabet="ab").generate("")
 
 
@@ -121,7 +120,7 @@ def test_a_wrong_setting_is_named(wrong):
 )
 def test_wrong_ids_are_named(ids, message):
     with pytest.raises(ValueError, match=message):
-        language_model()(ids)
+        language_model(rotary=None)(ids)
 
 
 def test_a_masked_model_fills_each_gap_with_its_likeliest_token():

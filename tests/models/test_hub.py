@@ -1,7 +1,11 @@
+import errno
+from unittest.mock import Mock
+
 import huggingface_hub
 import pytest
 import torch
 from helpers import shaken
+from huggingface_hub import errors
 
 import odeformer as of
 
@@ -34,3 +38,22 @@ def test_one_of_ours_opens_by_its_hub_name(tmp_path, monkeypatch):
     assert torch.equal(of.from_pretrained("lab/model", revision="v2").head.bias, model.head.bias)
     with pytest.raises(FileNotFoundError, match="lab/other is not a folder.*no such model"):
         of.from_pretrained("lab/other")
+
+
+@pytest.mark.parametrize(
+    ("cause", "advice"),
+    [
+        (errors.GatedRepoError("restricted", response=Mock()), "restricted.*log in"),
+        (errors.RevisionNotFoundError("no v9", response=Mock()), "no v9.*Check the revision"),
+        (errors.HfHubHTTPError("429 Too Many", response=Mock()), "429 Too Many.*Try again"),
+        (OSError(errno.ENOSPC, "No space left"), "cache: .*No space left$"),
+    ],
+)
+def test_an_error_of_the_hub_or_the_disk_keeps_its_cause(monkeypatch, cause, advice):
+    error = cause
+    if not cause.errno:
+        error = errors.LocalEntryNotFoundError("check your connection")
+        error.__cause__ = cause
+    monkeypatch.setattr(huggingface_hub, "snapshot_download", Mock(side_effect=error))
+    with pytest.raises(OSError, match=advice):
+        of.from_pretrained("lab/model")

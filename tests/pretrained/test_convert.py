@@ -8,7 +8,7 @@ import pytest
 import safetensors.torch
 import torch
 import transformers
-from helpers import gap, refusal
+from helpers import command, gap, refusal
 from originals import write_gpt2, write_vit
 from PIL import Image
 
@@ -82,13 +82,13 @@ def test_shards_in_half_precision_convert(tmp_path):
     ("changes", "message"),
     [
         ({"model_type": "gemma", "architectures": ["GemmaForCausalLM"]}, "GemmaForCausalLM"),
-        ({"architectures": ["GPT2ForSequenceClassification"]}, "GPT2ForSequenceClassification"),
+        ({"architectures": ["GPT2ForTokenClassification"]}, "GPT2ForTokenClassification"),
         ({"scale_attn_by_inverse_layer_idx": True}, "scale_attn_by_inverse_layer_idx=True"),
         ({"tie_word_embeddings": False}, "tie_word_embeddings=False"),
         ({"activation_function": "mish"}, "activation_function=mish"),
         ({"auto_map": {"AutoModel": "theirs.Model"}}, "auto_map"),
         ({"n_layer": 5}, "12 missing, such as h.4"),
-        ({"n_layer": 3}, "12 extra, such as h.3"),
+        ({"n_layer": 3}, "extra, such as h.3"),
         ({"n_embd": 8}, "the config calls for"),
     ],
 )
@@ -98,10 +98,42 @@ def test_what_we_cannot_reproduce_is_refused_by_name(copy, tmp_path, changes, me
     assert not (tmp_path / "out").exists()
 
 
-def test_a_head_that_differs_from_the_embedding_is_extra(copy):
-    reweigh(copy, lambda w: w.update({"lm_head.weight": w["transformer.wte.weight"] + 1}))
-    with pytest.raises(ValueError, match="extra, such as lm_head"):
+def test_odd_weights_are_read_as_transformers_reads_them(copy, tmp_path):
+    def change(weights):
+        weights["lm_head.weight"] = weights["transformer.wte.weight"].flip(0)  # though it is tied
+        weights["v_head.weight"] = torch.ones(1, 16)
+        weights["transformer.h.0.attn.masked_bias"] = torch.ones(())
+
+    reweigh(copy, change)
+    command("convert", copy, "--out", ours := tmp_path / "ours")
+    command("export", ours, "--format", "transformers", "--out", back := tmp_path / "back")
+    ids = torch.tensor([[5, 6, 7]])
+    for folder in (copy, back):
+        theirs = transformers.AutoModelForCausalLM.from_pretrained(folder)
+        assert gap(of.load(ours)(ids), theirs(ids).logits) < 1e-5
+
+
+def test_an_adapter_beside_the_weights_is_not_passed_over(copy):
+    (copy / "adapter_config.json").write_text("{}")
+    with pytest.raises(ValueError, match="adapter_config.json"):
         of.from_pretrained(copy)
+
+
+@pytest.mark.parametrize("name", ["model.safetensors", "generation_config.json", "config.json"])
+def test_a_fault_of_the_disk_keeps_its_cause(copy, name):
+    (copy / name).unlink()
+    (copy / name).mkdir()
+    with pytest.raises((IsADirectoryError, PermissionError), match=name):
+        of.from_pretrained(copy)
+
+
+def test_without_its_processor_a_model_takes_tensors_but_guesses_at_no_picture(vit, tmp_path):
+    folder = shutil.copytree(vit, tmp_path / "vit", ignore=shutil.ignore_patterns("preproc*"))
+    command("convert", folder, "--out", ours := tmp_path / "ours")
+    pixels = torch.rand(1, 3, 16, 16)
+    assert torch.equal(of.load(ours)(pixels), of.from_pretrained(vit)(pixels))
+    Image.new("RGB", (16, 16)).save(picture := tmp_path / "black.png")
+    assert "preprocessor_config.json" in refusal("predict", ours, picture)
 
 
 def test_a_crop_to_another_size_is_refused(vit, tmp_path):

@@ -1,5 +1,8 @@
 """Each family against transformers, from raw input, and again after the way back."""
 
+import json
+import pickle
+
 import numpy as np
 import pytest
 import torch
@@ -17,6 +20,7 @@ UNTIED, THREE = {"tie_word_embeddings": False}, {"num_labels": 3}
 SLIDING = {"use_sliding_window": True, "sliding_window": 5, "max_window_layers": 0}
 CASES = [
     ("GPT2LMHeadModel", None, UNTIED),
+    ("GPT2ForSequenceClassification", None, THREE),
     ("LlamaForCausalLM", "fallback", {"rope_parameters": LLAMA3 | FIRST, "head_dim": 12}),
     ("LlamaForCausalLM", "words", {"attention_bias": True, "tie_word_embeddings": True}),
     ("LlamaForSequenceClassification", None, {"mlp_bias": True, **THREE}),
@@ -79,7 +83,7 @@ def assert_same(ours, folder, pictures):
 def test_the_same_results_there_and_back(tmp_path, pictures, architecture, reading, options):
     first = write(tmp_path / "first", architecture, reading, **options)
     of.from_pretrained(tmp_path / "first").save_pretrained(tmp_path / "ours")
-    ours = of.load(tmp_path / "ours")
+    ours = pickle.loads(pickle.dumps(of.load(tmp_path / "ours")))
     assert_same(ours, tmp_path / "first", pictures)
     command("export", tmp_path / "ours", "--format", "transformers", "--out", tmp_path / "back")
     back = assert_same(ours, tmp_path / "back", pictures)
@@ -124,16 +128,17 @@ def test_a_tuned_classifier_goes_back(
 def test_a_conversion_of_format_2_goes_back(gpt2, vit, tmp_path, pictures):
     for first in (gpt2, vit):
         model, ours, back = of.from_pretrained(first), tmp_path / first.name, tmp_path / "back"
-        model.origin = None
-        if model.tokenizer:
-            model.tokenizer.conventions = None
         model.save_pretrained(ours)
+        stored = json.loads((ours / "config.json").read_text())
+        del stored["origin"], stored["conventions"]
+        stored |= {"format_version": 2, "stop_ids": [0] if model.tokenizer else None}
+        (ours / "config.json").write_text(json.dumps(stored))
         command("export", ours, "--format", "transformers", "--out", back / first.name)
         again = of.from_pretrained(back / first.name)
         assert again.settings == model.settings
         assert again.preprocessing == model.preprocessing
         assert all(torch.equal(w, again.state_dict()[n]) for n, w in model.state_dict().items())
-    assert of.from_pretrained(back / "gpt2").tokenizer.stop_ids == [0]
+    assert of.from_pretrained(back / "gpt2").conventions.stop_ids == [0]
 
 
 def test_what_transformers_cannot_hold_does_not_go_back(gpt2, tmp_path, monkeypatch):

@@ -1,7 +1,9 @@
-"""What a model's other files say is reproduced, refused by name, or warned of."""
+"""What a model's other files say is reproduced, or refused by name."""
 
 import copy
+import inspect
 import json
+import re
 
 import huggingface_hub
 import numpy as np
@@ -16,7 +18,11 @@ from PIL import Image
 
 import odeformer as of
 from odeformer.errors import UsageError
+from odeformer.inputs.chat import render
+from odeformer.inputs.conventions import Conventions
 from odeformer.inputs.tokenizer import Tokenizer
+from odeformer.pretrained import generation, original, pictures
+from odeformer.pretrained.families import FAMILIES
 
 
 def rewrite(path, **changes):
@@ -59,7 +65,7 @@ def test_chat_gives_the_reply_that_transformers_gives(tmp_path, gpt2):
     for messages in (chat, chat[1:]):
         asked = tokenizer.apply_chat_template(messages, add_generation_prompt=True)["input_ids"]
         replies.append(greedy(first, "", len(asked), input_ids=torch.tensor([asked]))[0])
-        assert model.tokenizer.encode(model.tokenizer.chat(messages)) == asked
+        assert model.tokenizer.encode(render(messages, model.conventions)) == asked
     assert model.generate([chat, chat[1:]], 10, chat=True) == replies
     flags = ["--chat", "--prompt", chat[1]["content"], "--max_new_tokens", 10]
     assert command("generate", ours, *flags).out == replies[1] + "\n"
@@ -81,13 +87,13 @@ def test_a_chat_template_cannot_reach_python(tmp_path):
 @pytest.mark.parametrize("kind", ["fallback", "bytes", "words", "pieces"])
 def test_streamed_text_is_the_whole_text(kind):
     theirs, random = tokenizer_of(kind), np.random.default_rng(0)
-    ours = Tokenizer(copy.deepcopy(theirs.backend_tokenizer), [])
+    ours = Tokenizer(copy.deepcopy(theirs.backend_tokenizer), Conventions())
     common = [*ours.encode("the é 東 dog"), 0, 2, len(theirs) + 5]  # with an id past the last
     for _ in range(200):
         ids = np.where(
             random.random(9) < 0.7, random.choice(common, 9), random.choice(ours.vocab_size, 9)
         )
-        start, stream = ours.encode("the"), ours.decoder(ours.encode("the"))
+        start, stream = ours.encode("the"), ours.stream(ours.encode("the"))
         pieces = "".join(stream(n) for n in ids.tolist()) + stream.rest()
         assert "the" + pieces == theirs.backend_tokenizer.decode(start + ids.tolist())
 
@@ -109,15 +115,95 @@ def test_gaps_are_filled_as_transformers_fills_them(tmp_path):
         assert ours.generate([text.format("[MASK]"), text.format("<mask>")]) == [wanted] * 2
 
 
+def write_sentence_files(folder, pooling, encoder=None, **options):
+    steps = ("Transformer", "Pooling", "Normalize")
+    modules = [{"type": f"sentence_transformers.models.{step}"} for step in steps]
+    (folder / "modules.json").write_text(json.dumps(modules))
+    (folder / "1_Pooling").mkdir()
+    rewrite(folder / "1_Pooling/config.json", **pooling)
+    rewrite(folder / "sentence_bert_config.json", **encoder or {})
+    rewrite(folder / "config_sentence_transformers.json", **options)
+
+
+@pytest.mark.filterwarnings("ignore:Cut 1 of")
+def test_a_sentence_model_reads_its_prompt_and_its_length_there_and_back(tmp_path):
+    write(first := tmp_path / "first", "BertModel", "words")
+    rewrite(first / "config.json", architectures=["BertForMaskedLM"])  # which it has no weights of
+    prompt = {"prompts": {"ask": "quick ", "other": "over "}, "default_prompt_name": "ask"}
+    encoder = {"max_seq_length": 5, "do_lower_case": True}
+    write_sentence_files(first, {"pooling_mode": ["mean"]}, encoder, **prompt)
+    command("convert", first, "--out", ours := tmp_path / "ours")
+    command("export", ours, "--format", "transformers", "--out", back := tmp_path / "back")
+    wanted = tokenizer_of("words")("quick the lazy dog").input_ids
+    for model in (of.load(ours), of.from_pretrained(back)):
+        assert model.preprocess("The LAZY dog jumps")[0].tolist() == [wanted]
+
+
+@pytest.mark.parametrize(
+    ("pooling", "encoder", "options", "named"),
+    [
+        ({"pooling_mode": "max"}, {}, {}, "pooling_mode=max"),
+        ({}, {"processing_kwargs": {"text": {"max_length": 4}}}, {}, "processing_kwargs"),
+        ({}, {}, {"truncate_dim": 8}, "truncate_dim=8"),
+        (
+            {"include_prompt": False},
+            {},
+            {"prompts": {"a": "b"}, "default_prompt_name": "a"},
+            "incl",
+        ),
+    ],
+)
+def test_a_sentence_option_that_we_cannot_reproduce_is_named(
+    tmp_path, pooling, encoder, options, named
+):
+    write(tmp_path, "BertModel")
+    write_sentence_files(tmp_path, {"pooling_mode": "mean"} | pooling, encoder, **options)
+    with pytest.raises(UsageError, match=named):
+        of.from_pretrained(tmp_path)
+
+
+@pytest.mark.filterwarnings("ignore:Cut 1 of")
+def test_a_long_text_is_cut_where_and_on_the_side_that_its_tokenizer_says(tmp_path):
+    write(first := tmp_path / "first", "BertForSequenceClassification")
+    rewrite(first / "tokenizer_config.json", truncation_side="left", model_max_length=4)
+    command("convert", first, "--out", ours := tmp_path / "ours")
+    command("export", ours, "--format", "transformers", "--out", back := tmp_path / "back")
+    text, wanted = "the quick brown fox", tokenizer_of("pieces")("brown fox").input_ids
+    assert of.load(ours).preprocess(text)[0].tolist() == [wanted]
+    assert (
+        transformers.AutoTokenizer.from_pretrained(back)(text, truncation=True).input_ids == wanted
+    )
+    data = of.TextCorpus(first / "config.json", context=6)
+    data.follow(of.load(ours).spec, trained=False)
+    assert data.spec.tokenizer.conventions.longest == 6  # once it is tuned on more
+
+
+@pytest.mark.parametrize(
+    ("rope", "longest"), [({}, 8), ({"rope_type": "yarn", "factor": 3.0, "finetuned": True}, 24)]
+)
+def test_rotary_positions_reach_as_far_as_the_originals(tmp_path, rope, longest):
+    theirs = write(tmp_path, "LlamaForCausalLM", max_position_embeddings=8, rope_parameters=rope)
+    ours, ids = of.from_pretrained(tmp_path), torch.randint(5, 99, (1, 30))
+    assert gap(ours(ids), theirs(ids).logits) < 1e-5
+    assert ours.longest == longest
+
+
+def test_tuning_on_longer_texts_keeps_a_sliding_window(tmp_path):
+    theirs = write(first := tmp_path / "first", "MistralForCausalLM", sliding_window=4)
+    command("convert", first, "--out", ours := tmp_path / "ours")
+    flags = ["--data.path", write_corpus(tmp_path / "book.txt"), "--data.context", 16]
+    flags += ["--model.lr", 1e-9, "--trainer.max_steps", 1, "--trainer.limit_val_batches", 1]
+    command("fit", "--init", ours, *flags, "--out", run := tmp_path / "run")
+    ids = torch.randint(5, 99, (1, 20))
+    assert gap(of.load(run)(ids), theirs(ids).logits) < 1e-4
+
+
 @pytest.mark.parametrize("mode", [None, "mean_tokens", "cls_token"])
 def test_a_bare_encoder_embeds_as_its_files_say(tmp_path, monkeypatch, mode):
     monkeypatch.chdir(tmp_path)
     theirs, texts = write(first := tmp_path / "first", "BertModel"), ["the lazy dog", "fox"]
     if mode:
-        steps = [{"type": f"models.{step}"} for step in ("Transformer", "Pooling", "Normalize")]
-        (first / "modules.json").write_text(json.dumps(steps))
-        (first / "1_Pooling").mkdir()
-        rewrite(first / "1_Pooling/config.json", **{f"pooling_mode_{mode}": True})
+        write_sentence_files(first, {f"pooling_mode_{mode}": True})
     command("convert", "first", "--out", "ours")
     command("embed", "ours", *texts, "--out", "vectors.npy")
     states = [theirs(**tokenizer_of("pieces")(text, return_tensors="pt"))[0][0] for text in texts]
@@ -171,6 +257,7 @@ def test_weights_under_their_names_in_memory_and_a_nested_processor(tmp_path, ar
         ),
         ("LlamaForCausalLM", "generation_config", {"num_beams": 4}, "num_beams=4"),
         ("LlamaForCausalLM", "generation_config", {"suppress_tokens": [7]}, "suppress_tokens"),
+        ("LlamaForCausalLM", "tokenizer_config", {"split_special_tokens": True}, "split_special"),
         ("BertModel", "config", {"is_decoder": True}, "is_decoder=True"),
         ("BertModel", "config", {"position_embedding_type": "relative_key"}, "relative_key"),
         ("BertModel", "config", {"architectures": ["BertForTokenClassification"]}, "ForToken"),
@@ -185,11 +272,33 @@ def test_an_option_that_we_cannot_reproduce_is_named(tmp_path, architecture, fil
         of.from_pretrained(tmp_path)
 
 
-@pytest.mark.parametrize("file", ["config.json", "generation_config.json"])
-def test_an_unknown_option_gets_a_warning(tmp_path, file):
+@pytest.mark.parametrize("kind", FAMILIES)
+def test_each_option_that_transformers_declares_or_reads_has_its_entry(kind):
+    config = transformers.AutoConfig.for_model(kind)
+    source = inspect.getsource(inspect.getmodule(transformers.MODEL_MAPPING[type(config)]))
+    read = re.findall(r'config(?:\.|, ")([a-z_]+)\b(?!\()', source)
+    options = original.OPTIONS | FAMILIES[kind].options
+    assert {name for name in [*config.to_dict(), *read] if not options.knows(name)} == set()
+
+
+def test_so_has_each_option_of_generation_and_of_an_image_processor():
+    assert all(map(generation.OPTIONS.knows, transformers.GenerationConfig().to_dict()))
+    declared = transformers.BitImageProcessor.valid_kwargs.__annotations__
+    assert all(map(pictures.OPTIONS.knows, declared))
+
+
+def test_a_new_option_of_transformers_is_refused_but_not_one_that_it_never_reads(
+    tmp_path, monkeypatch
+):
     write(tmp_path, "LlamaForCausalLM")
-    rewrite(tmp_path / file, output_multiplier=2)
-    with pytest.warns(UserWarning, match=f"{file} has output_multiplier,"):
+    rewrite(tmp_path / "config.json", logit_scale=2, attn_implementation="some/kernel")
+    rewrite(tmp_path / "generation_config.json", logit_scale=2)
+    of.from_pretrained(tmp_path)
+    to_dict = transformers.LlamaConfig.to_dict
+    monkeypatch.setattr(
+        transformers.LlamaConfig, "to_dict", lambda config: {"logit_scale": 1} | to_dict(config)
+    )
+    with pytest.raises(UsageError, match="logit_scale=2"):
         of.from_pretrained(tmp_path)
 
 

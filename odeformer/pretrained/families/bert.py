@@ -3,8 +3,6 @@
 from dataclasses import replace
 from typing import Any
 
-import torch.nn.functional as F
-
 from odeformer.models.language import MaskedLanguageModel
 from odeformer.models.text import TextClassifier
 from odeformer.pretrained.family import (
@@ -16,19 +14,15 @@ from odeformer.pretrained.family import (
     text_labels,
     text_sizes,
 )
+from odeformer.pretrained.options import Options
 
 _POSITIONS = "embeddings.position_embeddings.weight"
-_POOLER = "{prefix}pooler.dense."
-_PRETRAINING = r"(pooler|cls\.seq_relationship)\..*"
-_BIASES = {  # two names for the bias of the logits, of which the second is the one that is read
-    "cls.predictions.bias": "cls.predictions.decoder.bias",
-    "lm_head.bias": "lm_head.decoder.bias",
-}
+_POOLER = "pooler.dense."
 
 
 def _body(config: Any, hidden: int, activation: str, eps: float) -> Settings:
     shape = {"block": "post-norm", "mlp_ratio": hidden / config.hidden_size}
-    norms = {"entry_norm": True, "norm_eps": eps, "end_norm_eps": eps}
+    norms = {"entry_norm": True, "norm_eps": eps}
     return text_sizes(config) | shape | norms | {"activation": ACTIVATIONS[activation]}
 
 
@@ -51,39 +45,18 @@ def _fills_gaps(dense: str, norm: str, decoder: str, activation: str | None) -> 
             "head_activation": ACTIVATIONS[getattr(config, activation)] if activation else "gelu",
             "head_bias": True,
         },
-        spare=_PRETRAINING,
     )
 
 
 def _classifies(dense: str, out: str) -> Head:
-    names = {"head.project.": dense, "head.": out}
-    return Head(TextClassifier, names, text_labels, spare=_PRETRAINING)
-
-
-def _arrive(weights: Weights, config: Any, settings: Settings) -> None:
-    for first, second in _BIASES.items():
-        if first in weights:
-            weights.setdefault(second, weights.pop(first))
-    if _POSITIONS in weights:  # RoBERTa's first rows are for padding, or for nothing
-        weights[_POSITIONS] = weights[_POSITIONS][_skipped(config) :]
-
-
-def _depart(weights: Weights, config: Any) -> None:
-    weights |= {a: weights[b].clone() for a, b in _BIASES.items() if b in weights}
-    name = next(name for name in weights if name.endswith(_POSITIONS))
-    weights[name] = F.pad(weights[name], (0, 0, _skipped(config), 0))
-
-
-def _skipped(config: Any) -> int:
-    return config.pad_token_id + 1 if "roberta" in config.model_type else 0
+    return Head(TextClassifier, {"head.project.": dense, "head.": out}, text_labels)
 
 
 _BARE = Head(
     TextClassifier,
     {"head.project.": _POOLER},
     lambda config: {"num_classes": 0},
-    bare=True,
-    spare=r"(cls\.|lm_head\.|vocab_).*",
+    pooler=lambda config: {"head_activation": "tanh"},
 )
 _TRANSFORM = "cls.predictions.transform"
 _BERT_GAPS = _fills_gaps(
@@ -98,14 +71,16 @@ BERT = Family(
         "BertModel": _BARE,
     },
     classifier={"pooling": "first", "head_activation": "tanh"},
-    options={
-        "hidden_act": tuple(ACTIVATIONS),
-        "is_causal": (False,),
-        "position_embedding_type": ("absolute",),
-    },
-    known="directionality layer_norm_eps type_vocab_size",
+    options=Options(
+        applied="layer_norm_eps type_vocab_size",
+        harmless="embedding_size",  # only to skip a check
+        only={
+            **dict.fromkeys(("add_cross_attention", "is_causal", "is_decoder"), (False,)),
+            "hidden_act": tuple(ACTIVATIONS),
+            "position_embedding_type": ("absolute",),
+        },
+    ),
     settings=_bert,
-    prefix="bert.",
     outer={
         "embedding.tokens": "embeddings.word_embeddings.weight",
         "embedding.positions": _POSITIONS,
@@ -114,18 +89,19 @@ BERT = Family(
     },
     layers="encoder.layer.{}.",
     layer={
-        "attention.qkv.": tuple(f"attention.self.{part}." for part in ("query", "key", "value")),
+        "attention.qkv.": "attention.self.query. attention.self.key. attention.self.value.",
         "attention.out.": "attention.output.dense.",
         "attention_norm.": "attention.output.LayerNorm.",
         "mlp.up.": "intermediate.dense.",
         "mlp.down.": "output.dense.",
         "mlp_norm.": "output.LayerNorm.",
     },
-    renamed={r"LayerNorm\.gamma$": "LayerNorm.weight", r"LayerNorm\.beta$": "LayerNorm.bias"},
-    spare=r"embeddings\.(position|token_type)_ids",
-    arrive=_arrive,
-    depart=_depart,
 )
+
+
+def _skip_positions(weights: Weights, config: Any) -> None:
+    """RoBERTa's first are for padding, or for nothing."""
+    weights[_POSITIONS] = weights[_POSITIONS][config.pad_token_id + 1 :]
 
 
 def _roberta(name: str) -> Family:
@@ -135,8 +111,8 @@ def _roberta(name: str) -> Family:
     return replace(
         BERT,
         heads={name + kind: head for kind, head in heads.items()},
-        settings=lambda c: _bert(c) | {"context": c.max_position_embeddings - _skipped(c)},
-        prefix="roberta.",
+        settings=lambda c: _bert(c) | {"context": c.max_position_embeddings - c.pad_token_id - 1},
+        fit_positions=_skip_positions,
     )
 
 
@@ -152,13 +128,14 @@ DISTILBERT = replace(
         "DistilBertModel": _BARE,
     },
     classifier={"pooling": "first", "head_activation": "relu"},
-    options={"activation": tuple(ACTIVATIONS), "is_causal": (False,)},
-    known="dim hidden_dim n_heads n_layers sinusoidal_pos_embds tie_weights_",
+    options=Options(
+        applied="dim hidden_dim n_heads n_layers sinusoidal_pos_embds",
+        only={"activation": tuple(ACTIVATIONS), "is_causal": (False,)},
+    ),
     settings=lambda config: _body(config, config.hidden_dim, config.activation, 1e-12),
-    prefix="distilbert.",
     layers="transformer.layer.{}.",
     layer={
-        "attention.qkv.": tuple(f"attention.{part}_lin." for part in "qkv"),
+        "attention.qkv.": "attention.q_lin. attention.k_lin. attention.v_lin.",
         "attention.out.": "attention.out_lin.",
         "attention_norm.": "sa_layer_norm.",
         "mlp.up.": "ffn.lin1.",

@@ -1,27 +1,38 @@
 """GPT-2."""
 
 from odeformer.models.language import LanguageModel
-from odeformer.pretrained.family import ACTIVATIONS, Family, Head, text_sizes
+from odeformer.models.text import TextClassifier
+from odeformer.pretrained.family import (
+    ACTIVATIONS,
+    LAST_TOKEN,
+    Family,
+    Head,
+    text_labels,
+    text_sizes,
+)
+from odeformer.pretrained.options import Options
 
 _HEAD = Head(LanguageModel, {"head.tokens": "lm_head.weight"})
+_CLASSES = Head(TextClassifier, {"head.": "score."}, text_labels)
 
 GPT2 = Family(
-    heads={"GPT2LMHeadModel": _HEAD, "GPT2Model": _HEAD},
-    options={
-        "activation_function": tuple(ACTIVATIONS),
-        "is_causal": (True,),
-        "scale_attn_by_inverse_layer_idx": (False,),
-        "scale_attn_weights": (True,),
-    },
-    known="layer_norm_epsilon n_ctx n_embd n_head n_inner n_layer n_positions n_special "
-    "predict_special_tokens reorder_and_upcast_attn",
+    heads={"GPT2LMHeadModel": _HEAD, "GPT2Model": _HEAD, "GPT2ForSequenceClassification": _CLASSES},
+    classifier=LAST_TOKEN,
+    options=Options(
+        applied="layer_norm_epsilon n_embd n_head n_inner n_layer n_positions",
+        harmless="reorder_and_upcast_attn summary_*",
+        only={
+            **dict.fromkeys(("add_cross_attention", "scale_attn_by_inverse_layer_idx"), (False,)),
+            **dict.fromkeys(("is_causal", "scale_attn_weights"), (True,)),
+            "activation_function": tuple(ACTIVATIONS),
+        },
+    ),
     settings=lambda config: {
         **text_sizes(config),
         "mlp_ratio": (config.n_inner or 4 * config.n_embd) / config.n_embd,
         "activation": ACTIVATIONS[config.activation_function],
         "norm_eps": config.layer_norm_epsilon,
     },
-    prefix="transformer.",
     outer={"embedding.tokens": "wte.weight", "embedding.positions": "wpe.weight", "norm.": "ln_f."},
     layers="h.{}.",
     layer={
@@ -33,5 +44,4 @@ GPT2 = Family(
         "mlp.down.": "mlp.c_proj.",
     },
     transposed=True,
-    spare=r"h\.\d+\.attn\.(masked_)?bias",
 )

@@ -1,52 +1,64 @@
 """Llama, which SmolLM2 also is, and Mistral, Qwen2 and Qwen3."""
 
 from collections.abc import Mapping
+from inspect import signature
 from typing import Any
 
 from odeformer.fields.scaling import SCALINGS, check_scaling
 from odeformer.models.language import LanguageModel
 from odeformer.models.text import TextClassifier
-from odeformer.pretrained.family import Family, Head, Settings, text_labels, text_sizes, unsupported
+from odeformer.pretrained.family import LAST_TOKEN, Family, Head, Settings, text_labels, text_sizes
+from odeformer.pretrained.options import Options, unsupported
 
-_ATTENTION = {"attention_bias": r".*\.self_attn\.\w+\.bias"}
-_MLP = {"mlp_bias": r".*\.mlp\.\w+\.bias"}
-_LAST = {"causal": True, "pooling": "last"}
+_CLASSES = Head(TextClassifier, {"head.": "score."}, text_labels)
+_BARE = Head(TextClassifier, {}, lambda config: LAST_TOKEN | {"num_classes": 0})
+_OPTIONS = Options(
+    applied="head_dim num_key_value_heads rms_norm_eps rope_parameters sliding_window",
+    harmless="pretraining_tp",
+    only={"hidden_act": ("silu", "swish"), "is_causal": (True,), "rope_interleaved": (False,)},
+)
+_ROTARY = Options(
+    applied="*",  # or else read by no kind that we take
+    only={
+        "rope_type": ("default", *SCALINGS),
+        "partial_rotary_factor": (1,),
+        "mscale_all_dim": (0,),
+        "truncate": (True,),
+    },
+)
 
 
 def _rotary(config: Any) -> Settings:
-    scaling = {key: value for key, value in config.rope_parameters.items() if value is not None}
-    base, kind = scaling.pop("rope_theta"), scaling.get("rope_type", "default")
-    if (share := scaling.pop("partial_rotary_factor", 1)) != 1:
-        raise unsupported("partial_rotary_factor", share, "All of a head must rotate.")
-    if kind == "default":
-        return {"rotary": base}
-    if kind not in SCALINGS:
-        raise unsupported("rope_type", kind, f"It must be default, {', '.join(SCALINGS)}.")
-    unread = ("type", *["original_max_position_embeddings"] * (kind == "linear"))
-    scaling = {key: value for key, value in scaling.items() if key not in unread}
+    given = {key: value for key, value in config.rope_parameters.items() if value is not None}
+    _ROTARY.check(given, "rope_parameters")
+    if (kind := given["rope_type"]) == "default":
+        return {"rotary": given["rope_theta"]}
+    read = ("rope_type", *signature(SCALINGS[kind]).parameters)
+    scaling = {key: value for key, value in given.items() if key in read}
     check_scaling("rope_parameters", scaling)
-    return {"rotary": base, "rotary_scaling": scaling}
+    return {"rotary": given["rope_theta"], "rotary_scaling": scaling}
 
 
-def _context(config: Any) -> int:
-    """With rotary positions our context is a sliding window, the same for every layer."""
+def _context(config: Any) -> Settings:
+    """A config with scaled positions may still state the length from before."""
+    stated, rope = config.max_position_embeddings, config.rope_parameters
+    before = rope.get("original_max_position_embeddings") or stated
+    longest = max(stated, int(before * (rope.get("factor") or 1)))
     window = getattr(config, "sliding_window", None)
-    kinds = set(getattr(config, "layer_types", None) or ())
-    if window is None or window >= config.max_position_embeddings or kinds == {"full_attention"}:
-        return config.max_position_embeddings
-    if kinds - {"sliding_attention"}:
+    kinds = set(getattr(config, "layer_types", None) or ["sliding_attention"])
+    if window is None or window >= longest or kinds == {"full_attention"}:
+        return {"context": longest, "sliding": False}
+    if kinds != {"sliding_attention"}:
         raise unsupported("sliding_window", window, "Its layer_types must all be the same.")
-    return window
+    return {"context": window, "sliding": True}
 
 
-def _family(
-    name: str, zeros: Mapping[str, str], known: str, options: Mapping[str, Any], **fixed: Any
-) -> Family:
+def _family(name: str, options: Options, biases: Mapping[str, str], **fixed: Any) -> Family:
     def settings(config: Any) -> Settings:
         return {
             **text_sizes(config),
             **_rotary(config),
-            "context": _context(config),
+            **_context(config),
             "kv_heads": config.num_key_value_heads,
             "head_dim": getattr(config, "head_dim", None),
             "mlp_ratio": config.intermediate_size / config.hidden_size,
@@ -54,50 +66,42 @@ def _family(
             "norm": "rms",
             "end_norm": "rms",
             "norm_eps": config.rms_norm_eps,
-            "bias": any(getattr(config, option) for option in zeros),
+            "bias": any(getattr(config, option) for option in biases),
             **fixed,
         }
 
     return Family(
         heads={
             f"{name}ForCausalLM": Head(LanguageModel, {"head.tokens": "lm_head.weight"}),
-            f"{name}ForSequenceClassification": Head(
-                TextClassifier, {"head.": "score."}, text_labels
-            ),
-            f"{name}Model": Head(
-                TextClassifier, {}, lambda config: _LAST | {"num_classes": 0}, bare=True
-            ),
+            f"{name}ForSequenceClassification": _CLASSES,
+            f"{name}Model": _BARE,
         },
-        classifier=_LAST,
-        options={
-            "hidden_act": ("silu", "swish"),
-            "is_causal": (True,),
-            "rope_interleaved": (False,),
-            **options,
-        },
-        known="head_dim is_llama_config num_key_value_heads partial_rotary_factor pretraining_tp "
-        f"rms_norm_eps rope_parameters rope_scaling rope_theta {known}",
+        classifier=LAST_TOKEN,
+        options=_OPTIONS | options,
         settings=settings,
-        prefix="model.",
         outer={"embedding.tokens": "embed_tokens.weight", "norm.": "norm."},
         layers="layers.{}.",
         layer={
             "attention_norm.": "input_layernorm.",
-            "attention.qkv.": tuple(f"self_attn.{part}_proj." for part in "qkv"),
+            "attention.qkv.": "self_attn.q_proj. self_attn.k_proj. self_attn.v_proj.",
             "attention.q_norm.": "self_attn.q_norm.",
             "attention.k_norm.": "self_attn.k_norm.",
             "attention.out.": "self_attn.o_proj.",
             "mlp_norm.": "post_attention_layernorm.",
-            "mlp.up.": ("mlp.gate_proj.", "mlp.up_proj."),
+            "mlp.up.": "mlp.gate_proj. mlp.up_proj.",
             "mlp.down.": "mlp.down_proj.",
         },
-        zeros=zeros,
-        spare=r".*rotary_emb\.inv_freq",
+        optional_biases=biases,
     )
 
 
-_QWEN = "layer_types max_window_layers sliding_window use_mrope use_sliding_window"
-LLAMA = _family("Llama", _ATTENTION | _MLP, "", {"sliding_window": (None,), "layer_types": (None,)})
-MISTRAL = _family("Mistral", {}, "sliding_window", {"layer_types": (None,)})
-QWEN2 = _family("Qwen2", {}, _QWEN, {}, bias="qkv")
-QWEN3 = _family("Qwen3", {}, _QWEN, {"attention_bias": (False,)}, qk_norm=True)
+_ALIKE = Options(only={"layer_types": (None,)})
+_QWEN = Options(applied="layer_types max_window_layers use_sliding_window")
+LLAMA = _family(
+    "Llama",
+    _ALIKE | Options(applied="attention_bias mlp_bias", only={"sliding_window": (None,)}),
+    {"attention_bias": r"attention\.\w+\.bias", "mlp_bias": r"mlp\.\w+\.bias"},
+)
+MISTRAL = _family("Mistral", _ALIKE, {})
+QWEN2 = _family("Qwen2", _QWEN, {}, bias="qkv")
+QWEN3 = _family("Qwen3", _QWEN | Options(only={"attention_bias": (False,)}), {}, qk_norm=True)

@@ -1,0 +1,89 @@
+"""No symbol vanishes: it is spelled, or the text is refused."""
+
+import pytest
+from helpers import TINY, command, refusal, write_corpus
+from vocabularies import only_characters, only_pieces, only_words
+
+import odeformer as of
+from odeformer.errors import UsageError
+from odeformer.inputs.tokenizer import Tokenizer
+
+ENGLISH, RUSSIAN = "the lazy dog\n", "ленивый пёс\n"
+SMALL = {"dim": 8, "heads": 2, "depth": 1}
+
+
+def model_of(task, **settings):
+    tokenizer = Tokenizer(only_characters(ENGLISH))
+    model = task(vocab_size=tokenizer.vocab_size, context=16, **SMALL, **settings).model
+    model.tokenizer = tokenizer
+    return model
+
+
+@pytest.mark.parametrize(
+    "inner",
+    [
+        only_characters(ENGLISH),
+        only_characters(ENGLISH, unknown=None),
+        only_words(ENGLISH),
+        only_pieces(ENGLISH),
+    ],
+    ids=["characters", "no unknown token", "words", "unigram"],
+)
+def test_each_kind_of_tokenizer_names_what_it_cannot_spell(inner):
+    tokenizer = Tokenizer(inner)
+    assert tokenizer.unknown(ENGLISH) == []
+    assert tokenizer.unknown("the ж dog") == ["ж"]
+    with pytest.raises(UsageError, match="cannot spell 1 of .*'ж'"):
+        tokenizer.encode("the ж dog")
+
+
+def test_a_text_may_hold_the_unknown_token_itself():
+    assert Tokenizer(only_words(ENGLISH)).encode("dog <unk>") == [1, 0]
+
+
+@pytest.mark.parametrize(
+    ("task", "settings", "words"),
+    [
+        (of.LanguageModeling, {}, ["generate", "--prompt", "the ж"]),
+        (of.MaskedLanguageModeling, {}, ["generate", "--prompt", "ж [MASK]"]),
+        (of.Translation, {}, ["translate", "the", "ж"]),
+        (of.TextClassification, {"num_classes": 2}, ["predict", "the ж"]),
+        (of.LanguageModeling, {}, ["embed", "the ж", "--out", "vectors.npy"]),
+    ],
+)
+def test_no_command_answers_a_text_that_it_cannot_read(
+    tmp_path, monkeypatch, task, settings, words
+):
+    monkeypatch.chdir(tmp_path)
+    model_of(task, **settings).save_pretrained("run")
+    assert "'ж'" in refusal(words[0], "run", *words[1:])
+
+
+@pytest.mark.parametrize("kind", [of.LabelledText, of.ParallelText])
+def test_only_a_runs_own_data_may_hold_what_its_model_cannot_read(tmp_path, kind):
+    lines = [f"{'the ' * n}dog" for n in range(30)]
+    files = {
+        of.TextCorpus: {"train.txt": [line + " ж" for line in lines]},
+        of.LabelledText: {"train.csv": ["text,label", *[f"{x} ж,{len(x) % 8}" for x in lines]]},
+        of.ParallelText: {"train.src": lines, "train.tgt": [line + " ж" for line in lines]},
+    }
+    for name, rows in files[kind].items():
+        (tmp_path / name).write_text("\n".join(rows), "utf-8")
+    data = kind(tmp_path, context=200)
+    for trained in (False, True):
+        data.follow(model_of(of.LanguageModeling).spec, trained=trained)
+        with pytest.raises(UsageError, match="'ж'"):
+            data.train_dataloader()
+    data.is_runs_own = True
+    assert len(data.train_dataloader()) > 0
+
+
+def test_a_character_model_learns_another_script(tmp_path, monkeypatch):
+    monkeypatch.chdir(tmp_path)
+    (tmp_path / "ru.txt").write_text(RUSSIAN * 200, "utf-8")
+    first = ["--model", "LanguageModeling", "--data", "TextCorpus", *TINY, "--data.context", 16]
+    first += ["--data.path", write_corpus(tmp_path / "en.txt"), "--trainer.max_steps", 1]
+    command("fit", *first, "--out", "en")
+    second = ["--data.path", "ru.txt", "--trainer.max_steps", 100, "--model.lr", 0.02]
+    command("fit", "--init", "en", *second, "--out", "ru")
+    assert of.load("ru").generate("лени", 13, temperature=0) == RUSSIAN.strip()

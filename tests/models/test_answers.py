@@ -1,0 +1,62 @@
+"""What a model answers does not depend on its mode, and nothing of a translation is cut."""
+
+import pytest
+import torch
+from helpers import gap, shaken
+
+import odeformer as of
+from odeformer.errors import UsageError
+from odeformer.export.checked import export
+from odeformer.inputs.tokenizer import Tokenizer
+
+SMALL = {"dim": 16, "heads": 2, "depth": 1, "dropout": 0.5}
+TOKENIZER = Tokenizer.characters(["abc"])
+
+
+def text_model(task, context=12, **settings):
+    model = task(vocab_size=TOKENIZER.vocab_size, context=context, **SMALL, **settings).model
+    model.tokenizer = TOKENIZER
+    return shaken(model, 0.3)
+
+
+@pytest.mark.parametrize(
+    ("task", "answer"),
+    [
+        (of.LanguageModeling, lambda model: model.generate("ab", 9, seed=0)),
+        (of.LanguageModeling, lambda model: list(model.stream("ab", 9, seed=0))),
+        (of.LanguageModeling, lambda model: model.pooled(*model.preprocess("ab")).tolist()),
+        (of.MaskedLanguageModeling, lambda model: model.generate("a" + "[MASK]" * 9)),
+        (of.Translation, lambda model: model.translate(["ab", "cab"])),
+    ],
+    ids=["generate", "stream", "pooled", "fill", "translate"],
+)
+def test_a_text_model_answers_without_dropout(task, answer):
+    model = text_model(task)
+    assert answer(model.eval()) == answer(model.train())
+    assert all(part.training for part in model.modules())
+
+
+def test_an_export_has_no_dropout(tmp_path):
+    model, ids = text_model(of.TextClassification, num_classes=2).train(), torch.tensor([[0, 1]])
+    assert gap(model(ids), model(ids)) > 0.01
+    export(model, tmp_path / "model.pt2")
+    exported = torch.export.load(tmp_path / "model.pt2").module()
+    torch.testing.assert_close(exported(ids, torch.ones_like(ids)), model.eval()(ids))
+
+
+def test_no_part_of_a_long_sentence_goes_untranslated():
+    with pytest.raises(UsageError, match="Text 2 .* context of 12"):
+        text_model(of.Translation).translate(["ab", "abc" * 4])
+
+
+def test_a_translation_may_be_as_long_as_the_targets_that_it_trained_on(tmp_path):
+    (tmp_path / "train.src").write_text("\n".join("abcdefghij"))
+    (tmp_path / "train.tgt").write_text("\n".join(letter * 40 for letter in "abcdefghij"))
+    data = of.ParallelText(tmp_path, tokenizer="char")
+    sizes = data.describe()
+    del sizes["mask_id"]
+    model = of.Translation(**sizes, **SMALL).model
+    model.tokenizer = data.tokenizer
+    with torch.no_grad():
+        model.head.bias[data.tokenizer.encode("b")] = 99
+    assert model.translate("a", beam=1).startswith("b" * 40)
