@@ -91,6 +91,7 @@ class TextCorpus(TextData):
         return cached_tokenizer(key, partial(super().train_tokenizer, kind))
 
     def read(self, part: str) -> Examples:
+        self.require_known(self._pieces(part), f"the {part} part of {self.path}")
         tokens = cached_tokens(self._key(part), self.tokenizer, self._pieces(part))
         self._tokens[part] = tokens
         if len(tokens) <= (self.context if part == "train" else 1):

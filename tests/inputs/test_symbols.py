@@ -2,6 +2,7 @@
 
 import pytest
 from helpers import TINY, command, refusal, write_corpus
+from originals import write
 from vocabularies import only_characters, only_pieces, only_words
 
 import odeformer as of
@@ -59,7 +60,7 @@ def test_no_command_answers_a_text_that_it_cannot_read(
     assert "'ж'" in refusal(words[0], "run", *words[1:])
 
 
-@pytest.mark.parametrize("kind", [of.LabelledText, of.ParallelText])
+@pytest.mark.parametrize("kind", [of.TextCorpus, of.LabelledText, of.ParallelText])
 def test_only_a_runs_own_data_may_hold_what_its_model_cannot_read(tmp_path, kind):
     lines = [f"{'the ' * n}dog" for n in range(30)]
     files = {
@@ -87,3 +88,20 @@ def test_a_character_model_learns_another_script(tmp_path, monkeypatch):
     second = ["--data.path", "ru.txt", "--trainer.max_steps", 100, "--model.lr", 0.02]
     command("fit", "--init", "en", *second, "--out", "ru")
     assert of.load("ru").generate("лени", 13, temperature=0) == RUSSIAN.strip()
+
+
+def test_a_converted_model_is_tuned_only_on_text_that_it_mostly_spells(tmp_path):
+    write(tmp_path / "bert", "BertForMaskedLM")
+    model = of.from_pretrained(tmp_path / "bert")
+
+    def describe(text):
+        (tmp_path / "book.txt").write_text(text * 30, "utf-8")
+        data = of.TextCorpus(tmp_path / "book.txt", context=8)
+        data.follow(model.spec, trained=False)
+        return data.describe()
+
+    assert describe(ENGLISH * 30 + "🙂\n")["vocab_size"] == model.config.vocab_size
+    with pytest.raises(UsageError, match="'ленивый'"):
+        describe(ENGLISH + RUSSIAN)
+    with pytest.raises(UsageError, match="'🙂'"):  # which the filled text would lack
+        model.generate("the 🙂 [MASK]")
