@@ -1,50 +1,53 @@
-"""Small callbacks that a task adds to its trainer."""
+"""Small callbacks that a task adds to its trainer. A subclass cannot override these away."""
 
+import math
+from contextlib import ExitStack
 from typing import Any
 
 import lightning
 import torch
 from lightning.pytorch import strategies
+from lightning.pytorch.callbacks import Timer
 
 from odeformer.errors import UsageError
-from odeformer.models.base import ode_transformers
-from odeformer.training.sharding import check_shardable
 
-_SHARDING = (
+_UNUSABLE = (
     strategies.FSDPStrategy,
     strategies.ModelParallelStrategy,
     strategies.DeepSpeedStrategy,
 )
 
 
-class StrategyCheck(lightning.Callback):
-    def setup(self, trainer: lightning.Trainer, pl_module: Any, stage: str) -> None:
-        check_strategy(trainer.strategy)
-        if stage == "fit":
-            check_shardable(pl_module, trainer)
-
-
 def check_strategy(strategy: object) -> None:
     name = strategy if isinstance(strategy, str) else type(strategy).__name__
-    if isinstance(strategy, _SHARDING) or any(s in name.lower() for s in ("fsdp", "deepspeed")):
+    if isinstance(strategy, _UNUSABLE) or any(s in name.lower() for s in ("fsdp", "deepspeed")):
         raise UsageError(
             f"The strategy {name} shards the weights in a way that a solve cannot use, since it "
             "calls the field many times in both passes. Use strategy='fully_shard', or 'ddp'."
         )
 
 
-class Compiling(lightning.Callback):
-    """Compiles the fields, and tells torch's CUDA graphs when their outputs may be overwritten.
+class Preparation(lightning.Callback):
+    """What a task changes in its modules to train or score them is undone when the trainer ends."""
+
+    def __init__(self) -> None:
+        self._undo = ExitStack()
+
+    def setup(self, trainer: lightning.Trainer, pl_module: Any, stage: str) -> None:
+        pl_module._prepare(stage == "fit", self._undo)
+
+    def teardown(self, *_: Any, **__: Any) -> None:
+        self._undo.close()
+
+    def on_exception(self, *_: Any, **__: Any) -> None:
+        self._undo.close()
+
+
+class GraphSteps(lightning.Callback):
+    """Tells torch's CUDA graphs when their outputs may be overwritten.
 
     A solve calls one compiled step many times, and torch would guess that each call is a new pass.
     """
-
-    def __init__(self, mode: str) -> None:
-        self.mode = mode
-
-    def setup(self, trainer: lightning.Trainer, pl_module: Any, stage: str) -> None:
-        for transformer in ode_transformers(pl_module):
-            transformer.compile(mode=self.mode)
 
     def on_train_batch_start(
         self, trainer: lightning.Trainer, pl_module: Any, batch: Any, batch_idx: int
@@ -58,19 +61,42 @@ class Compiling(lightning.Callback):
     on_test_batch_start = on_predict_batch_start = on_validation_batch_start
 
 
-class FinalValidation(lightning.Callback):
-    """Validate after the last update, wherever in an epoch it falls."""
+class RunLength(lightning.Callback):
+    """Knows how many updates a run will make, and has the last one validated even in mid-epoch."""
+
+    def __init__(self) -> None:
+        self._estimate = math.inf
+
+    def updates(self, trainer: lightning.Trainer) -> float:
+        """Where only `max_time` limits them, at the pace so far. Infinite if nothing does."""
+        planned = trainer.estimated_stepping_batches
+        return planned if 0 <= planned < math.inf else self._estimate
 
     def on_train_start(self, trainer: lightning.Trainer, pl_module: Any) -> None:
-        self._last = trainer.estimated_stepping_batches
-        self._interval = trainer.check_val_every_n_epoch
+        self._validation_interval = trainer.check_val_every_n_epoch
+
+    def on_train_batch_start(self, trainer: Any, *_: Any, **__: Any) -> None:
+        timers = [each for each in trainer.callbacks if isinstance(each, Timer)]
+        if timers and trainer.global_step and (left := timers[0].time_remaining()) is not None:
+            share_spent = timers[0].time_elapsed() / (timers[0].time_elapsed() + left)
+            self._estimate = trainer.strategy.broadcast(trainer.global_step / share_spent)
 
     def on_train_batch_end(self, trainer: lightning.Trainer, *_: Any, **__: Any) -> None:
-        if 0 <= self._last <= trainer.global_step:
+        if _made_last_update(trainer):
             trainer.should_stop = True  # which is what makes Lightning validate now
             trainer.check_val_every_n_epoch = 1
 
     def on_train_end(self, trainer: lightning.Trainer, pl_module: Any) -> None:
-        trainer.check_val_every_n_epoch = self._interval
-        if 0 <= self._last <= trainer.global_step:
+        trainer.check_val_every_n_epoch = self._validation_interval
+        if _made_last_update(trainer):
             trainer.should_stop = False  # so that the trainer can be given more to do
+
+    def state_dict(self) -> dict[str, Any]:
+        return {"estimate": self._estimate}
+
+    def load_state_dict(self, state_dict: dict[str, Any]) -> None:
+        self._estimate = state_dict["estimate"]
+
+
+def _made_last_update(trainer: lightning.Trainer) -> bool:
+    return 0 <= trainer.estimated_stepping_batches <= trainer.global_step

@@ -29,7 +29,7 @@ class Teacher:
     def __post_init__(self) -> None:
         if not 0 < self.share <= 1:
             raise UsageError(f"--teacher_share must be above 0 and at most 1, not {self.share}.")
-        self.model.eval().requires_grad_(False)
+        self.model.eval()
 
     def check(self, student: Model) -> None:
         """Their logits must mean the same, for the same input."""

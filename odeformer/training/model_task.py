@@ -4,10 +4,10 @@ import inspect
 import io
 import traceback
 from collections.abc import Callable, Mapping
+from contextlib import ExitStack
 from dataclasses import asdict, fields
 from typing import Any, ClassVar, Self
 
-import lightning
 import torch
 from lightning.fabric.utilities.cloud_io import _load as pl_load
 from torch import Tensor
@@ -21,7 +21,13 @@ from odeformer.settings import F, keywords_of
 from odeformer.training.distillation import Teacher
 from odeformer.training.elastic import check_elastic
 from odeformer.training.task import Figures, Task, solver_settings
-from odeformer.training.tuning import Tuning, leave_frozen_out, put_frozen_back
+from odeformer.training.tuning import (
+    Tuning,
+    leave_frozen_out,
+    merge_adapters,
+    put_frozen_back,
+    thaw,
+)
 
 _TRAINING = {
     n: p for n, p in inspect.signature(Task).parameters.items() if p.default is not p.empty
@@ -91,18 +97,20 @@ class ModelTask(Task):
                 defaults["rotary"] = None
         return defaults
 
-    def configure_callbacks(self) -> list[lightning.Callback]:
+    def _prepare(self, fitting: bool, undo: ExitStack) -> None:
         self._tuning.apply(self.model)  # only now, so that a state dict could be loaded before
-        return super().configure_callbacks()
+        undo.callback(thaw, self.model)
+        if fitting and not self._tuning.freezes:
+            merge_adapters(self.model)  # an earlier task's
+        super()._prepare(fitting, undo)
 
     def on_load_checkpoint(self, checkpoint: dict[str, Any]) -> None:
-        migrations.checkpoint(checkpoint)
+        super().on_load_checkpoint(checkpoint)
         self._tuning.apply(self.model)
         put_frozen_back(self, checkpoint)
 
     def on_save_checkpoint(self, checkpoint: dict[str, Any]) -> None:
         super().on_save_checkpoint(checkpoint)
-        checkpoint |= migrations.stamp({})
         if self._tuning.freezes:
             leave_frozen_out(self, checkpoint)
         now = self.model.settings if isinstance(self.model, Model) else self._first_settings

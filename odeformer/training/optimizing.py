@@ -7,11 +7,14 @@ from typing import Any
 import torch
 from torch import nn
 
+from odeformer.errors import UsageError
 from odeformer.models.base import ode_transformers
+from odeformer.models.loop import Loop
 from odeformer.training.muon import Muon
 
 _BETAS = 0.9, 0.99
 _LAST_RATE = 0.01  # of the peak
+_NOMINAL_UPDATES = 2000  # of a run without an end, for a warm-up that is given as a share
 
 
 def _groups(params: list[nn.Parameter]) -> list[dict[str, Any]]:
@@ -30,10 +33,16 @@ def _adamw(task: Any, params: list[nn.Parameter]) -> torch.optim.Optimizer:
 
 
 def _muon(task: Any, params: list[nn.Parameter]) -> torch.optim.Optimizer:
+    bodies = ode_transformers(task) or [part for part in task.modules() if isinstance(part, Loop)]
+    if not bodies:
+        raise UsageError(
+            "optimizer='muon' trains the matrices of an ODETransformer or a Loop, and "
+            f"{type(task).__name__} holds neither. Give optimizer='adamw'."
+        )
     matrices = {
         weight
-        for transformer in ode_transformers(task)
-        for part in transformer.modules()
+        for body in bodies
+        for part in body.modules()
         for weight in part.parameters(recurse=False)
         if weight.ndim == 2 and not isinstance(part, nn.Embedding)
     }
@@ -53,11 +62,10 @@ SCHEDULES: dict[str, Callable[[float], float]] = {
 
 
 def rate(schedule: str, warmup: float, total: float, update: int) -> float:
-    """The share of the peak rate at an update."""
-    if not 0 <= total < math.inf:  # no end is known, so the rate stays at its peak
-        total, warmup = math.inf, warmup if warmup >= 1 else 2000 * warmup
-    else:
-        warmup = min(warmup, total) if warmup >= 1 else warmup * total
+    """The share of the peak rate at an update. With an infinite `total` it stays at the peak."""
+    if warmup < 1:
+        warmup *= _NOMINAL_UPDATES if total == math.inf else total
+    warmup = min(warmup, total)
     if update + 1 < warmup:
         return (update + 1) / warmup
     progress = min(1.0, max(0.0, update - warmup) / max(1.0, total - warmup))

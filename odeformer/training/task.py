@@ -2,29 +2,32 @@
 
 from collections import Counter, defaultdict
 from collections.abc import Mapping, Sequence
+from contextlib import ExitStack
 from dataclasses import asdict
-from functools import partial
 from typing import Any, ClassVar
 
 import lightning
 import torch
 from torch import Tensor
 
-from odeformer import checks
+from odeformer import checks, migrations
 from odeformer.errors import UsageError
 from odeformer.fields.scope import tensors_in
 from odeformer.integrate.recording import recording
 from odeformer.integrate.solver import Solver
-from odeformer.models.base import solving_parts
+from odeformer.models.base import ode_transformers, solving_parts
 from odeformer.training.averaging import WeightAverage
-from odeformer.training.callbacks import Compiling, FinalValidation, StrategyCheck
+from odeformer.training.callbacks import GraphSteps, Preparation, RunLength, check_strategy
 from odeformer.training.elastic import ElasticSteps, step_range
 from odeformer.training.optimizing import OPTIMIZERS, SCHEDULES, rate
+from odeformer.training.sharding import check_shardable
 from odeformer.training.watch import GradientWatch
+from odeformer.training.weighing import Weighing
 
 Figures = dict[str, Any]
 
 _COMPILE_MODES = ("default", "reduce-overhead", "max-autotune", "max-autotune-no-cudagraphs")
+_OPTIONAL_CALLBACKS = (ElasticSteps, GradientWatch, GraphSteps, WeightAverage)
 
 
 class Task(lightning.LightningModule):
@@ -32,14 +35,16 @@ class Task(lightning.LightningModule):
 
     Args:
         lr: The peak learning rate.
-        optimizer: adamw, or muon for the blocks' matrices with AdamW for the rest.
+        optimizer: adamw, or muon for the matrices of the transformers or loops with AdamW for the
+            rest.
         schedule: How the rate falls to a hundredth: cosine, or linear (flat for the first half).
             Or constant.
         ema: The decay of a weight average, such as 0.999, which is then validated and stored.
         weight_decay: The weight decay, of all but vectors and scalars. So biases, gains and a
             norm's own weights get none, and its coefficients of time do.
         warmup: The updates over which the rate rises; if below 1, their share of all updates.
-        clip: The largest norm of the gradient, or 0 for no clipping.
+        clip: The largest norm of the gradient, or 0 for no clipping. A trainer's
+            `gradient_clip_val` takes its place.
         solver: A `Solver`, or settings that change the transformers' own, as
             --model.solver.method, .steps, .rtol, .atol, .gradient and so on.
         elastic_steps: [fewest, most]: each update draws its number of steps from this range.
@@ -91,19 +96,16 @@ class Task(lightning.LightningModule):
         self.kinetic, self.watch = kinetic, watch
         self._compile_mode = "default" if compile is True else compile
         self._solver_changes = solver_settings(solver)
-        # Not attributes of these names, which subclasses are likely to use for their own ends.
-        self._optimizing: dict[str, Any] = {
-            "optimizer": optimizer,
-            "schedule": schedule,
-            "ema": ema,
-        }
+        self._optimizer_name, self._schedule_name, self._ema = optimizer, schedule, ema
+        self._weighing, self._length = Weighing(), RunLength()
         self._loaders: defaultdict[int, Counter[str]] = defaultdict(Counter)
         self._loader, self._testing = 0, False
 
     def step(self, batch: Any) -> Tensor | Figures:
         """The loss on a batch, or a dict of `loss` and other means to log.
 
-        Its `count` weighs the batch in an evaluation; by default that is the batch's length.
+        Its `count` is the number of tokens or examples that these are means over, by default the
+        batch's length. It weighs the batch among others, in an update and in an evaluation.
         """
         raise NotImplementedError(f"{type(self).__name__} must define step(self, batch).")
 
@@ -125,23 +127,57 @@ class Task(lightning.LightningModule):
         self._solver_changes = {} if parts else solver_settings(solver)
 
     def configure_callbacks(self) -> list[lightning.Callback]:
-        if self._solver_changes:  # only now has a subclass built its transformers
-            self.solver = self.solver
-        callbacks: list[lightning.Callback] = [StrategyCheck(), FinalValidation()]
+        trainer: Any = self._trainer
+        if trainer is not None:  # Lightning would keep those of a task that it ran before
+            trainer.callbacks = [
+                each for each in trainer.callbacks if not isinstance(each, _OPTIONAL_CALLBACKS)
+            ]
+        self._length = RunLength()
+        callbacks: list[lightning.Callback] = [Preparation(), self._length]
         if self._compile_mode:
-            callbacks.append(Compiling(self._compile_mode))
+            callbacks.append(GraphSteps())
         if self.elastic_steps is not None:
             callbacks.append(ElasticSteps(*self.elastic_steps))
-        if self._optimizing["ema"]:
-            callbacks.append(WeightAverage(self._optimizing["ema"]))
-        return [*callbacks, GradientWatch()] if self.watch else callbacks
+        if self._ema:
+            callbacks.append(WeightAverage(self._ema))
+        if self.watch:
+            callbacks.append(GradientWatch())
+        return callbacks
+
+    def _prepare(self, fitting: bool, undo: ExitStack) -> None:
+        """Apply the settings to the modules, which a subclass has built by now."""
+        if self._solver_changes:
+            self.solver = self.solver.replace(**self._solver_changes)
+        check_strategy(self.trainer.strategy)
+        if fitting:
+            check_shardable(self, self.trainer)
+        if fitting and not self.training:  # as the task of a loaded model is
+            self.train()
+            undo.callback(self.eval)
+        if self._compile_mode:
+            self._compile_fields(undo)
+
+    def _compile_fields(self, undo: ExitStack) -> None:
+        if not ode_transformers(self):
+            raise UsageError(
+                f"compile is for the fields of ODETransformers, and {type(self).__name__} holds "
+                "none. Leave it out, and give your own modules to torch.compile."
+            )
+        for transformer in ode_transformers(self):
+            undo.callback(setattr, transformer, "_compiler", transformer._compiler)
+            transformer.compile(mode=self._compile_mode)
 
     def configure_optimizers(self) -> Any:
-        params = [p for p in self.parameters() if p.requires_grad]
-        optimizer = OPTIMIZERS[self._optimizing["optimizer"]](self, params)
-        total = self.trainer.estimated_stepping_batches
-        share = partial(rate, self._optimizing["schedule"], self.warmup, total)
-        schedule = torch.optim.lr_scheduler.LambdaLR(optimizer, share)
+        weights = [weight for weight in self.parameters() if weight.requires_grad]
+        if not weights:
+            raise UsageError(f"{type(self).__name__} has no weight that requires a gradient.")
+        optimizer = OPTIMIZERS[self._optimizer_name](self, weights)
+
+        def share_of_peak(update: int) -> float:
+            total = self._length.updates(self.trainer)
+            return rate(self._schedule_name, self.warmup, total, update)
+
+        schedule = torch.optim.lr_scheduler.LambdaLR(optimizer, share_of_peak)
         return [optimizer], [{"scheduler": schedule, "interval": "step"}]
 
     def configure_gradient_clipping(
@@ -153,7 +189,8 @@ class Task(lightning.LightningModule):
         if gradient_clip_val is not None:
             self.clip_gradients(optimizer, gradient_clip_val, gradient_clip_algorithm)
         elif self.clip:
-            torch.nn.utils.clip_grad_norm_(self.parameters(), self.clip)
+            weights = [weight for weight in self.parameters() if weight.requires_grad]
+            torch.nn.utils.clip_grad_norm_(weights, self.clip)
 
     def figures(self, batch: Any) -> Figures:
         """Those of `step`, with the evaluations; in training also what the penalty adds."""
@@ -184,7 +221,14 @@ class Task(lightning.LightningModule):
         for name, value in figures.items():
             if name != "count":
                 self.log(f"train/{name}", value, prog_bar=True, batch_size=1)
+        starts_update = batch_idx % self.trainer.accumulate_grad_batches == 0
+        self._weighing.note(float(figures["count"]), starts_update)
         return self.objective(figures)
+
+    def backward(self, loss: Tensor, *args: Any, **kwargs: Any) -> None:
+        if self.automatic_optimization:
+            loss = loss * self._weighing.factor(self)
+        super().backward(loss, *args, **kwargs)
 
     def validation_step(self, batch: Any, batch_idx: int, dataloader_idx: int = 0) -> None:
         self._loader = dataloader_idx
@@ -236,8 +280,12 @@ class Task(lightning.LightningModule):
     def _summary(self, part: str, totals: Counter[str]) -> dict[str, float]:
         return self.summarise(means_of(totals))
 
+    def on_load_checkpoint(self, checkpoint: dict[str, Any]) -> None:
+        migrations.checkpoint(checkpoint)
+
     def on_save_checkpoint(self, checkpoint: dict[str, Any]) -> None:
-        """A dataclass would make the checkpoint unloadable under `weights_only`."""
+        checkpoint |= migrations.stamp({})
+        # A dataclass would make the checkpoint unloadable under `weights_only`.
         stored = checkpoint.get("hyper_parameters", {})
         stored |= {k: asdict(value) for k, value in stored.items() if isinstance(value, Solver)}
 

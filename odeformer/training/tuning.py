@@ -1,6 +1,7 @@
 """Training only a part of a model: low-rank adapters, or the head."""
 
 import zlib
+from collections.abc import Iterable
 from dataclasses import dataclass
 from functools import partial
 from typing import Any
@@ -17,7 +18,8 @@ from odeformer.models.base import Model, ode_transformers
 from odeformer.models.transformer import ODETransformer
 from odeformer.settings import check_settings, setting
 
-_FROZEN = "frozen_weights"  # a checkpoint's key for the checksum of what it leaves out
+_CHECKSUM = "frozen_weights"  # a checkpoint's key for the checksum of what it leaves out
+_FROZEN_NAMES = "_frozen_by_task"  # a model's attribute, which tells these from the user's own
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -46,55 +48,85 @@ class Tuning:
         return self.freeze or self.lora is not None
 
     def apply(self, model: Model) -> None:
-        """In place. Applying it again changes nothing."""
-        adapted = [part for part in model.modules() if isinstance(part, Adapted)]
-        if not self.freezes or (adapted and len(adapted[0].down) == (self.lora or 0)):
+        """In place, and in place of any earlier tuning. Applying it again changes nothing."""
+        thaw(model)
+        if not self.freezes:
             return
-        if adapted:
-            raise UsageError("The model has other adapters. Store it and load it to merge them.")
-        head = model.get_submodule("head")
-        if self.freeze and not list(head.parameters()):
+        self._check(model)
+        if not self._has_its_adapters(model):
+            merge_adapters(model)
+            for transformer in ode_transformers(model) if self.lora or self.frozen_dtype else ():
+                self._add_adapters(transformer)
+        trained = _head_and_adapters(model)
+        frozen = {n: w for n, w in model.named_parameters() if w.requires_grad and w not in trained}
+        for weight in frozen.values():
+            weight.requires_grad_(False)
+        setattr(model, _FROZEN_NAMES, list(frozen))
+
+    def _check(self, model: Model) -> None:
+        if self.freeze and not list(model.get_submodule("head").parameters()):
             raise UsageError(
                 "freeze leaves nothing to train: this model's head only shares the embedding's "
                 "vectors. Give lora instead."
             )
-        wraps = ode_transformers(model) if self.lora or self.frozen_dtype else []
-        if any(callable(part.config.block) for part in wraps):
+        own_block = any(callable(part.config.block) for part in ode_transformers(model))
+        if own_block and (self.lora or self.frozen_dtype):
             raise UsageError(
                 "lora and frozen_dtype need a built-in block. For your own, use a library such "
                 "as PEFT."
             )
-        model.requires_grad_(False)
-        head.requires_grad_(True)
-        for transformer in wraps:
-            self._adapt(transformer)
 
-    def _adapt(self, transformer: ODETransformer) -> None:
-        dtype = getattr(torch, self.frozen_dtype) if self.frozen_dtype else None
-        for parent in list(transformer.modules()):
-            for name in [n for n, part in parent.named_children() if isinstance(part, Linear)]:
-                setattr(parent, name, Adapted(getattr(parent, name), self.lora or 0, dtype))
+    def _has_its_adapters(self, model: Model) -> bool:
+        return any(
+            len(layer.down) == (self.lora or 0)
+            and layer.weight.dtype == (self._dtype or layer.down.dtype)
+            for layer in model.modules()
+            if isinstance(layer, Adapted)
+        )
+
+    @property
+    def _dtype(self) -> torch.dtype | None:
+        return getattr(torch, self.frozen_dtype) if self.frozen_dtype else None
+
+    def _add_adapters(self, transformer: ODETransformer) -> None:
+        for parent, name, layer in _layers(transformer, Linear):
+            adapted = Adapted(layer, self.lora or 0, self._dtype)
+            adapted.weight.requires_grad_(layer.weight.requires_grad)
+            setattr(parent, name, adapted)
         if transformer.basis == "smooth":
             # With one factor in common, the product of the blends is the blend of the products,
             # so that merging changes nothing.
-            for parts in zip(*[block.modules() for block in transformer.blocks], strict=True):
-                for part in parts[1:] if isinstance(parts[0], Adapted) else ():
-                    part.down = parts[0].down
+            for first, *others in zip(*[b.modules() for b in transformer.blocks], strict=True):
+                for layer in others if isinstance(first, Adapted) else ():
+                    layer.down = first.down
 
 
-def leave_frozen_out(task: nn.Module, checkpoint: dict[str, Any]) -> None:
-    frozen = _frozen(task)
+def thaw(model: nn.Module) -> None:
+    """Let the weights train again that a task froze. Those that the user froze stay so."""
+    names = set(vars(model).pop(_FROZEN_NAMES, ()))
+    for name, weight in model.named_parameters():
+        if name in names:
+            weight.requires_grad_(True)
+
+
+def merge_adapters(model: nn.Module) -> None:
+    for parent, name, adapted in _layers(model, Adapted):
+        merged = adapted.merged().train(adapted.training)
+        merged.weight.requires_grad_(adapted.weight.requires_grad)
+        setattr(parent, name, merged)
+
+
+def leave_frozen_out(task: Any, checkpoint: dict[str, Any]) -> None:
     state = checkpoint["state_dict"]
-    checkpoint["state_dict"] = {name: state[name] for name in state if name not in frozen}
-    checkpoint[_FROZEN] = _checksum(frozen)
+    checkpoint[_CHECKSUM] = _checksum([state.pop(name) for name in _frozen(task)])
 
 
-def put_frozen_back(task: nn.Module, checkpoint: dict[str, Any]) -> None:
+def put_frozen_back(task: Any, checkpoint: dict[str, Any]) -> None:
     """From the task, which must hold the weights that the run started from."""
-    if _FROZEN not in checkpoint:
+    if _CHECKSUM not in checkpoint:
         return
     frozen = _frozen(task)
-    if checkpoint[_FROZEN] != _checksum(frozen):
+    if checkpoint[_CHECKSUM] != _checksum(frozen.values()):
         raise UsageError(
             "The checkpoint holds only what trained, and this model's frozen weights are not those "
             "that it trained on. Start from the same model: give it as --init, or in Python to "
@@ -103,15 +135,32 @@ def put_frozen_back(task: nn.Module, checkpoint: dict[str, Any]) -> None:
     checkpoint["state_dict"] = frozen | checkpoint["state_dict"]
 
 
-def _frozen(task: nn.Module) -> dict[str, Tensor]:
+def _layers(module: nn.Module, kind: type) -> list[tuple[nn.Module, str, Any]]:
+    """Each layer of that kind, with its parent and its name there."""
+    return [
+        (parent, name, layer)
+        for parent in module.modules()
+        for name, layer in parent.named_children()
+        if isinstance(layer, kind)
+    ]
+
+
+def _head_and_adapters(model: nn.Module) -> set[Tensor]:
+    factors = [(layer.down, layer.up) for _, _, layer in _layers(model, Adapted)]
+    return set(model.get_submodule("head").parameters()).union(*factors)
+
+
+def _frozen(task: Any) -> dict[str, Tensor]:
+    """The weights that do not train in this task, though they may have been thawed since."""
+    frozen = set(task.model.parameters()) - _head_and_adapters(task.model)
     weights = task.named_parameters(remove_duplicate=False)
-    return {name: weight.detach() for name, weight in weights if not weight.requires_grad}
+    return {name: w.detach() for name, w in weights if w in frozen or not w.requires_grad}
 
 
-def _checksum(weights: dict[str, Tensor]) -> int:
+def _checksum(weights: Iterable[Tensor]) -> int:
     """In bfloat16, to which the trainer's precision may convert them."""
     total = 0
-    for weight in weights.values():
+    for weight in weights:
         rounded = whole(weight).to("cpu", torch.bfloat16).flatten()
         total = zlib.crc32(rounded.view(torch.int16).numpy().data, total)
     return total

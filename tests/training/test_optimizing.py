@@ -2,6 +2,7 @@ import lightning
 import pytest
 import torch
 from helpers import QUIET, TINY, command, gap, shaken, write_corpus
+from lightning.pytorch.callbacks import Timer
 from torch.utils.data import DataLoader
 
 import odeformer as of
@@ -148,3 +149,42 @@ def test_each_of_several_loaders_is_scored_as_if_alone(verb, part):
 def test_a_wrong_setting_is_named(settings):
     with pytest.raises(ValueError, match=next(iter(settings))):
         new_task(**settings)
+
+
+class Own(of.Task):
+    def __init__(self, body, **settings):
+        super().__init__(**settings)
+        self.body = body
+
+    def step(self, batch):
+        return self.body(batch.float()[:, None]).sin().mean()
+
+
+def test_muon_gets_the_matrices_of_a_loop_round_any_module():
+    task = Own(of.Loop(torch.nn.Linear(7, 7)), optimizer="muon")
+    fit(task, 1)
+    (group,) = [group for group in task.trainer.optimizers[0].param_groups if group["muon"]]
+    assert group["params"] == [task.body.module.weight]
+
+
+@pytest.mark.parametrize(
+    ("settings", "message"),
+    [
+        ({"optimizer": "muon"}, "holds neither"),
+        ({"compile": True}, "holds none"),
+        ({"kinetic": 1}, "saw no solve"),
+        ({"elastic_steps": [1, 2]}, "no solver to change"),
+    ],
+)
+def test_a_setting_that_finds_nothing_to_act_on_is_refused(settings, message):
+    with pytest.raises(ValueError, match=message):
+        fit(Own(torch.nn.Linear(7, 7), **settings), 1)
+
+
+def test_under_a_time_limit_alone_the_schedule_spans_that_time(monkeypatch):
+    """Each update takes a second."""
+    task = new_task(schedule="linear", warmup=2)
+    monkeypatch.setattr(Timer, "time_elapsed", lambda *_: task.trainer.global_step)
+    timed = fit(task, -1, max_time={"seconds": 10}).rates
+    counted = fit(new_task(schedule="linear", warmup=2), 10).rates
+    assert gap(torch.tensor(timed), torch.tensor(counted)) < 1e-6
