@@ -15,7 +15,7 @@ from odeformer.data.images import ImageData, Pictures
 from odeformer.data.listed import ListedData
 from odeformer.data.naming import by_part, only_a_part, report_unused
 from odeformer.errors import UsageError
-from odeformer.inputs.brightness import KINDS
+from odeformer.inputs.deep import KINDS
 from odeformer.inputs.images import (
     Size,
     as_size,

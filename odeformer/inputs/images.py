@@ -2,9 +2,11 @@
 
 import unicodedata
 import warnings
-from collections.abc import Iterable, Iterator, Mapping, Sequence
+from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
 from contextlib import contextmanager
+from functools import partial
 from pathlib import Path
+from typing import BinaryIO, NamedTuple
 
 import numpy as np
 import torch
@@ -12,13 +14,14 @@ from PIL import ExifTags, Image
 
 from odeformer import checks
 from odeformer.errors import UsageError
-from odeformer.inputs import brightness
+from odeformer.inputs import deep
 from odeformer.inputs.preprocessing import Preprocessing
 from odeformer.inputs.report import Report
 
 MAX_PIXELS = 80_000_000
 _FORMATS = ("JPEG", "PNG", "BMP", "GIF", "TIFF", "WEBP", "PPM", "AVIF")
 _SUFFIXES = ".jpg .jpeg .jfif .png .bmp .gif .tif .tiff .webp .ppm .pgm .avif"
+_TIFF_STARTS = (b"II*\0", b"MM\0*", b"II+\0", b"MM\0+")
 _CLUTTER = {"thumbs.db", "desktop.ini", "__macosx", "@eadir", "icon\r"}
 _TURNS = {  # by EXIF's orientation
     2: Image.Transpose.FLIP_LEFT_RIGHT,
@@ -31,6 +34,12 @@ _TURNS = {  # by EXIF's orientation
 }
 
 Size = tuple[int, int]  # height, width
+
+
+class _Stored(NamedTuple):
+    picture: Image.Image | deep.Deep
+    size: Size
+    orientation: Callable[[], int]  # by EXIF; to find it can take a whole decoding
 
 
 def as_size(size: int | Sequence[int]) -> Size:
@@ -77,18 +86,25 @@ def files_below(folder: Path, seen: set[Path] | None = None) -> Iterator[Path]:
 
 
 def upright_size(path: Path) -> Size:
-    with _opened(path) as image:
-        return image.size if _orientation(image, path) >= 5 else (image.height, image.width)
+    with _opened(path) as (_, (height, width), orientation):
+        return (width, height) if orientation() >= 5 else (height, width)
 
 
 def white_levels(paths: Iterable[Path]) -> dict[str, float]:
     """The value that is white in these pictures, for each kind of more than 8 bits among them."""
-    tops: dict[str, float] = {}
+    levels: dict[str, float] = {}
     for path in paths:
-        with _opened(path) as image:
-            if kind := brightness.kind_of(image):
-                tops[kind] = max(tops.get(kind, 0), brightness.top(image))
-    return {kind: brightness.level_above(kind, top) for kind, top in tops.items()}
+        with _opened(path) as (picture, _, _):
+            if not isinstance(picture, deep.Deep):
+                continue
+        level = deep.level_above(picture.kind, picture.top())
+        levels[picture.kind] = max(levels.get(picture.kind, 0), level)
+        if np.mean(picture.floats() < -0.1 * level) > 0.01:
+            raise UsageError(
+                f"{path} has values well below 0, which would all become black. Shift the "
+                "pictures' values, or give --data.white to use only those from 0 to that."
+            )
+    return levels
 
 
 def read_image(
@@ -101,13 +117,15 @@ def read_image(
     """The picture upright, on white, stretched to `size`: bytes of (channels, height, width)."""
     if channels not in (1, 3):
         raise UsageError(f"Picture files give 1 or 3 channels, but the model takes {channels}.")
-    with _opened(path) as stored:
-        if preprocessing is None:  # a large JPEG need not be decoded in full
-            stored.draft(None, (8 * max(size),) * 2)
-        stored.load()
-        turn = _TURNS.get(_orientation(stored, path))
-        image = _rgb(brightness.in_bytes(stored, white or {}, path))
-    image = image if turn is None else image.transpose(turn)
+    with _opened(path) as (picture, _, orientation):
+        if isinstance(picture, deep.Deep):
+            image = deep.in_bytes(picture, white or {}, path)
+        else:
+            if preprocessing is None:  # a large JPEG need not be decoded in full
+                picture.draft(None, (8 * max(size),) * 2)
+            image = _rgb(picture)
+        if (turn := _TURNS.get(orientation())) is not None:
+            image = image.transpose(turn)
     if preprocessing is None:
         image = image.resize(size[::-1], Image.Resampling.BILINEAR)
     pixels = np.array(image if channels == 3 else image.convert("L"))
@@ -120,6 +138,8 @@ def read_image(
 def _orientation(image: Image.Image, path: Path) -> int:
     if image.format == "TIFF":  # which Pillow turns by itself
         return 1
+    if image.format == "PNG":  # whose EXIF data may follow the pixels
+        image.load()
     try:
         found = image.getexif().get(ExifTags.Base.Orientation)
     except Exception:  # Pillow raises many kinds
@@ -134,17 +154,41 @@ def _rgb(image: Image.Image) -> Image.Image:
     return image.convert("RGB")
 
 
+def _check_size(height: int, width: int) -> Size:
+    if height * width > MAX_PIXELS:
+        raise Image.DecompressionBombError
+    return height, width
+
+
+def _deep_tiff(file: BinaryIO) -> _Stored | None:
+    if file.read(4) not in _TIFF_STARTS:
+        return None
+    import tifffile
+
+    file.seek(0)
+    with tifffile.TiffFile(file) as tiff:
+        page = tiff.pages.first
+        size = _check_size(page.imagelength, page.imagewidth)
+        picture, orientation = deep.from_tiff(page), page.tags.valueof("Orientation", 1)
+        return _Stored(picture, size, lambda: orientation) if picture else None
+
+
 @contextmanager
-def _opened(path: Path) -> Iterator[Image.Image]:
+def _opened(path: Path) -> Iterator[_Stored]:
     try:
         with (
             warnings.catch_warnings(action="ignore", category=Image.DecompressionBombWarning),
             path.open("rb") as file,  # given a path, Pillow scrambles a raw TIFF that it turns
-            Image.open(file, formats=_FORMATS) as image,
         ):
-            if image.width * image.height > MAX_PIXELS:
-                raise Image.DecompressionBombError
-            yield image
+            if tiff := _deep_tiff(file):
+                yield tiff
+                return
+            with Image.open(file, formats=_FORMATS) as image:
+                size = _check_size(image.height, image.width)
+                picture = deep.from_pillow(image, path) or image
+                yield _Stored(picture, size, partial(_orientation, image, path))
+    except UsageError:
+        raise
     except Image.DecompressionBombError:
         raise UsageError(
             f"{path} is over the limit of {MAX_PIXELS:,} pixels. Shrink it, or remove it."

@@ -1,5 +1,7 @@
+import imagecodecs
 import numpy as np
 import pytest
+import tifffile
 from PIL import Image
 
 from odeformer.inputs.images import find_images, read_image, upright_size, white_levels
@@ -113,6 +115,49 @@ def test_brightness_hangs_on_the_whole_set_and_not_on_one_picture(tmp_path, name
     for kind, wanted in {"bright": PIXELS, "dark": PIXELS / 32, "hot": PIXELS}.items():
         got = read_image(tmp_path / (kind + name), (32, 48), 1, white=levels)
         assert np.abs(got.astype(float) - wanted)[0, 1:].max() <= 3
+
+
+COLOURS = np.stack([PIXELS, PIXELS[::-1], 255 - PIXELS], -1)
+DEEP = {
+    "rgb.png": lambda path, rgb: path.write_bytes(imagecodecs.png_encode(rgb)),
+    "rgb.tif": lambda path, rgb: tifffile.imwrite(path, rgb, compression="lzw", byteorder=">"),
+    "planes.tif": lambda path, rgb: tifffile.imwrite(
+        path, rgb.transpose(2, 0, 1), photometric="rgb", planarconfig="separate"
+    ),
+    "float.tif": lambda path, rgb: tifffile.imwrite(path, rgb / rgb.max(), photometric="rgb"),
+    "turned.tif": lambda path, rgb: tifffile.imwrite(
+        path, np.rot90(rgb), extratags=[(274, "H", 1, 6)]
+    ),
+}
+
+
+@pytest.mark.parametrize("name", DEEP)
+@pytest.mark.parametrize("white", [4095, 65535])
+def test_deep_colour_reads_as_its_twin_of_8_bits(tmp_path, name, white):
+    DEEP[name](path := tmp_path / name, (COLOURS * (white / 255)).round().astype(np.uint16))
+    assert upright_size(path) == (32, 48)
+    got = read_image(path, (32, 48), 3, white=white_levels([path]))
+    assert (got.transpose(1, 2, 0) == COLOURS).all()
+
+
+def test_deep_grey_may_be_see_through_or_have_zero_as_white(tmp_path):
+    values = (PIXELS * (4095 / 255)).round().astype(np.uint16)
+    tifffile.imwrite(tmp_path / "a.tif", 4095 - values, photometric="miniswhite")
+    opacity = np.uint16(65535) * (PIXELS < 255)
+    both = np.stack([values * (PIXELS < 255), opacity], -1)
+    (tmp_path / "a.png").write_bytes(imagecodecs.png_encode(both))
+    for path in tmp_path.iterdir():
+        assert (read_image(path, (32, 48), 1, white=white_levels([path])) == PIXELS).all()
+    as_trained = read_image(tmp_path / "a.tif", (32, 48), 1, white={"integer": 4095, "raw": 1})
+    assert (as_trained == 255 - PIXELS).all()
+
+
+def test_values_that_would_be_cut_off_are_refused(tmp_path):
+    tifffile.imwrite(path := tmp_path / "a.tif", PIXELS.astype(np.int16) * 16 - 1000)
+    with pytest.raises(ValueError, match="a.tif has values well below 0.*--data.white"):
+        white_levels([path])
+    with pytest.raises(ValueError, match="Most of .*a.tif is far outside"):
+        read_image(path, (8, 8), 1, white={"integer": 255})
 
 
 def test_a_picture_that_a_model_would_see_as_black_is_reported(tmp_path):
