@@ -8,11 +8,12 @@ import sys
 import traceback
 import warnings
 from collections.abc import Sequence
-from contextlib import redirect_stdout
+from contextlib import redirect_stderr, redirect_stdout
 from importlib import import_module
 from typing import Any
 
 from odeformer.cli.arguments import parse
+from odeformer.printing import PrintableStream
 
 # What a user can put right. Any other exception is a fault, and keeps its traceback.
 _MISTAKES = {"UsageError", "OSError", "ImportError", "SolveError", "UnicodeError"}
@@ -27,10 +28,12 @@ _CHECKS_OF_FLAGS = re.compile(
 def main(argv: Sequence[str] | None = None) -> int:
     if isinstance(sys.stdout, io.TextIOWrapper):  # a name that it cannot encode costs no result
         sys.stdout.reconfigure(errors="backslashreplace")
+    results, messages = PrintableStream(sys.stdout), PrintableStream(sys.stderr, bars=True)
     try:
-        arguments = parse(sys.argv[1:] if argv is None else argv)
-        arguments.stdout = sys.stdout  # for results alone: all else that is printed goes to stderr
-        with redirect_stdout(sys.stderr), warnings.catch_warnings():
+        with redirect_stderr(messages):
+            arguments = parse(sys.argv[1:] if argv is None else argv)
+        arguments.stdout = results  # all else that is printed goes to stderr
+        with redirect_stdout(messages), redirect_stderr(messages), warnings.catch_warnings():
             command = import_module(f"odeformer.cli.{arguments.module}")
             _quieten()
             command.run(arguments)
@@ -41,7 +44,7 @@ def main(argv: Sequence[str] | None = None) -> int:
     except Exception as error:
         if not _is_mistake(error) or os.environ.get("ODEFORMER_TRACEBACK"):
             raise
-        print(f"error: {error}", file=sys.stderr)
+        print(f"error: {error}", file=messages)
         return 1
     return 0
 

@@ -14,10 +14,9 @@ _WIDEST = 80  # a longer cell is printed whole, but widens no other row
 
 def report(arguments: Namespace, result: Row | Sequence[Row]) -> None:
     if getattr(arguments, "json", False):
-        narrow = (
-            not (getattr(arguments.stdout, "encoding", None) or "utf").lower().startswith("utf")
-        )
-        print(json.dumps(_finite(result), indent=2, ensure_ascii=narrow), file=arguments.stdout)
+        encoding = getattr(arguments.stdout, "encoding", None) or "utf-8"
+        as_ascii = not encoding.lower().startswith("utf")
+        print(json.dumps(_finite(result), indent=2, ensure_ascii=as_ascii), file=arguments.stdout)
         return
     rows = [result] if isinstance(result, Mapping) else result
     names = dict.fromkeys(name for row in rows for name, v in row.items() if v is not None)
@@ -25,19 +24,23 @@ def report(arguments: Namespace, result: Row | Sequence[Row]) -> None:
 
 
 def print_table(names: Sequence[str], rows: Sequence[Sequence[object]], file: TextIO) -> None:
-    columns = []
-    for n, name in enumerate(names):
-        cells = [_cell(name), *[_cell(row[n]) for row in rows]]
-        lengths = [cell_len(cell) if len(cell) <= _WIDEST else _WIDEST + 1 for cell in cells]
-        width = max((length for length in lengths if length <= _WIDEST), default=0)
-        words = any(isinstance(row[n], str | list) for row in rows)
-        spaced = zip(cells, [" " * (width - length) for length in lengths], strict=True)
-        columns.append([cell + space if words else space + cell for cell, space in spaced])
+    columns = [_padded(name, [row[n] for row in rows]) for n, name in enumerate(names)]
     lines = ["   ".join(cells) for cells in zip(*columns, strict=True)]
     for n, line in enumerate(lines):
         print(line.rstrip(), file=file)
         if not n:
             print("-" * cell_len(line), file=file)
+
+
+def _padded(name: str, values: list[object]) -> list[str]:
+    """A column of one width, with words on the left and numbers on the right."""
+    cells = [_cell(value) for value in (name, *values)]
+    lengths = [cell_len(cell) if len(cell) <= _WIDEST else _WIDEST + 1 for cell in cells]
+    width = max((length for length in lengths if length <= _WIDEST), default=0)
+    gaps = [" " * (width - length) for length in lengths]
+    if any(isinstance(value, str | list) for value in values):
+        return [cell + gap for cell, gap in zip(cells, gaps, strict=True)]
+    return [gap + cell for cell, gap in zip(cells, gaps, strict=True)]
 
 
 def _cell(value: object) -> str:

@@ -35,7 +35,7 @@ def open_model(arguments: Namespace) -> Any:
 
 def _encode_output(arguments: Namespace) -> None:
     """A terminal has its own encoding."""
-    codec, stream = codec_of(arguments.encoding, "--encoding"), arguments.stdout
+    codec, stream = codec_of(arguments.encoding, "--encoding"), arguments.stdout.raw
     if isinstance(stream, io.TextIOWrapper) and not stream.isatty():
         stream.reconfigure(encoding=codec, errors=stream.errors)
 

@@ -7,6 +7,7 @@ import numpy as np
 from matplotlib.figure import Figure
 
 from odeformer.inputs.report import shortened
+from odeformer.printing import printable
 
 _NAMED, _COUNTED = 60, 20  # classes, up to which their names and the counts fit
 
@@ -21,11 +22,12 @@ def confusion_figure(confusion: Sequence[Sequence[int]], names: Sequence[str]) -
     image = axes.imshow(shares, cmap="Blues", vmin=0, vmax=1)
     figure.colorbar(image, label="share of the true class", shrink=0.8)
     if len(names) <= _NAMED:
-        shown = [shortened(" ".join(name.split()), 20) for name in names]
+        shown = [shortened(printable(" ".join(name.split())), 20) for name in names]
         slanted: dict[str, Any] = {"rotation": 45, "ha": "right", "rotation_mode": "anchor"}
         axes.set_xticks(range(len(names)), shown, parse_math=False, **slanted)
         axes.set_yticks(range(len(names)), shown, parse_math=False)
-    for (row, column), count in np.ndenumerate(counts) if len(names) <= _COUNTED else ():
-        colour = "white" if shares[row, column] > 0.5 else "black"
-        axes.text(column, row, str(count), ha="center", va="center", color=colour)
+    if len(names) <= _COUNTED:
+        for (row, column), count in np.ndenumerate(counts):
+            colour = "white" if shares[row, column] > 0.5 else "black"
+            axes.text(column, row, str(count), ha="center", va="center", color=colour)
     return figure

@@ -6,14 +6,18 @@ from typing import Any
 
 from matplotlib.axes import Axes
 from matplotlib.figure import Figure
+from matplotlib.text import Text
 from matplotlib.ticker import NullFormatter
 
 from odeformer.files import replacing
+from odeformer.printing import printable
 
 Rows = Sequence[Mapping[str, Any]]
 
 
 def save_figure(figure: Figure, path: Path) -> None:
+    for text in figure.findobj(Text):  # an SVG with a control character is no XML
+        text.set_text(printable(text.get_text()))
     with replacing(path) as scratch:
         figure.savefig(scratch, dpi=110)
 

@@ -10,7 +10,7 @@ from pathlib import Path
 from typing import Any, NamedTuple
 
 import numpy as np
-from PIL import Image
+from PIL import Image, ImageFile
 
 from odeformer.errors import UsageError
 
@@ -37,7 +37,7 @@ class Deep(NamedTuple):
         return float(np.quantile(self.floats(), 0.999, method="lower"))
 
 
-def from_pillow(image: Image.Image, path: Path) -> Deep | None:
+def from_pillow(image: ImageFile.ImageFile, path: Path) -> Deep | None:
     """None for a picture that Pillow reads whole into bytes. It must not be loaded yet."""
     if image.mode[0] in "IF":
         return Deep(np.asarray(image)[..., None])

@@ -4,6 +4,8 @@ import warnings
 from collections.abc import Sequence
 from dataclasses import dataclass, field
 
+from odeformer.printing import printable
+
 
 @dataclass
 class Report:
@@ -17,7 +19,7 @@ class Report:
 
     def note(self, text: str) -> None:
         self.reasons.append(text)
-        warnings.warn(text, stacklevel=3)
+        warnings.warn(printable(text), stacklevel=3)
 
 
 def shortened(text: str, most: int = 40) -> str:

@@ -111,6 +111,23 @@ def test_every_row_comes_back_and_no_cell_is_a_formula(trained):
     assert [bool(row["prediction"]) for row in got] == [True, False, True]
 
 
+def test_predict_reads_what_it_wrote(trained):
+    folder, _ = trained
+    command("predict", folder / "run", "red dog", "=big, cat", "--out", folder / "first.csv")
+    rows = predicted(folder, "first.csv")
+    assert [row["input"] for row in rows] == ["red dog", "'=big, cat"]
+    assert all(row["probability_dog"] == row["earlier_probability_dog"] for row in rows)
+
+
+def test_control_characters_reach_no_terminal_and_json_keeps_them(trained):
+    text = "dog \x1b[2J\x9b\u202e"
+    answered = command("predict", trained[0] / "run", text, "--json")
+    assert answered.json[0]["input"] == text
+    said = answered.out + refusal("predict", trained[0] / "run", "--file", text)
+    said += refusal("predict", trained[0] / "run", "--table", text, "--out", trained[0] / "a.csv")
+    assert not set(said) & set("\x1b\x9b\u202e")
+
+
 def test_a_file_given_as_a_text_or_as_its_own_output_is_refused(trained):
     run, table = trained[0] / "run", trained[0] / "new.csv"
     assert f"--table {table} --out" in refusal("predict", run, table)
