@@ -1,16 +1,15 @@
 """Finding the texts and their labels in a table. Spaces around either mean nothing."""
 
+import math
 import statistics
 import unicodedata
-from collections import Counter
 from collections.abc import Collection, Mapping
-from functools import partial
 from pathlib import Path
 
 from odeformer.errors import UsageError
 from odeformer.inputs import labels
 from odeformer.inputs.columns import Table, named_columns, read_table
-from odeformer.inputs.headers import Cells, Column, Wanted, holds_numbers, reads_like_names
+from odeformer.inputs.headers import Column, Wanted, holds_numbers
 from odeformer.inputs.report import Report
 from odeformer.inputs.rows import TableOptions, Typed, key
 
@@ -30,7 +29,7 @@ def wanted_columns(
 ) -> Wanted:
     """`kind` is that of the labels. A row with one of the `classes` is no header."""
     usual = {"text": _TEXTS.split(), "label": _LABELS[kind].split()}
-    return Wanted(picked, usual, partial(_is_header, kind, classes), known)
+    return Wanted(picked, usual, known, classes)
 
 
 def read_labelled(
@@ -66,8 +65,13 @@ def read_labelled(
             f"Took {len(blank):,} row(s) of {path} with a blank label, such as line {blank[0]}, "
             "to have no tags. Remove rows that are just not labelled yet."
         )
-    values = map(repr, labels.numbers(path, found)) if kind == "numbers" else found.values()
-    return list(zip(texts, values, strict=True))
+    if kind != "numbers":
+        return list(zip(texts, found.values(), strict=True))
+    *others, last = values = labels.numbers(path, found)
+    is_total = len(others) > 5 and last > max(others) and math.isclose(last, sum(others))
+    if is_total and wanted.known is None:
+        raise UsageError(f"Line {max(found)} of {path} is the total of those above. Remove it.")
+    return list(zip(texts, map(repr, values), strict=True))
 
 
 def read_texts(
@@ -110,32 +114,6 @@ def _both_columns(table: Table, named: dict[str, int], kind: str) -> dict[str, i
         if 2 * values[label] <= values[text] or fewer_and_shorter or far_shorter:
             return {"text": text, "label": label}
     return {}
-
-
-def _is_header(
-    kind: str, classes: Collection[str], cells: Cells, below: list[Cells], named: bool
-) -> bool | None:
-    """A header with names of its own shows by a "label" that no other row has."""
-    if named:
-        return True
-    known = {*map(labels.class_key, classes), *labels.MISSING} - {""}
-    has_lone_label = []  # for each column whose values repeat
-    for cell, column in zip(cells, zip(*below, strict=False), strict=False):
-        column = tuple(other for other in column if key(other) not in labels.MISSING)
-        keys = [{labels.class_key(part) for part in _parts(other, kind)} for other in column]
-        uses = Counter(name for names in keys for name in names)
-        own = {labels.class_key(part) for part in _parts(cell, kind)} - {""}
-        if own & (known | set(uses)):
-            return False
-        if own and holds_numbers(column):
-            return True
-        if own and max(uses.values(), default=0) > 1:
-            has_lone_label.append(any(all(uses[name] == 1 for name in names) for names in keys))
-    sentences = sum(" ".join(other).count(" ") > 5 for other in below) > len(below) / 2
-    if not all(has_lone_label):
-        return reads_like_names(cells, 3 if sentences else 1) or None
-    # Other labels are as rare as this one.
-    return None if reads_like_names(cells) and (has_lone_label or sentences) else False
 
 
 def _parts(cell: str, kind: str) -> list[str]:

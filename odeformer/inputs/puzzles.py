@@ -1,23 +1,21 @@
 """Finding the problems and their answers in a table."""
 
 import re
-from collections import Counter
 from collections.abc import Iterable, Mapping
 from pathlib import Path
 from typing import NamedTuple
 
 from odeformer.errors import UsageError
 from odeformer.inputs.columns import Table, named_columns, read_table
-from odeformer.inputs.headers import Cells, Column, Wanted, reads_like_names
+from odeformer.inputs.headers import Column, Wanted
 from odeformer.inputs.notation import Board, Notation
 from odeformer.inputs.report import Report
-from odeformer.inputs.rows import TableOptions, key
+from odeformer.inputs.rows import TableOptions
 
 _INPUTS = "input inputs puzzle puzzles question questions problem problems quiz quizzes maze"
 _TARGETS = "target targets solution solutions answer answers output outputs"
 _USUAL = {"input": _INPUTS.split(), "target": _TARGETS.split()}
 _ROUNDED = re.compile(r"\d[.,]\d+E\+(1[1-9]|[2-9]\d|\d{3})")  # as a spreadsheet saves a long number
-_FEW_LETTERS = 12  # too few to spell two names by chance
 
 
 class Problem(NamedTuple):
@@ -41,7 +39,7 @@ def read_problems(
     report: Report,
 ) -> list[Problem]:
     """From the columns `picked`, or else those with the usual names, or else the only two."""
-    wanted = Wanted(picked, _USUAL, _is_header, known)
+    wanted = Wanted(picked, _USUAL, known)
     table = read_table(path, options, wanted, report)
     chosen = named_columns(table, wanted)
     left = table.left(chosen.values())
@@ -69,11 +67,11 @@ def read_inputs(
     path: Path, options: TableOptions, column: Column, known: Mapping[str, str] | None
 ) -> tuple[Table, int]:
     """A table that need not have targets, and its column of inputs."""
-    wanted = Wanted({"input": column}, _USUAL, _is_header, known)
+    wanted = Wanted({"input": column}, _USUAL, known)
     table = read_table(path, options, wanted, Report())
     found = list(named_columns(table, wanted).values())
     found = found or table.left(table.named(wanted.names("target")) + table.predicted())
-    if not found or len(found) > (1 if table.header else 2):
+    if not found or len(found) > (1 if table.named(wanted.roles()) else 2):
         raise table.unclear(wanted.picked)
     table.exact_column(found[0])
     return table, found[0]
@@ -99,39 +97,3 @@ def distinct(examples: Iterable[Example]) -> list[Example]:
                 "model learns one answer for each input, so keep one of them."
             )
     return list(seen.values())
-
-
-def _is_header(cells: Cells, below: list[Cells], named: bool) -> bool | None:
-    """A row is an example if it is written as those below are, and as names would not be."""
-    letters = {symbol for symbol in set("".join(map("".join, below))) if symbol.isalpha()}
-    has_new_letters = any(symbol.isalpha() for symbol in set("".join(cells)) - letters)
-    like_names = reads_like_names(cells)
-    if not has_new_letters and (not like_names or len(letters) <= _FEW_LETTERS):
-        return False
-    sample = below[:200]
-    word_pairs = [other for other in sample if reads_like_names(other)]
-    if like_names and len(word_pairs) > len(sample) / 2:
-        counts = Counter(tie for other in word_pairs for tie in _ties(other))
-        usual = {tie for tie, count in counts.items() if count > 0.9 * len(word_pairs)}
-        if usual and usual <= _ties(cells):
-            return None if named else False
-        if usual and named:
-            return True
-    if not named:
-        return None if below else False
-    # In a table of words, to take "answer" for a name would swap the columns.
-    swaps = key(cells[0]) in _USUAL["target"] or key(cells[-1]) in _USUAL["input"]
-    return None if swaps and len(cells) == 2 and word_pairs else True
-
-
-def _ties(cells: Cells) -> set[str]:
-    """What ties a row's last two cells, as a word is tied to its plural or its reverse."""
-    first, second = [key(cell) for cell in cells if cell.strip()][-2:]
-    ties = {f"{len(second) - len(first)} longer"}
-    if set(first) <= set(second):
-        ties.add("no letter lost")
-    if set(first) >= set(second):
-        ties.add("no letter gained")
-    if first[:2] == second[:2]:
-        ties.add("the same start")
-    return ties

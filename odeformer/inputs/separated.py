@@ -2,6 +2,7 @@
 
 import csv
 import re
+from collections import Counter
 from collections.abc import Collection
 from pathlib import Path
 from typing import Any
@@ -11,6 +12,7 @@ from odeformer.inputs.rows import TITLE_ROWS, Row, TableOptions, is_empty, key, 
 
 _SEPARATORS = "\t;,|"
 _HINT = re.compile(r'"?sep=([^"\n])"?[;,\t]*(?=\n)', re.IGNORECASE)  # a first line that Excel obeys
+_ENCLOSED = re.compile(r'(?<![^\t;,| \n])"(?:[^"]|"")*+"(?![^\t;,|\n])')  # a cell, in CSV
 # No decoded text holds these two.
 _NO_SEPARATOR = "\udc00"
 _RETURN = "\udc0d"  # stands in for a carriage return inside a line, which the parser refuses
@@ -26,7 +28,7 @@ def separated_rows(
         text = text[hint.end() :]
     csv.field_size_limit(max(csv.field_size_limit(), len(text)))
     lines = [line + "\n" for line in text.split("\n")]
-    separator = separator or _find_separator(path, lines, options, names, one_column)
+    separator = separator or _find_separator(path, text, names, one_column)
     rows = _read(path, lines, separator, options.quotes)
 
     later_cells = [cell for row in rows for cell in row.cells[1:] if cell]
@@ -36,54 +38,47 @@ def separated_rows(
     return [Row(line, [cell.replace(_RETURN, "\n") for cell in cells]) for line, cells in rows]
 
 
-def _parse(lines: list[str], separator: str, **dialect: Any) -> tuple[list[Row], int | None]:
-    """The rows, and the line of the first quotation mark that breaks the rules of CSV."""
-    reader = csv.reader(lines, delimiter=separator, strict=True, **dialect)
-    rows, broken, line = [], None, 1
-    while line <= len(lines):
-        try:
-            if not is_empty(cells := next(reader)):
-                rows.append(Row(line, cells))
-        except csv.Error:
-            broken = broken or line
-            rows.append(Row(line, lines[line - 1].rstrip("\n").split(separator)))
-        line = reader.line_num + 1
-    return rows, broken
-
-
-def _find_separator(
-    path: Path, lines: list[str], options: TableOptions, names: Collection[str], one_column: bool
-) -> str:
-    merits = {}
+def _find_separator(path: Path, text: str, names: Collection[str], one_column: bool) -> str:
+    text = _ENCLOSED.sub(lambda cell: re.sub(r"\W", " ", cell[0]), text)
+    lines = [line for line in text.split("\n") if line.strip()]
+    even = {}  # for each separator, the lines that hold its commonest count
     for mark in _SEPARATORS:
-        if any(mark in line for line in lines):
-            quoting = csv.QUOTE_NONE if options.quotes is False else csv.QUOTE_MINIMAL
-            rows, broken = _parse(lines, mark, quoting=quoting, skipinitialspace=True)
-            even = _even_rows(rows)
-            if broken:
-                even = max(
-                    even, _even_rows(_parse(lines, mark, quoting=csv.QUOTE_NONE)[0]), key=len
-                )
-            cells = [cell for row in even[:TITLE_ROWS] for cell in row.cells]
-            count = sum(map(_line_count, even))
-            tabs = mark == "\t" and path.suffix.lower() != ".csv"
-            merits[mark] = (any(key(cell) in names for cell in cells), count, not broken, tabs)
-    most = max((count for _, count, _, _ in merits.values()), default=0)
-    merits = {mark: merit for mark, merit in merits.items() if merit[1] > most / 2}
-    if not merits:
+        if counts := Counter(line.count(mark) for line in lines if mark in line):
+            even[mark] = max(counts.values())
+    if not even:
         return _NO_SEPARATOR
-    best, *others = sorted(merits, key=merits.__getitem__, reverse=True)
-    named, count, unbroken, _ = merits[best]
-    if one_column and not named:
-        filled = [line for line in lines if line.strip()]
-        if key(filled[0]).strip('"') in names or count < 0.9 * len(filled):
-            return _NO_SEPARATOR
-    if others and unbroken and merits[others[0]] == merits[best]:
+
+    def shows_names(mark: str) -> bool:
+        cells = [cell for line in lines[:TITLE_ROWS] if mark in line for cell in line.split(mark)]
+        return even[mark] >= max(even.values()) / 2 and any(key(cell) in names for cell in cells)
+
+    def merit(mark: str) -> tuple[bool, int, bool]:
+        return shows_names(mark), even[mark], mark == "\t" and path.suffix.lower() != ".csv"
+
+    best, *others = sorted(even, key=merit, reverse=True)
+    is_list = key(lines[0]) in names or even[best] < 0.9 * len(lines)
+    if one_column and is_list and not shows_names(best):
+        return _NO_SEPARATOR
+    if others and merit(others[0]) == merit(best):
         raise UsageError(
             f"Both {best!r} and {others[0]!r} divide the rows of {path} evenly. Name the one "
             "between its columns with --data.separator, or add a row that names the columns."
         )
     return best
+
+
+def _parse(lines: list[str], separator: str, **dialect: Any) -> tuple[list[Row], int | None]:
+    """The rows, and the line of a quotation mark that ended the reading."""
+    reader = csv.reader(lines, delimiter=separator, strict=True, **dialect)
+    rows, line = [], 1
+    try:
+        for cells in reader:
+            if not is_empty(cells):
+                rows.append(Row(line, cells))
+            line = reader.line_num + 1
+    except csv.Error:
+        return rows, line
+    return rows, None
 
 
 def _read(path: Path, lines: list[str], separator: str, quotes: bool | None) -> list[Row]:
@@ -106,13 +101,13 @@ def _read(path: Path, lines: list[str], separator: str, quotes: bool | None) -> 
             "line. If quotation marks in this file are just text, give --data.quotes false."
         )
     if quotes is None:
-        _refuse_enclosed_rows(path, lines, separator, _even_rows(rows))
+        _refuse_enclosed_rows(path, lines, separator, rows)
     return rows
 
 
 def _refuse_enclosed_rows(path: Path, lines: list[str], separator: str, rows: list[Row]) -> None:
     """Two stray quotation marks make one cell of all the rows between them."""
-    long_rows = [row for row in rows if _line_count(row) > 1]
+    long_rows = [row for row in rows if _line_count(row) > 1 and len(row.cells) > 1]
     divider = re.compile(re.escape(separator) + "(?! )")  # prose puts a space after a comma
     like_rows = [
         len(divider.split(line)) >= len(row.cells)
@@ -128,11 +123,6 @@ def _refuse_enclosed_rows(path: Path, lines: list[str], separator: str, rows: li
             "If they are rows, give --data.quotes false, or double those marks. If they are one "
             "cell, give --data.quotes true."
         )
-
-
-def _even_rows(rows: list[Row]) -> list[Row]:
-    width = usual_width(rows)
-    return [row for row in rows if len(row.cells) == width > 1]
 
 
 def _line_count(row: Row) -> int:

@@ -174,11 +174,13 @@ def test_a_first_row_of_words_is_read_rightly_or_asked_about(tmp_path, first, is
         assert pairs(data) == {tuple(row.split(",")) for row in rows}
 
 
-def test_a_header_with_unknown_names_is_asked_about(tmp_path):
+def test_unknown_names_are_a_header_above_numbers_and_else_asked_about(tmp_path):
     path = table(tmp_path, "01,10", "11,00", header="before,after")
+    assert pairs(of.Puzzles(path)) == {("01", "10"), ("11", "00")}
+    path = table(tmp_path, "dog,chien", "cat,chat", header="english,french")
     with pytest.raises(UsageError, match=re.escape("--data.header")):
         of.Puzzles(path).describe()
-    assert pairs(of.Puzzles(path, header=True)) == {("01", "10"), ("11", "00")}
+    assert pairs(of.Puzzles(path, header=True)) == {("dog", "chien"), ("cat", "chat")}
 
 
 def solvable_otherwise(puzzle, solution):

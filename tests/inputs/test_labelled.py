@@ -198,6 +198,7 @@ def test_the_flags_settle_each_doubt(tmp_path):
         (["1,250", "2"], "'1,250' in line 2 has a comma"),
         (["1.5", "2,5"], "'2,5' in line 3 has a comma"),
         (["1", "50%"], "'50%' in line 3 is not a plain number"),
+        (["1", "2", "3", "4", "5", "6.5", "21.5"], "Line 8 .* is the total"),
         (["1", "1e999"], "over the limit"),
     ],
 )
