@@ -81,6 +81,8 @@ class To5(Step):
             described["origin"] = {"config": _original_config(settings, described.get("stop_ids"))}
         if (stop_ids := described.pop("stop_ids", None)) is not None:
             described["conventions"] = _conventions(described, stop_ids)
+        if described.get("white"):  # it was trained on deep pictures as Pillow gives them
+            described["white"]["raw"] = 1
 
 
 _CHAIN = {3: To3(), 5: To5()}

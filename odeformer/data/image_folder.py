@@ -135,10 +135,11 @@ class ImageFolder(ImageData, ListedData):
 
     @cached_property
     def _white(self) -> dict[str, float]:
+        stored = (self.given.white or {}) if self.serves_trained else {}
         if self.white is not None:
-            return dict.fromkeys(KINDS, self.white)
+            return stored | dict.fromkeys(KINDS, self.white)
         if self.serves_trained:
-            return self.given.white or {}
+            return stored
         return white_levels(path for path, _ in self.examples("train"))
 
     def content(self, example: tuple[Path, str]) -> bytes:
