@@ -42,21 +42,15 @@ def exporting() -> bool:
     return torch.compiler._is_exporting_flag
 
 
-def needs_ordinary_operators() -> bool:
-    """As `intercepted`, but `torch.compile` alone can take an operator of ours."""
-    if torch.compiler.is_compiling():
-        return exporting() or torch._C._are_functorch_transforms_active()
-    return intercepted()
+def largest_value(tensor: Tensor) -> float:
+    """Of a tensor without a gradient; under `vmap`, over the whole batch."""
+    return float((torch.func.debug_unwrap(tensor) if transforming() else tensor).max())
 
 
-def has_no_values(tensor: Tensor) -> bool:
-    """Whether it is a meta or a fake tensor."""
-    return tensor.is_meta or isinstance(tensor, torch._subclasses.FakeTensor)
-
-
-def changes_made(tensor: Tensor) -> int:
-    """A count that grows whenever the tensor is changed in place."""
-    return tensor._version
+def recomputation_marks() -> tuple[object, bool]:
+    """Two things, of which one changes inside either kind of torch's `checkpoint`."""
+    hooks = torch._C._autograd._top_saved_tensors_default_hooks(True)
+    return hooks and hooks[0], torch._C._is_fwd_grad_enabled()
 
 
 def leaves(tree: Any) -> list[Any]:
@@ -148,16 +142,6 @@ def has_hooks(module: nn.Module) -> bool:
     return bool(everywhere) or bool(own) or "forward" in module.__dict__
 
 
-def has_gradient_hooks(module: nn.Module) -> bool:
-    """Whether a hook sees the gradient of any of its parts or weights."""
-    shared = torch.nn.modules.module
-    return (
-        bool(shared._global_backward_hooks or shared._global_backward_pre_hooks)
-        or any(part._backward_hooks or part._backward_pre_hooks for part in module.modules())
-        or any(weight._backward_hooks for weight in module.parameters())
-    )
-
-
 def tables(module: nn.Module) -> list[dict[Any, Any]]:
     """The dictionaries that decide what a call does: buffers, attributes, weights, parts, hooks."""
     return [
@@ -181,6 +165,19 @@ def named_weights(module: nn.Module) -> dict[str, Tensor]:
         for prefix, part in module.named_modules()
         for name, weight in getattr(part, "_former_parameters", {}).items()
     }
+
+
+def copy_with_weights(module: Any, weights: Mapping[str, Tensor], prefix: str = "") -> nn.Module:
+    """A shallow copy of it and of its parts, with those tensors in place of the named weights."""
+    copy = object.__new__(type(module))
+    vars(copy).update(vars(module))
+    own = {*module._parameters, *getattr(module, "_former_parameters", ())}
+    vars(copy).update({name: weights[prefix + name] for name in own if prefix + name in weights})
+    vars(copy)["_modules"] = {
+        name: part if part is None else copy_with_weights(part, weights, f"{prefix}{name}.")
+        for name, part in module._modules.items()
+    }
+    return copy
 
 
 def is_sharded(module: object) -> bool:
@@ -208,10 +205,10 @@ def in_sharded_call(module: Any) -> bool:
     return module._get_fsdp_state()._training_state.name == "FORWARD"
 
 
-def enter_sharded_call(module: Any, x: Tensor) -> Tensor:
-    """What `fully_shard` does before a call on `x`."""
+def enter_sharded_call(module: Any, inputs: tuple[Tensor, ...]) -> tuple[Tensor, ...]:
+    """What `fully_shard` does before a call."""
     with _uncast(module._get_fsdp_state()) as state:
-        return state._pre_forward(module, (x,), {})[0][0]
+        return state._pre_forward(module, inputs, {})[0]
 
 
 def leave_sharded_call(module: Any, results: Sequence[Tensor]) -> None:

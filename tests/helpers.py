@@ -19,7 +19,8 @@ BLOCKS = ["parallel", "sequential", "macaron", "sas", "sas-p"]
 MODES = {
     "backprop": of.Solver("euler"),
     "checkpoint": of.Solver("midpoint", gradient="checkpoint"),
-    "adjoint": of.Solver("rk4", gradient="adjoint"),
+    "adjoint": of.Solver("heun2", gradient="adjoint", checkpoints=2),
+    "backsolve": of.Solver("rk4", gradient="backsolve"),
     "reversible": of.Solver("leapfrog", gradient="reversible"),
 }
 TINY = ["--model.dim", 16, "--model.heads", 2, "--model.depth", 2]

@@ -10,6 +10,7 @@ import pytest
 import torch
 from torch import nn
 from torch.autograd import forward_ad
+from torch.utils.checkpoint import checkpoint
 from torch.utils.flop_counter import FlopCounterMode
 
 from odeformer import internals
@@ -65,15 +66,24 @@ def test_a_callback_runs_when_its_backward_pass_ends():
     assert events[0] != events[2]
 
 
-def test_changes_in_place_and_hooks_on_gradients_are_noticed():
-    x, module = torch.ones(2), nn.Linear(2, 2)
-    before = internals.changes_made(x)
-    x[0] = 2
-    assert internals.changes_made(x) > before
-    for register in (module.register_full_backward_hook, module.bias.register_hook):
-        assert not internals.has_gradient_hooks(module)
-        with register(print):
-            assert internals.has_gradient_hooks(module)
+def test_both_kinds_of_checkpoint_are_noticed():
+    x, outside, seen = torch.ones(1, requires_grad=True), internals.recomputation_marks(), []
+
+    def look(x):
+        seen.append(internals.recomputation_marks() != outside)
+        return x.sin()
+
+    look(x)
+    for reentrant in (False, True):
+        checkpoint(look, x, use_reentrant=reentrant)
+    assert seen == [False, True, True]
+
+
+def test_a_copy_with_other_weights_leaves_the_module_alone():
+    module, x = nn.Sequential(nn.Linear(2, 2, bias=False)), torch.randn(2)
+    wanted = module(x)
+    assert torch.equal(internals.copy_with_weights(module, {"0.weight": torch.eye(2)})(x), x)
+    assert torch.equal(module(x), wanted)
 
 
 def test_muted_hooks_do_not_run_and_come_back():

@@ -48,7 +48,8 @@ def test_a_stopped_run_scores_and_resumes_as_it_did(name, copy):
     for stored in (STOPPED / name).iterdir():
         assert (run / stored.name).read_bytes() == stored.read_bytes()
     assert torch.load(run / "checkpoint.ckpt")["global_step"] == 3
-    command("fit", "--out", run, "--resume")
+    continuous = of.load(run).solver.gradient == "adjoint"  # as that name then meant
+    command("fit", "--out", run, "--resume", *["--model.solver.gradient=backsolve"] * continuous)
     scores_as("resumed")
     checkpoint = torch.load(run / "checkpoint.ckpt")
     assert (checkpoint["global_step"], checkpoint["format_version"]) == (6, migrations.FORMAT)

@@ -15,7 +15,6 @@ import torch
 from experiments.measure import Work, device_name, in_new_process, interleaved, peak_megabytes
 from experiments.speed.contenders import CONTENDERS, Shape, useful_flops
 from experiments.tables import Row, publish, write_rows
-from odeformer.fields import products
 
 _SMALL = Shape(4, 32, 192, 3)
 SHAPES = {
@@ -47,7 +46,6 @@ def usual_contenders(shape: str, compiled: bool) -> list[str]:
 def passes(name: str, shape: Shape, options: argparse.Namespace) -> tuple[Work, Work]:
     """A training step without the optimiser, and inference."""
     torch.manual_seed(0)
-    products._PREFER_ONEDNN &= not options.no_onednn  # torch's own switch would slow GELU too
     model = CONTENDERS[name](shape).to(options.device)
     if options.compile:
         model.compile()
@@ -103,7 +101,6 @@ def main() -> None:
     parser.add_argument("--device", choices=["cpu", "cuda"], default="cpu")
     parser.add_argument("--bf16", action="store_true", help="under autocast")
     parser.add_argument("--compile", action="store_true", help="compile every contender")
-    parser.add_argument("--no_onednn", action="store_true", help="multiply as the peers do")
     parser.add_argument("--shapes", nargs="+", choices=SHAPES)
     parser.add_argument("--only", nargs="+", choices=CONTENDERS, help="beside the encoder")
     parser.add_argument("--rounds", type=int, default=21)
@@ -112,7 +109,6 @@ def main() -> None:
     options = parser.parse_args()
     usual = [name for name in SHAPES if options.device != "cpu" or name not in _GPU_ONLY]
     stem = options.device + "-bf16" * options.bf16 + "-compiled" * options.compile
-    stem += "-no-onednn" * options.no_onednn
     out, rows = options.out or Path(__file__).with_name(f"{stem}.csv"), []
     for name in options.shapes or usual:
         names = options.only or usual_contenders(name, options.compile)

@@ -15,7 +15,7 @@ from odeformer.training.run_folder import holds_run
 
 RECIPE = """
 --model ImageClassification --model.dim 64 --model.heads 2 --model.depth 4 --model.mlp_ratio 2
---model.solver.method rk4 --model.solver.steps 4 --model.solver.gradient adjoint
+--model.solver.method rk4 --model.solver.steps 4 --model.solver.gradient backsolve
 --model.patch_size 4 --data Digits --trainer.max_epochs 12 --trainer.devices 1
 --model.activation gelu --model.zero_init false --model.rotary null --model.convolution null
 --model.optimizer adamw --model.schedule cosine --model.lr 0.002
@@ -30,7 +30,7 @@ def run(arguments: Namespace) -> None:
     if arguments.which == "sudoku":
         demo_sudoku(arguments, out)
         return
-    print("Learning handwritten digits through the adjoint, with 4 steps of rk4.")
+    print("Learning handwritten digits through the continuous adjoint, with 4 steps of rk4.")
     fit([*RECIPE.split(), "--out", str(out)], arguments.stdout)
 
     print("\nThe same weights under other solvers, on digits that training never saw:")

@@ -8,16 +8,14 @@ import torch
 from odeformer import checks
 from odeformer.cli.output import report
 from odeformer.cli.runs import open_run
-from odeformer.diagnostics.gradients import check_gradients
+from odeformer.diagnostics.gradients import check_gradients, first_examples
 from odeformer.diagnostics.sweep import explicit
 from odeformer.errors import UsageError
-from odeformer.integrate.methods import METHODS
 from odeformer.integrate.solution import SolveError
-from odeformer.integrate.solver import Solver
+from odeformer.integrate.solver import Solver, gradients_of
 from odeformer.models.base import solving_with
-from odeformer.training.watch import first
 
-_OTHERS = ("euler", "rk4", "dopri5", "leapfrog")
+_OTHERS = ("euler", "rk4", "dopri5", "leapfrog", "coupled")
 
 
 def run(arguments: Namespace) -> None:
@@ -25,12 +23,12 @@ def run(arguments: Namespace) -> None:
     opened = open_run(arguments)
     task, stored = opened.task.train(), opened.task.solver
     torch.manual_seed(0)
-    batch = first(opened.batch("train"), arguments.samples)
+    batch = first_examples(opened.batch("train"), arguments.samples)
     bases = [stored, *[Solver(name, max_nfe=stored.max_nfe) for name in _OTHERS]]
     solvers = dict.fromkeys(
         explicit(base, opened.depth).replace(gradient=mode)
         for base in bases
-        for mode in METHODS[base.method].gradients
+        for mode in gradients_of(base.method)
     )
     rows: list[dict[str, Any]] = []
     refusals: dict[str, None] = {}

@@ -12,13 +12,13 @@ import torch
 from odeformer.cli.output import report
 from odeformer.cli.runs import Run, open_run
 from odeformer.diagnostics.drawings import rounds_figure
+from odeformer.diagnostics.gradients import first_examples
 from odeformer.diagnostics.plots import save_figure, sweep_figure
 from odeformer.diagnostics.sweep import Budget, Quality, Row, candidates, explicit, sweep
 from odeformer.errors import UsageError
 from odeformer.integrate.solver import Solver, label
 from odeformer.models.saving import store_solver
 from odeformer.training.round_task import RoundTask
-from odeformer.training.watch import first
 
 _REPEATS = 3  # of the timed batch
 _TIMED_EXAMPLES = 8  # where each takes many rounds
@@ -40,7 +40,7 @@ def run(arguments: Namespace) -> None:
     own_rounds, batch = None, opened.batch("val")
     counts: list[int | None] = [None]
     if isinstance(task, RoundTask):  # its solver varies only on request
-        own_rounds, batch = task.test_rounds, first(batch, _TIMED_EXAMPLES)
+        own_rounds, batch = task.test_rounds, first_examples(batch, _TIMED_EXAMPLES)
         counts = [*sorted(set(arguments.rounds or _spread(own_rounds)))]
         solvers = solvers if any(chosen) else [stored]
     points = [(solver, rounds) for solver in solvers for rounds in counts]

@@ -11,8 +11,10 @@ from typing import Any
 import torch
 from torch import Tensor, nn
 
-from odeformer.diagnostics.memory import peak_bytes, spilled
+from odeformer import internals
+from odeformer.diagnostics.memory import peak_bytes
 from odeformer.errors import UsageError
+from odeformer.integrate.gradients.binomial import CHECKPOINTS
 from odeformer.integrate.recording import recording
 from odeformer.integrate.solver import Solver
 from odeformer.models.base import ode_transformers, solving_with
@@ -59,9 +61,18 @@ def check_gradients(
 def gradient_error(module: nn.Module, loss: Loss) -> float:
     """The relative error under the module's own solvers, in memory that is flat in steps."""
     got = _differentiate(module, loss)
-    with spilled():
-        exact = _differentiate(module, loss, gradient="checkpoint")
+    exact = _differentiate(module, loss, gradient="checkpoint", checkpoints=CHECKPOINTS)
     return _compare(got.gradient, exact.gradient)["relative_error"]
+
+
+def first_examples(batch: Any, count: int) -> Any:
+    """Of a plain tuple of equally long tensors. Any other batch may hold more than examples."""
+    parts = [batch] if isinstance(batch, Tensor) else batch
+    if type(parts) not in (list, tuple) or not all(isinstance(part, Tensor) for part in parts):
+        return batch
+    if len({part.shape[:1] for part in parts}) != 1 or not parts[0].ndim:
+        return batch
+    return internals.map_tensors(lambda part: part[:count], batch)
 
 
 @dataclass

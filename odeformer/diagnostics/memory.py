@@ -1,13 +1,10 @@
-"""Measuring and bounding the memory of a backward pass."""
+"""Measuring the memory of a backward pass."""
 
-import tempfile
 import weakref
-from collections.abc import Callable, Iterator
-from contextlib import contextmanager
+from collections.abc import Callable
 from typing import Any
 
 import torch
-from torch import Tensor
 
 from odeformer.fields.scope import tensors_in
 from odeformer.internals import TorchDispatchMode
@@ -49,28 +46,3 @@ class _LiveTensors(TorchDispatchMode):
 def _storages(tree: Any) -> dict[int, torch.UntypedStorage]:
     dense = [t for t in tensors_in(tree) if t.layout == torch.strided]
     return {t.untyped_storage().data_ptr(): t.untyped_storage() for t in dense}
-
-
-@contextmanager
-def spilled() -> Iterator[None]:
-    """Keep what autograd saves in a temporary file. The backward pass must run inside too."""
-    with tempfile.TemporaryFile() as file:
-
-        def write(tensor: Tensor) -> Any:
-            if tensor.numel() <= 1 or (tensor.is_leaf and tensor.requires_grad):
-                return tensor.detach()  # small, or a weight that is in memory anyway
-            offset = file.seek(0, 2)
-            file.write(tensor.detach().cpu().contiguous().view(-1).view(torch.uint8).numpy().data)
-            return offset, tensor.shape, tensor.dtype, tensor.device
-
-        def read(saved: Any) -> Tensor:
-            if isinstance(saved, Tensor):
-                return saved
-            offset, shape, dtype, device = saved
-            tensor = torch.empty(shape, dtype=dtype, device="cpu")
-            file.seek(offset)
-            file.readinto(tensor.view(-1).view(torch.uint8).numpy().data)
-            return tensor.to(device)
-
-        with torch.autograd.graph.saved_tensors_hooks(write, read):
-            yield

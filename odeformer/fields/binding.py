@@ -1,6 +1,6 @@
 """Binding one block for a solve: its noise, its context's keys and its weights in low precision."""
 
-from dataclasses import dataclass, replace
+from dataclasses import replace
 from typing import Any
 
 import torch
@@ -13,7 +13,8 @@ from odeformer.fields.blocks import Block
 from odeformer.fields.custom import CustomBlock
 from odeformer.fields.layers import Linear
 from odeformer.fields.scope import Scope
-from odeformer.integrate.field import BoundField, Precision, SameDraws
+from odeformer.integrate.field import BoundField, Precision
+from odeformer.integrate.noise import Noise, seeded_state
 
 
 def inner_block(module: nn.Module) -> Block:
@@ -40,26 +41,30 @@ def built_in(block: nn.Module) -> bool:
     return all([_ours(part) for part in block.modules()])  # noqa: C419, for torch.compile
 
 
-@dataclass(frozen=True)
-class Noise:
-    """What a block draws at random. It holds for a whole solve, so that f is a function."""
-
-    masks: dict[str, Tensor]
-    draws: SameDraws | None
-
-
-def draw_noise(block: nn.Module, x: Tensor, dropout: float, plain: bool) -> Noise:
-    inner, masks = inner_block(block), {}
-    if dropout:
-        ones = torch.ones_like(x, memory_format=torch.contiguous_format)
-        masks = {site: F.dropout(ones, dropout) for site in inner.dropout_sites}
+def draw_noise(
+    block: nn.Module, x: Tensor, dtype: torch.dtype, dropout: float, plain: bool, releases: bool
+) -> Noise | None:
+    """None if the block draws nothing. `plain` says that it is built in."""
+    inner, shape, device = inner_block(block), x.shape, x.device
     active = [] if plain else [part for part in block.modules() if part.training]
-    if torch.compiler.is_compiling():  # seeding breaks the graph, so only where it must be
+    if torch.compiler.is_compiling():  # reading a generator breaks the graph, so only if need be
         active = [part for part in active if isinstance(part, nn.Dropout) and part.p]
-    if not active:
-        return Noise(masks, None)
-    seeded = isinstance(inner, CustomBlock) and not internals.transforming()
-    return Noise(masks, SameDraws(x.device, int(torch.randint(2**62, ())) if seeded else None))
+        releases = False
+    if not dropout and not active:
+        return None
+
+    def draw_masks() -> dict[str, Tensor]:
+        sites = inner.dropout_sites if dropout else ()
+        return {
+            site: F.dropout(torch.ones(shape, dtype=dtype, device=device), dropout)
+            for site in sites
+        }
+
+    noise = Noise(device, draw_masks, releases and dropout > 0)
+    noise.draws = bool(active)
+    if active and isinstance(inner, CustomBlock) and not internals.transforming():
+        noise.state = seeded_state(int(torch.randint(2**62, ())), device)
+    return noise
 
 
 def bind_block(
@@ -67,12 +72,14 @@ def bind_block(
     scope: Scope,
     x: Tensor,
     dtype: torch.dtype,
-    noise: Noise,
+    noise: Noise | None,
     plain: bool,
+    keeps_keys: bool,
 ) -> BoundField:
+    """`keeps_keys`: whether to project the context once for all evaluations, and keep that."""
     weights, precision = internals.named_weights(block), Precision(x.device)
-    scope, cross = replace(scope, dropout=noise.masks), inner_block(block).cross
-    if plain and cross is not None:  # the context's keys do not depend on t: project them once
+    scope, cross = replace(scope, dropout=noise.masks if noise else {}), inner_block(block).cross
+    if plain and keeps_keys and cross is not None:
         k, v = cross.keys(scope.context)  # whose gradients are summed in the state's type
         scope = replace(scope, context_keys=(k.to(x.dtype), v.to(x.dtype)))
         spent = ("cross.kv.", "cross.k_norm.")
@@ -85,35 +92,32 @@ def bind_block(
         dtype=dtype,
         precision=precision,
         built_in=plain,
-        draws=noise.draws,
+        noise=noise,
     )
-    if precision.enabled and dtype == torch.float32 and not internals.transforming():
-        field.function, field.args = (
-            _lowered,
-            (scope, block, _cast(block, weights, precision.dtype)),
-        )
+    # A whole compiled graph shares its casts anyway, and a user's code casts for itself.
+    casts_once = plain and not torch.compiler.is_compiling() and not internals.transforming()
+    if precision.enabled and dtype == torch.float32 and casts_once:
+        field.function = _lowered
+        field.args = scope, block, _cast(block, weights, precision.dtype)
     return field
 
 
+def call_with(block: nn.Module, weights: dict[str, Tensor], *args: Any) -> Tensor:
+    """A built-in block on other weights. `functional_call` would disturb other threads."""
+    if torch.compiler.is_compiling():
+        return torch.func.functional_call(block, weights, args, tie_weights=False)
+    return internals.copy_with_weights(block, weights)(*args)
+
+
 def _cast(block: nn.Module, weights: dict[str, Tensor], dtype: torch.dtype) -> dict[str, Any]:
-    """Each of our matrices with its copy in low precision. A user's code casts for itself."""
-    if torch.compiler.is_compiling() or getattr(block, "_is_replica", False):
-        return {}  # a whole graph shares its casts anyway
-    names = [
-        f"{prefix}.{name}.weight"
-        for prefix, parent in block.named_modules()
-        if type(parent).__module__.startswith("odeformer.fields.")
-        for name, part in parent.named_children()
-        if type(part) is Linear
-    ]
+    """Each of our matrices with its copy in low precision."""
+    names = [f"{name}.weight" for name, part in block.named_modules() if type(part) is Linear]
     return {n: (weights[n], weights[n].detach().to(dtype)) for n in names if n in weights}
 
 
 def _lowered(t: Tensor, x: Tensor, scope: Scope, block: nn.Module, casts: dict[str, Any]) -> Tensor:
-    if not casts:
-        return block(t, x, scope)
     weights = {name: _Lowered.apply(*pair) for name, pair in casts.items()}
-    return torch.func.functional_call(block, weights, (t, x, scope), tie_weights=False)
+    return call_with(block, weights, t, x, scope)
 
 
 class _Lowered(torch.autograd.Function):

@@ -5,7 +5,7 @@ from typing import Any
 
 import torch
 import torch.nn.functional as F
-from torch import Tensor, nn
+from torch import Tensor
 
 
 class Ring:
@@ -19,6 +19,7 @@ class Ring:
         used: How many places attention reads. If `static`, all of them, so that no shape changes.
         real: (batch, capacity), true at the places of real tokens.
         filling: Whether the first tokens are passing, all at once.
+        rows: Those of the batch whose newest token is passing, if not all.
     """
 
     def __init__(
@@ -31,6 +32,7 @@ class Ring:
         self.places = torch.arange(tokens - held, tokens, device=x.device) % capacity
         self.real = x.new_zeros((batch, capacity), dtype=torch.bool)
         self.real[:, self.places] = True if keep is None else keep[:, -held:]
+        self.rows: Tensor | None = None
 
     @property
     def has_room(self) -> bool:
@@ -43,54 +45,72 @@ class Ring:
         self.tokens, self.filling = self.tokens + 1, False
         self.used = max(self.used, min(self.tokens, self.capacity))
 
+    def new_store(self, like: Tensor) -> Tensor:
+        make = like.new_zeros if self.static else like.new_empty  # a mask does not hide NaN
+        return make((*like.shape[:2], self.capacity, like.shape[3]))
+
+    def write(self, store: Tensor, newest: Tensor) -> Tensor:
+        """Put the newest token in its place, over any earlier round of it, and give all in use."""
+        used = store if self.static else store.narrow(2, 0, self.used)
+        if self.rows is None:
+            store.index_copy_(2, self.places, newest)
+            return used
+        store[self.rows, :, self.places] = newest[:, :, 0]
+        return used[self.rows]
+
 
 class Slot:
     """What one evaluation of the field keeps. Its tensors are allocated by the first pass.
 
-    Attributes:
-        shared: Whether a user's wrapper ran the block twice, which one slot cannot serve.
+    The parts of a block come in the same order in every pass, and are known by their turn.
     """
 
     def __init__(self, ring: Ring) -> None:
-        self.ring, self.shared = ring, False
-        self.stores: list[Tensor] = []  # keys and values, (batch, heads, capacity, width)
-        self.inputs: dict[nn.Module, Tensor] = {}  # of each convolution, (batch, size - 1, dim)
-        self.constants: dict[nn.Module, Any] = {}
+        self.ring, self.turn = ring, 0
+        self.stores: dict[int, list[Tensor]] = {}  # keys, values: (batch, heads, capacity, width)
+        self.inputs: dict[int, Tensor] = {}  # of each convolution: (batch, size, dim)
+        self.constants: dict[int, Any] = {}
 
     def keys(self, k: Tensor, v: Tensor) -> tuple[Tensor, Tensor]:
         """Store the new tokens' keys and values, and give all that they attend to."""
-        ring = self.ring
-        if not ring.filling:
-            keys, values = self.stores
-            keys.index_copy_(2, ring.places, k)
-            values.index_copy_(2, ring.places, v)
-            if ring.static:
-                return keys, values
-            return keys.narrow(2, 0, ring.used), values.narrow(2, 0, ring.used)
-        self.shared |= bool(self.stores)
-        for part in k, v:
-            make = part.new_zeros if ring.static else part.new_empty  # a mask does not hide NaN
-            store = make((*part.shape[:2], ring.capacity, part.shape[3]))
-            self.stores.append(store.index_copy_(2, ring.places, part[:, :, -ring.capacity :]))
-        return k, v
+        ring, turn = self.ring, self._next_turn()
+        if ring.filling:
+            if turn not in self.stores:
+                self.stores[turn] = [ring.new_store(k), ring.new_store(v)]
+            for store, part in zip(self.stores[turn], (k, v), strict=True):
+                store.index_copy_(2, ring.places, part[:, :, -ring.capacity :])
+            return k, v
+        keys, values = self.stores[turn]
+        return ring.write(keys, k), ring.write(values, v)
 
-    def recent(self, reader: nn.Module, x: Tensor, size: int) -> Tensor:
+    def recent(self, x: Tensor, size: int) -> Tensor:
         """x (batch, tokens, dim), behind the earlier tokens that a convolution reads."""
-        if self.ring.filling:
-            earlier = min(size, self.ring.window or size) - 1
-            self.inputs[reader] = F.pad(x, (0, 0, earlier, 0))[:, x.shape[1] :].clone()
+        ring, turn = self.ring, self._next_turn()
+        if ring.filling:
+            size = min(size, ring.window or size)
+            self.inputs[turn] = F.pad(x, (0, 0, size, 0))[:, -size:].clone()
             return x
-        x = torch.cat([self.inputs[reader], x], 1)
-        self.inputs[reader].copy_(x[:, 1:])
-        return x
+        rows = slice(None) if ring.rows is None else ring.rows
+        self.inputs[turn][rows, -1:] = x
+        return self.inputs[turn][rows]
 
-    def once(self, owner: nn.Module, function: Callable[..., Any], *args: Any) -> Any:
+    def once(self, function: Callable[..., Any], *args: Any) -> Any:
         """`function(*args)`, which in this evaluation is the same for every token."""
-        if self.ring.filling:
-            self.constants[owner] = function(*args)
-        return self.constants[owner]
+        turn = self._next_turn()
+        if turn not in self.constants:
+            self.constants[turn] = function(*args)
+        return self.constants[turn]
+
+    def advance(self) -> None:
+        """Before one more token passes."""
+        for turn, inputs in self.inputs.items():
+            self.inputs[turn] = inputs.roll(-1, 1)
 
     def reorder(self, rows: Tensor) -> None:
-        used = [store[:, :, : self.ring.used] for store in self.stores]
+        used = [store[:, :, : self.ring.used] for pair in self.stores.values() for store in pair]
         for part in *used, *self.inputs.values():
             part.copy_(part[rows])
+
+    def _next_turn(self) -> int:
+        self.turn += 1
+        return self.turn

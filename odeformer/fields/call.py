@@ -13,7 +13,6 @@ from odeformer.fields import masks
 from odeformer.fields.config import TransformerConfig
 from odeformer.fields.rotary import rotation_of
 from odeformer.fields.scope import WAVES, Scope, tensors_in
-from odeformer.integrate.field import Doubt
 
 _BUILT_IN = ("positions", "grid", "attention_bias")
 
@@ -31,9 +30,8 @@ class Call:
     ) -> None:
         self.config, self.context = config, context
         self.keywords = {k: v for k, v in keywords.items() if v is not None or k not in _BUILT_IN}
-        self.doubts: list[Doubt] = []
-        self.mask = masks.unchecked_mask("attention_mask", attention_mask, self.doubts, True)
-        self.context_mask = masks.unchecked_mask("context_mask", context_mask, self.doubts)
+        self.mask = masks.as_mask("attention_mask", attention_mask, queries=True)
+        self.context_mask = masks.as_mask("context_mask", context_mask)
         self.own_block = callable(config.block)
         if context is not None:
             if not config.cross_attention and not self.own_block:
@@ -153,19 +151,21 @@ def _positions(given: Any, grid: tuple[int, int] | None, keep: Tensor | None, x:
         if grid is not None:
             return torch.stack([count // grid[1], count % grid[1]], -1)
         return (count if keep is None else keep.long().cumsum(1) - 1)[..., None]
-    whole = (
-        isinstance(given, Tensor) and not given.is_floating_point() and given.dtype != torch.bool
-    )
     if (
-        not whole
+        not isinstance(given, Tensor)
+        or given.dtype == torch.bool
         or given.ndim not in (2, 3)
         or given.shape[0] not in (1, batch)
         or given.shape[1] != tokens
         or 0 in given.shape[2:]
     ):
         raise UsageError(
-            f"positions must be whole numbers of shape (batch, tokens) = {(batch, tokens)} or "
+            f"positions must be numbers of shape (batch, tokens) = {(batch, tokens)} or "
             f"(batch, tokens, axes), not {_described(given)}."
+        )
+    if given.dtype in (torch.float16, torch.bfloat16):
+        raise UsageError(
+            f"positions in {given.dtype} are too coarse. Give them in float32 or wider."
         )
     return (given if given.ndim == 3 else given[..., None]).to(x.device)
 

@@ -21,7 +21,7 @@ class Convolution(nn.Module):
         if scope.real is not None:
             x = torch.where(scope.real, x, 0)
         if scope.cache is not None:
-            x = scope.cache.recent(self, x, size)
+            x = scope.cache.recent(x, size)
         if scope.grid is None:
             shape, padding = (1, x.shape[1]), (*margin, 0, 0)
             weight = self.weight[:, before : before + 1]

@@ -2,7 +2,6 @@
 
 import math
 from collections.abc import Iterator, Sequence
-from dataclasses import replace
 from typing import Any
 
 import torch
@@ -10,11 +9,12 @@ from torch import Tensor, nn
 
 from odeformer import internals
 from odeformer.errors import UsageError
-from odeformer.fields import masks
-from odeformer.fields.binding import Noise, bind_block, built_in, draw_noise
+from odeformer.fields.binding import bind_block, built_in, draw_noise
+from odeformer.fields.blending import bind_blend
 from odeformer.fields.call import Call
-from odeformer.fields.scope import Scope
 from odeformer.integrate.field import BoundField, Compiler, FieldModule, Precision, Problem
+from odeformer.integrate.gradients.node import sources
+from odeformer.integrate.noise import Noise
 from odeformer.integrate.sharding import gathered_view
 
 
@@ -24,6 +24,7 @@ class Piecewise(Problem):
     Attributes:
         dtype: The weights'.
         noise: By weight set, drawn when the solve comes to it.
+        params: Further tensors that a user's code may read.
     """
 
     def __init__(
@@ -32,12 +33,13 @@ class Piecewise(Problem):
         self.scope = call.scope(x)
         self.blocks, self.dropout = blocks, dropout
         self.compiler = compiler
-        self.latest, self.real, self.doubts = call.config.depth, self.scope.real, call.doubts
+        self.latest, self.real = call.config.depth, self.scope.real
         self.breaks = tuple([self.latest * n / len(blocks) for n in range(1, len(blocks))])
         weights = list(internals.named_weights(blocks[0]).values())
         self.sharded = any([internals.is_sharded(block) for block in blocks])  # noqa: C419
         self.dtype = internals.gathered_dtype(blocks[0]) or (weights[0] if weights else x).dtype
-        self.noise: dict[int, Noise] = {}
+        self.noise: dict[int, Noise | None] = {}
+        self.params: Sequence[Tensor] = ()
 
     def holders(self, t: float) -> list[nn.Module]:
         return [self.blocks[self._index(t)]]
@@ -46,20 +48,26 @@ class Piecewise(Problem):
         return min(max(math.floor(t * len(self.blocks) / self.latest), 0), len(self.blocks) - 1)
 
     def bind(self, t: float, x: Tensor) -> BoundField:
-        index = self._index(t)
-        field = self.bind_layer(self.blocks[index], x, index)
-        field.compiler = self.compiler
+        field = self._bind_at(t, x)
+        field.compiler, field.inputs = self.compiler, [*field.inputs, *self.params]
         return field
 
+    def _bind_at(self, t: float, x: Tensor) -> BoundField:
+        return self.bind_layer(self.blocks[self._index(t)], x, self._index(t))
+
     def bind_layer(self, block: nn.Module, x: Tensor, key: int) -> BoundField:
+        """`key` tells the layers apart."""
         block = gathered_view(block)
         plain = built_in(block)
+        # Kept for each of many layers, the context's keys would make memory grow with the depth.
+        keeps_keys = len(self.blocks) < self.latest or not torch.is_grad_enabled()
         noise = self._noise(block, x, key, plain)
-        return bind_block(block, self.scope, x, self.dtype, noise, plain)
+        return bind_block(block, self.scope, x, self.dtype, noise, plain, keeps_keys)
 
-    def _noise(self, block: nn.Module, x: Tensor, key: int, plain: bool) -> Noise:
+    def _noise(self, block: nn.Module, x: Tensor, key: int, plain: bool) -> Noise | None:
         if key not in self.noise:
-            self.noise[key] = draw_noise(block, x.detach().to(self.dtype), self.dropout, plain)
+            releases = bool(self.breaks)
+            self.noise[key] = draw_noise(block, x, self.dtype, self.dropout, plain, releases)
         return self.noise[key]
 
 
@@ -73,63 +81,11 @@ class Smooth(Piecewise):
     def holders(self, t: float) -> list[nn.Module]:
         return list(self.blocks)
 
-    def bind(self, t: float, x: Tensor) -> BoundField:
+    def _bind_at(self, t: float, x: Tensor) -> BoundField:
         blocks = [gathered_view(block) for block in self.blocks]
-        first, plain = blocks[0], all([built_in(block) for block in blocks])  # noqa: C419
-        if not plain:
-            _check_alike(blocks)
-        weights = [internals.named_weights(block) for block in blocks]
-        sets = torch.stack([torch.cat([w.flatten() for w in each.values()]) for each in weights])
-        shapes = {name: weight.shape for name, weight in weights[0].items()}
-        noise = self._noise(first, x, 0, plain)
-        scope = replace(self.scope, dropout=noise.masks)
-        return BoundField(
-            function=_blended,
-            args=(scope, first, sets, shapes, self.latest),
-            inputs=[sets, *scope.tensors()],
-            module=first,
-            dtype=self.dtype,
-            precision=Precision(x.device),
-            built_in=plain,
-            draws=noise.draws,
-            compiler=self.compiler,
-        )
-
-
-def _blended(
-    t: Tensor,
-    x: Tensor,
-    scope: Scope,
-    block: nn.Module,
-    sets: Tensor,  # (sets, weights)
-    shapes: dict[str, torch.Size],
-    depth: float,
-) -> Tensor:
-    middles = torch.arange(len(sets), device=t.device, dtype=t.dtype) + 0.5
-    shares = (-2 * (t * (len(sets) / depth) - middles).square()).softmax(0).to(sets.dtype)
-    blend = (shares[:, None] * sets).sum(0).split([shape.numel() for shape in shapes.values()])
-    weights = {name: part.view(shapes[name]) for name, part in zip(shapes, blend, strict=True)}
-    return torch.func.functional_call(block, weights, (t, x, scope))
-
-
-def _check_alike(blocks: Sequence[nn.Module]) -> None:
-    """Only the first set's code runs, on the blended weights."""
-
-    def parts(block: nn.Module) -> list[Any]:
-        return [(name, type(part).__name__) for name, part in block.named_modules()]
-
-    def weights(block: nn.Module) -> list[Any]:
-        return [(name, weight.shape) for name, weight in internals.named_weights(block).items()]
-
-    for block in blocks[1:]:
-        alike = parts(block) == parts(blocks[0]) and weights(block) == weights(blocks[0])
-        pairs = zip(blocks[0].modules(), block.modules(), strict=False)
-        if not alike or any(internals.has_hooks(b) > internals.has_hooks(a) for a, b in pairs):
-            raise UsageError(
-                "basis='smooth' runs the first block on a blend of all the sets' weights, so a "
-                "hook, wrapper or adapter on only some sets would be lost. Put it on every set, "
-                "or use basis='piecewise'."
-            )
+        plain = all([built_in(block) for block in blocks])  # noqa: C419
+        noise = self._noise(blocks[0], x, 0, plain)
+        return bind_blend(blocks, self.scope, x, self.dtype, noise, plain, self.latest)
 
 
 BASES: dict[str, type[Piecewise]] = {"piecewise": Piecewise, "smooth": Smooth}
@@ -142,16 +98,15 @@ class Field(FieldModule):
         self, blocks: nn.ModuleList, call: Call, dropout: float, compiler: Compiler | None
     ) -> None:
         super().__init__()
-        masks.confirm(call.doubts)
         self.blocks, self.call, self.dropout, self.compiler = blocks, call, dropout, compiler
         weight = next(blocks.parameters(), None)
         self.precision = Precision(torch.device("cpu") if weight is None else weight.device)
-        self.noise: dict[int, Noise] = {}
+        self.noise: dict[int, Noise | None] = {}
 
-    def problem(self, x: Tensor) -> Piecewise:
+    def problem(self, x: Tensor, params: Sequence[Tensor] = ()) -> Piecewise:
         basis = BASES[self.call.config.basis]
         problem = basis(self.blocks, self.call, x, self.dropout, self.compiler)
-        problem.noise = self.noise
+        problem.noise, problem.params = self.noise, params
         return problem
 
     def forward(self, t: Tensor | float, x: Tensor) -> Tensor:
@@ -160,10 +115,19 @@ class Field(FieldModule):
         # The margin gives a boundary to the later set even after rounding to float32.
         inside = float(t.detach()) + 1e-6 * problem.latest if problem.breaks else 0.0
         with self.precision.restore():
-            return problem.bind(inside, x).runner()(t.clamp(max=problem.latest), x)
+            return problem.bind(inside, x)(t.clamp(max=problem.latest), x)
 
     def parameters(self, recurse: bool = True) -> Iterator[Any]:
         """With the call's tensors, which `odeint_adjoint` would leave without a gradient."""
         found: dict[int, Tensor] = {id(each): each for each in super().parameters(recurse)}
         found |= {id(each): each for each in self.call.tensors() if each.requires_grad}
-        yield from found.values()
+        tensors = list(found.values())
+        for tensor in tensors:
+            others = [each for each in tensors if each is not tensor]
+            if tensor.grad_fn is not None and sources(tensor, others)[0]:
+                raise UsageError(
+                    "A tensor of this field's call, such as its context, was computed from the "
+                    "field's own weights or from another such tensor, so odeint_adjoint would "
+                    "count that gradient twice. Use of.solve(field, ...) with gradient='adjoint'."
+                )
+        yield from tensors

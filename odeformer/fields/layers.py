@@ -80,7 +80,7 @@ class TimedNorm(nn.Module):
 
     def forward(self, t: Tensor, x: Tensor, scope: Scope) -> tuple[Tensor, Tensor | None]:
         slot = scope.cache
-        weight, bias, gate = slot.once(self, self.at, t, scope) if slot else self.at(t, scope)
+        weight, bias, gate = slot.once(self.at, t, scope) if slot else self.at(t, scope)
         if self.kind == "layer":
             x = F.layer_norm(x, x.shape[-1:], weight, bias, self.eps)
         else:

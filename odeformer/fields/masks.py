@@ -3,49 +3,28 @@
 import torch
 from torch import Tensor
 
+from odeformer import internals
 from odeformer.errors import UsageError
-from odeformer.integrate.field import Doubt
-from odeformer.integrate.verdicts import submit
 
 
-def unchecked_mask(
-    name: str, mask: Tensor | None, doubts: list[Doubt], queries: bool = False
-) -> Tensor | None:
-    """As booleans. The check of its values joins `doubts`, so that nothing waits for the device."""
+def as_mask(name: str, mask: Tensor | None, queries: bool = False) -> Tensor | None:
+    """As booleans. `queries` says whether it may have a row for each query."""
     if mask is None:
         return None
     if not isinstance(mask, Tensor) or mask.ndim not in (2, 2 + queries):
         got = f"shape {tuple(mask.shape)}" if isinstance(mask, Tensor) else type(mask).__name__
-        other = " or (batch, queries, keys), true where a query may look," * queries
+        other = " or (batch, queries, keys), true where a query may look," if queries else ""
         raise UsageError(
             f"{name} must be a tensor of shape (batch, tokens), true for a real token,{other} "
             f"not {got}. For a causal mask, build the transformer with causal=True."
         )
-    if mask.dtype != torch.bool and not torch.compiler.is_compiling():
-        message = (
+    readable = not torch.compiler.is_compiling() and not mask.is_meta and mask.numel()
+    if mask.dtype != torch.bool and readable and internals.largest_value(mask != mask.bool()):
+        raise UsageError(
             f"{name} must hold only 1 for a real token and 0 for padding. "
             "For an additive mask, pass `mask == 0`."
         )
-        doubts.append((((mask != 0) & (mask != 1)).any(), message))
     return mask.bool()
-
-
-def confirm(doubts: list[Doubt]) -> None:
-    def judge(*found: float) -> None:
-        for wrong, (_, message) in zip(found, doubts, strict=True):
-            if wrong:
-                raise UsageError(message)
-
-    if doubts:
-        submit([wrong for wrong, _ in doubts], judge)
-
-
-def as_mask(name: str, mask: Tensor | None) -> Tensor | None:
-    """A mask of shape (batch, tokens), whose check waits for no solve."""
-    doubts: list[Doubt] = []
-    mask = unchecked_mask(name, mask, doubts)
-    confirm(doubts)
-    return mask
 
 
 def real_tokens(mask: Tensor) -> Tensor:

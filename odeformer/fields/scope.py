@@ -39,7 +39,8 @@ class Scope:
 
     def tensors(self) -> list[Tensor]:
         """Those that could need a gradient."""
-        return tensors_in([self.visible, self.context_keys or self.context, self.keywords])
+        context = self.context_keys or self.context
+        return tensors_in([self.visible, self.rotation, context, self.keywords])
 
 
 def tensors_in(value: Any) -> list[Tensor]:

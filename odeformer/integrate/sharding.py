@@ -11,14 +11,12 @@ from torch import Tensor, nn
 
 from odeformer import internals
 from odeformer.errors import UsageError
-from odeformer.integrate.solver import Solver
 
 
 class Gathering:
-    """Keeps the weights of some sharded modules whole, until it takes others or is left."""
+    """The one hook round a weight set: what it takes stays whole until it is left."""
 
     def __init__(self) -> None:
-        self._modules: list[nn.Module] = []
         self._entered: list[nn.Module] = []
         self._results: list[Tensor] = []
 
@@ -26,29 +24,21 @@ class Gathering:
         return self
 
     def __exit__(self, *_: Any) -> None:
-        self._leave()
+        while self._entered:
+            internals.leave_sharded_call(self._entered.pop(), self._results)
 
-    def take(self, modules: Sequence[nn.Module], x: Tensor) -> Tensor:
+    def take(self, modules: Sequence[nn.Module], start: tuple[Tensor, ...]) -> tuple[Tensor, ...]:
         """What the work starts from. Once its gradient is known, the weights' are averaged."""
-        sharded = [module for module in modules if internals.is_sharded(module)]
-        if sharded != self._modules:
-            self._leave()
-            self._modules = sharded
-            for module in sharded:
-                if not internals.in_sharded_call(module):
-                    x = internals.enter_sharded_call(module, x)
-                    self._entered.append(module)
-        return x
+        for module in modules:
+            if internals.is_sharded(module) and not internals.in_sharded_call(module):
+                start = internals.enter_sharded_call(module, start)
+                self._entered.append(module)
+        return start
 
     def note(self, *results: Tensor | None) -> None:
         """What the work gives. The first gradient to reach one gathers the weights again."""
         if self._entered:
             self._results += [result for result in results if result is not None]
-
-    def _leave(self) -> None:
-        while self._entered:
-            internals.leave_sharded_call(self._entered.pop(), self._results)
-        self._results = []
 
 
 def gathered_view(module: nn.Module) -> nn.Module:
@@ -67,16 +57,6 @@ def gathered_view(module: nn.Module) -> nn.Module:
 
 def holds_sharded(module: nn.Module) -> bool:
     return any([internals.is_sharded(part) for part in module.modules()])  # noqa: C419
-
-
-def check_sharded_solver(solver: Solver, backward: bool) -> None:
-    if solver.adaptive or (backward and solver.gradient == "adjoint"):
-        named = solver.method if solver.adaptive else "gradient='adjoint'"
-        raise UsageError(
-            f"Sharded weights need a fixed method and an exact gradient mode, not {named}: a solve "
-            "that one device gives up or checks alone would leave the others waiting. Use rk4 with "
-            "gradient='checkpoint', leapfrog with gradient='reversible', or strategy='ddp'."
-        )
 
 
 def check_parts(module: nn.Module | None) -> None:

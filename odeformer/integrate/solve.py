@@ -1,40 +1,33 @@
 """`solve`: integrate dx/dt = f(t, x)."""
 
 import math
-from collections.abc import Iterable, Sequence
-from dataclasses import replace
-from itertools import pairwise
+from collections.abc import Callable, Iterable, Sequence
 
 import torch
 from torch import Tensor, nn
 
 from odeformer import internals
 from odeformer.errors import UsageError
-from odeformer.integrate.backends import Stalled, System
-from odeformer.integrate.field import BoundField, FieldModule, Function, Precision, Problem
-from odeformer.integrate.gradients.backprop import Backprop, Passage
-from odeformer.integrate.gradients.choice import gradient_mode
-from odeformer.integrate.loop import march
+from odeformer.integrate.field import BoundField, FieldModule, Precision, Problem
+from odeformer.integrate.gradients import mode_for
+from odeformer.integrate.gradients.backprop import Backprop
+from odeformer.integrate.gradients.checkpoint import Recomputed
+from odeformer.integrate.gradients.heap import Holes
+from odeformer.integrate.grid import Grid, even_nodes, landing_nodes, make_grid, snapped
+from odeformer.integrate.libraries import Stalled
+from odeformer.integrate.methods import METHODS
+from odeformer.integrate.methods.base import WithEnergy
 from odeformer.integrate.monitor import Monitor
-from odeformer.integrate.norms import largest
-from odeformer.integrate.plan import Segment, make_plan
 from odeformer.integrate.recording import active_recording
-from odeformer.integrate.sharding import (
-    Gathering,
-    check_parts,
-    check_sharded_solver,
-    gathered_view,
-    is_shard,
-)
-from odeformer.integrate.solution import Solution
-from odeformer.integrate.solver import Solver
-from odeformer.integrate.steps import make_step
+from odeformer.integrate.sharding import gathered_view
+from odeformer.integrate.solution import Solution, SolveError
+from odeformer.integrate.solver import Solver, method_of, step_count
 
+Function = Callable[[Tensor, Tensor], Tensor]
 Times = Sequence[float] | Tensor
 _OUTSIDE = (
-    "An adaptive method, the adjoint, the reversible mode and a limit on checkpoints each run a "
-    "loop that one graph cannot hold. Drop fullgraph=True, or call model.compile(), which "
-    "compiles the step alone."
+    "An adaptive method, and each gradient mode that keeps no graph, runs a loop that one graph "
+    "cannot hold. Drop fullgraph=True, or call model.compile(), which compiles the field alone."
 )
 
 
@@ -60,7 +53,7 @@ def solve(
         t1: The end, which may lie before the start.
         solver: The method, its step control and the gradient mode.
         params: The tensors besides `x0` that need gradients; by default a module's parameters.
-            Under `adjoint` and `reversible`, using one that is not listed is an error.
+            Under `adjoint`, `backsolve` and `reversible`, using an unlisted one is an error.
         times: Times at which to return the state, in `Solution.path`.
         breaks: Times where `f` jumps. Adaptive methods and leapfrog start afresh there.
         kinetic: Whether to return `Solution.kinetic`.
@@ -73,13 +66,13 @@ def solve(
     if not isinstance(x0, Tensor) or not x0.is_floating_point():
         got = x0.dtype if isinstance(x0, Tensor) else type(x0).__name__
         raise UsageError(f"x0 must be one floating-point tensor, not {got}.")
-    t0, t1 = numbers("t0 and t1", (t0, t1))
+    t0, t1 = one_time("t0", t0), one_time("t1", t1)
     listed = None if params is None else [params] if isinstance(params, Tensor) else list(params)
     if isinstance(f, FieldModule):
-        return integrate(f.problem(x0), x0, t0, t1, solver, times, kinetic, breaks, listed or ())
-    return integrate(
-        _UsersFunction(f, listed, x0.dtype), x0, t0, t1, solver, times, kinetic, breaks
-    )
+        problem = f.problem(x0, listed or ())
+    else:
+        problem = _UsersFunction(f, listed, x0.dtype)
+    return integrate(problem, x0, t0, t1, solver, times, kinetic, breaks)
 
 
 class _UsersFunction(Problem):
@@ -98,7 +91,7 @@ class _UsersFunction(Problem):
         precision, f, module, params = Precision(x.device), self.f, self.module, self.params
         if self.sharded and module is not None:
             f = module = gathered_view(module)
-            params = [*module.parameters(), *[p for p in params if not is_shard(p)]]
+            params = [*module.parameters(), *[p for p in params if not hasattr(p, "full_tensor")]]
         # Without autocast, a field whose weights are in half precision needs its input so too.
         narrow = not precision.enabled and all(p.dtype != x.dtype for p in params)
         dtype = self.dtype if narrow else x.dtype
@@ -120,106 +113,157 @@ def integrate(
     times: Times | None = None,
     kinetic: bool = False,
     breaks: Times | None = None,
-    params: Sequence[Tensor] = (),
     span: float | None = None,
 ) -> Solution:
     """`solve`, where `solver.steps` divide `span`: by default, the interval."""
-    mode_class = gradient_mode(solver)
-    if problem.sharded:
-        check_sharded_solver(solver, mode_class.evaluates_again)
-    if torch.compiler.is_compiling() and (solver.adaptive or not mode_class.traceable):
+    mode = gradient_mode(solver)
+    if torch.compiler.is_compiling() and (solver.adaptive or not mode.traceable):
         if internals.exporting():
             raise UsageError(
                 f"{solver.method} chooses its steps as it goes, which an exported graph cannot. "
                 "Set a fixed solver first, such as Solver('rk4', steps=4)."
             )
         internals.break_graph(_OUTSIDE)
-        arguments = problem, x0, t0, t1, solver, times, kinetic, breaks, params, span
+        arguments = problem, x0, t0, t1, solver, times, kinetic, breaks, span
         return torch.compiler.disable(integrate)(*arguments)
+    _check_usable(problem, x0, solver, mode)
+
     x = x0.to(torch.promote_types(x0.dtype, torch.float32))
-    backend = mode_class.backend(solver, x.device)
-    if backend != "native" and internals.batching():
-        raise UsageError(f"vmap cannot batch {backend}. Use a fixed method with backend='auto'.")
-    wanted, jumps = numbers("times", times), numbers("breaks", breaks)
-    eps = torch.finfo(x.dtype).eps
-    segments, outputs = make_plan(problem, (t0, t1), span or t1 - t0, solver, wanted, jumps, eps)
+    wanted, jumps = _many_times("times", times), _many_times("breaks", breaks)
+    grid, wanted = plan(problem, x, (t0, t1), span or t1 - t0, solver, wanted, jumps)
     record = active_recording()
     kinetic = kinetic or (record is not None and record.kinetic)
-    step = make_step(solver, x, kinetic, problem.real)
-    monitor = Monitor(solver, x, t0, math.inf if step is None else step.limit(x.dtype))
+    plain = method_of(solver, real=problem.real)
+    method = WithEnergy(inner=plain) if kinetic else plain
+    max_nfe = solver.max_nfe if solver.adaptive else None
+    monitor = Monitor(solver.method, x, t0, max_nfe, plain.limit(x.dtype))
+
     if x.numel():
-        monitor.see(t0, largest(x))
-    elif problem.sharded:
-        raise UsageError("With sharded weights, every device needs at least one example.")
-    else:
-        segments, outputs = [], [t0 for _ in outputs]
+        monitor.see(t0, x)
+    try:
+        with Precision(x.device).restore():
+            result = mode(solver, monitor).run(method, problem, grid, x)
+    except Stalled as stalled:
+        raise monitor.stalled(*stalled.args) from None
 
-    needed = [*outputs, *[segment.grid[0] for segment in segments if segment.detour]]
-    states, energy = {t0: x}, x.new_zeros(())
-    # A backward pass finds only one sharded weight set whole, so no segment may lean on another.
-    shares = [[segment] for segment in segments] if problem.sharded else [segments]
-    makers = [maker for share in shares for maker in mode_class.serving(share)]
-    with Precision(x.device).restore(), Gathering() as gathering:
-        for segment, make_mode in zip(segments, makers, strict=True):
-            if not segment.detour:
-                x = gathering.take(problem.holders(segment.middle), x) if problem.sharded else x
-                field = problem.bind(segment.middle, x)
-                field = replace(field, inputs=[*field.inputs, *params]) if params else field
-                if not field.built_in and (solver.adaptive or mode_class.evaluates_again):
-                    check_parts(field.module)
-            start = states[segment.grid[0]] if segment.detour else x
-            mode = make_mode(field, start, monitor)
-            if step is not None and backend == "native" and mode.marches:
-                passage = march(mode, step, start, segment)
-            else:
-                passage = _delegate(mode, backend, start, segment, problem.real, kinetic)
-            passage = mode.finish(passage, step, segment)
-            gathering.note(*passage.states, passage.energy)
-            for n, state in zip(segment.stops, passage.states, strict=True):
-                if segment.grid[n] in needed:
-                    states[segment.grid[n]] = state
-            if not segment.detour:
-                x = passage.states[-1]
-                energy = energy if passage.energy is None else energy + passage.energy
-
+    states = {t0: x} | result.stops
+    end = states.get(t1, x)
+    energy = result.state[-1] if kinetic else None
     path = None
     if times is not None:
-        path = torch.stack([states[t] for t in outputs]) if outputs else x.new_empty((0, *x.shape))
-    if kinetic:
+        found = [states.get(t, x) for t in wanted]
+        path = torch.stack(found) if found else x.new_empty((0, *x.shape))
+    if energy is not None:
         monitor.see(t1, energy.detach() * 0)  # finite, whatever its size
-    monitor.check(problem.doubts)
-    if mode_class.evaluates_again and not torch.compiler.is_compiling():
-        monitor.turn_back([x, energy] if path is None else [x, energy, path])
+
+    steps = sum([len(piece.steps) for piece in grid])
+    if (peak := monitor.check()) is not None and steps:
+        plain.review(x.dtype, steps, peak)
+    if torch.compiler.is_compiling():
+        detours = sum([len(segment.detours) for piece in grid for segment in piece.segments])
+        monitor.stats.nfe = (steps + detours) * plain.stages
+    elif mode.evaluates_again:
+        monitor.turn_back([each for each in (end, energy, path) if each is not None])
     if record is not None:
         record.stats.append(monitor.stats)
-        record.energies.append(energy)
-    return Solution(x, monitor.stats, path, energy if kinetic else None)
+        record.energies += [] if energy is None else [energy]
+    return Solution(end, monitor.stats, path, energy)
 
 
-def _delegate(
-    mode: Backprop, backend: str, x: Tensor, segment: Segment, real: Tensor | None, kinetic: bool
-) -> Passage:
-    """Run a segment on a back end, from stop to stop."""
-    system = System(mode.around(mode.field.runner()), x, segment, mode.monitor, real, kinetic)
-    carry, solver = mode.integrator(backend), mode.monitor.solver
-    z, states = system.join(x, x.new_zeros(())) if kinetic else x, []
-    for first, last in pairwise((0, *segment.stops)):
-        try:
-            z = carry(system, z, segment.grid[first : last + 1], solver, system.norm)
-        except Stalled:
-            raise system.stalled() from None
-        states.append(system.state(z))
-        mode.monitor.see(segment.grid[last], largest(states[-1]))
-    return Passage(states, math.copysign(1, segment.spacing) * z[-1] if kinetic else None)
+def gradient_mode(solver: Solver) -> type[Backprop]:
+    """Where no backward pass of ours can follow, every mode is a plain forward pass."""
+    if not torch.is_grad_enabled() or internals.exporting():
+        return Backprop
+    mode = mode_for(solver.gradient, METHODS[solver.method], solver.checkpoints)
+    assert mode is not None  # or the solver would have refused
+    if mode.evaluates_again and internals.transforming():
+        raise UsageError(
+            f"torch.func and forward-mode derivatives cannot see through gradient="
+            f"{solver.gradient!r}. Use solver.replace(gradient='backprop')."
+        )
+    return mode
 
 
-def numbers(name: str, values: Iterable[float | Tensor] | None) -> list[float]:
+def evaluate_once(field: BoundField, t: float, x: Tensor, solver: Solver) -> Tensor:
+    """For an ordinary layer beside a solve. It is recomputed if the solve saves memory too."""
+    with field.precision.restore():
+        if not gradient_mode(solver).evaluates_again:
+            return field(t, x)
+        recomputed = Recomputed(field, Monitor(solver.method, x, t, None), Holes())
+        value = recomputed.field()(t, x)
+    recomputed.seal()
+    return value
+
+
+def plan(
+    problem: Problem,
+    x: Tensor,
+    interval: tuple[float, float],
+    span: float,
+    solver: Solver,
+    times: Sequence[float] = (),
+    jumps: Sequence[float] = (),
+) -> tuple[Grid, list[float]]:
+    """The grid, and for each of `times` the time on it that stands for it."""
+    (t0, t1), size = interval, None
+    if solver.adaptive or t0 == t1:
+        nodes = landing_nodes(t0, t1, [*jumps, *problem.breaks], times)
+    else:
+        steps = step_count(solver, span)
+        _check_length(solver, math.ceil((t1 - t0) / span * steps - 1e-6), t0)
+        nodes, size = even_nodes(t0, t1, span, steps), span / steps
+    times = snapped(times, nodes)
+    if t0 == t1 or not x.numel():
+        return [], times
+    return make_grid(nodes, size, times, problem.breaks, jumps, torch.finfo(x.dtype).eps), times
+
+
+def check_sharded_solver(solver: Solver, mode: type[Backprop] | None = None) -> None:
+    """`mode` is by default the one in which that solver trains."""
+    mode = mode or mode_for(solver.gradient, METHODS[solver.method], solver.checkpoints)
+    if solver.adaptive or (mode is not None and not mode.shardable):
+        named = solver.method if solver.adaptive else f"gradient={solver.gradient!r}"
+        raise UsageError(
+            f"Sharded weights need a fixed method and an exact gradient mode, not {named}: a solve "
+            "that one device gives up or checks alone would leave the others waiting. Use a fixed "
+            "method with gradient='adjoint', or strategy='ddp'."
+        )
+
+
+def _check_usable(problem: Problem, x: Tensor, solver: Solver, mode: type[Backprop]) -> None:
+    if problem.sharded:
+        check_sharded_solver(solver, mode)
+        if not x.numel():
+            raise UsageError("With sharded weights, every device needs at least one example.")
+    if (solver.adaptive or solver.backend == "torchdiffeq") and internals.batching():
+        raise UsageError("vmap cannot batch a library. Use a fixed method with backend='auto'.")
+
+
+def _check_length(solver: Solver, steps: int, t0: float) -> None:
+    needed = steps * METHODS[solver.method].stages
+    if needed > solver.max_nfe:
+        raise SolveError(
+            f"{steps} steps of {solver.method} from t={t0:g} need {needed} evaluations, over the "
+            f"limit of max_nfe={solver.max_nfe}. Lower steps, or raise max_nfe."
+        )
+
+
+def one_time(name: str, value: float | Tensor) -> float:
+    if isinstance(value, Tensor) and value.requires_grad:
+        raise UsageError(f"{name} cannot get a gradient. Detach it, or scale the field instead.")
+    try:
+        time = float(value)
+    except (TypeError, ValueError, RuntimeError):
+        raise UsageError(
+            f"{name} must be one number, which serves the whole batch. For a span of its own, "
+            "multiply each sample's field by that span, or solve the samples one by one."
+        ) from None
+    if not math.isfinite(time):
+        raise UsageError(f"{name} must be finite, not {time}.")
+    return time
+
+
+def _many_times(name: str, values: Times | None) -> list[float]:
     if isinstance(values, int | float) or getattr(values, "ndim", 1) != 1:
         raise UsageError(f"{name} must be a flat list of numbers, such as [0.5, 1.0].")
-    values = [] if values is None else list(values)
-    if any(isinstance(value, Tensor) and value.requires_grad for value in values):
-        raise UsageError(f"{name} cannot get a gradient. Detach them, or scale the field instead.")
-    found = [float(value) for value in values]
-    if not all(math.isfinite(number) for number in found):
-        raise UsageError(f"{name} must be finite, not {found}.")
-    return found
+    return [one_time(f"Each of {name}", value) for value in (() if values is None else values)]

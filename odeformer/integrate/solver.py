@@ -2,16 +2,18 @@
 
 import math
 from collections.abc import Mapping
-from dataclasses import KW_ONLY, asdict, dataclass, fields
+from dataclasses import KW_ONLY, asdict, dataclass, fields, replace
 from typing import Any, Self
+
+import torch
 
 from odeformer import checks
 from odeformer.errors import UsageError
-from odeformer.integrate.methods import METHODS
+from odeformer.integrate.gradients import MODES, mode_for
+from odeformer.integrate.methods import METHODS, Adaptive, Method
+from odeformer.integrate.methods.leapfrog import TwoStates
 
-GRADIENTS = ("backprop", "checkpoint", "adjoint", "reversible")
 BACKENDS = ("auto", "torchdiffeq", "torchdyn", "native")
-DEFAULT_TOLERANCE = 1e-3
 _PER_METHOD = ("steps", "rtol", "atol", "resolution")
 
 
@@ -20,20 +22,21 @@ class Solver:
     """A method, its step control and a gradient mode.
 
     Args:
-        method: Fixed: `euler`, `midpoint`, `heun2`, `heun3`, `rk4`, `leapfrog`.
+        method: Fixed: `euler`, `midpoint`, `heun2`, `heun3`, `rk4`, `leapfrog`, `coupled`.
             Adaptive: `adaptive_heun`, `bosh3`, `dopri5`, `dopri8`, `tsit5`.
         steps: Steps of a fixed method over the whole interval. By default one per unit of
             time, rounded up.
         rtol: Relative tolerance of an adaptive method, by default 1e-3. Like `atol` it bounds
             each step's error; the result's can be far larger.
         atol: Absolute tolerance of an adaptive method, by default 1e-3.
-        resolution: The grid that leapfrog rounds to, a power of two. By default 2**-12 in
-            float32 and 2**-40 in float64.
+        resolution: What `leapfrog` and `coupled` round to, a power of two. By default 2**-12
+            in float32 and 2**-40 in float64.
         max_nfe: A pass, forward or backward, that needs more evaluations raises `SolveError`.
-            Those that `checkpoint` repeats do not count.
-        gradient: `backprop`, `checkpoint`, `adjoint`, or with leapfrog `reversible`.
-        checkpoints: Under `checkpoint`, the most states to keep; the rest are computed again.
-            By default all are kept.
+            Those that are repeated from a checkpoint do not count.
+        gradient: `backprop`, `checkpoint`, `adjoint`, `backsolve`, or with `leapfrog` and
+            `coupled` also `reversible`.
+        checkpoints: The most states to keep; the rest are computed again. By default
+            `checkpoint` keeps all, and `adjoint` 8.
         backend: `torchdiffeq`, `torchdyn`, `native` or `auto`.
     """
 
@@ -55,7 +58,7 @@ class Solver:
 
     def __post_init__(self) -> None:
         checks.one_of("method", self.method, METHODS)
-        checks.one_of("gradient", self.gradient, GRADIENTS)
+        checks.one_of("gradient", self.gradient, MODES)
         checks.one_of("backend", self.backend, BACKENDS)
         for name, value in asdict(self).items():
             if not _usable(self.method, name, value):
@@ -67,11 +70,11 @@ class Solver:
             count = name in ("steps", "max_nfe", "checkpoints")
             (checks.whole if count else checks.positive)(name, value)
             object.__setattr__(self, name, int(value) if count else float(value))  # not NumPy's
-        if self.checkpoints and self.gradient != "checkpoint":
+        if mode_for(self.gradient, METHODS[self.method], self.checkpoints) is None:
             raise UsageError(
-                f"checkpoints={self.checkpoints} limits the states that gradient='checkpoint' "
-                f"keeps, but gradient is {self.gradient!r}. Set gradient='checkpoint', or leave "
-                "checkpoints out."
+                f"checkpoints={self.checkpoints} limits the states that checkpoint and adjoint "
+                f"keep, but gradient is {self.gradient!r}. Set gradient='checkpoint' or 'adjoint', "
+                "or leave checkpoints out."
             )
         if self.resolution is not None and math.frexp(self.resolution)[0] != 0.5:
             raise UsageError(
@@ -82,7 +85,7 @@ class Solver:
     @property
     def adaptive(self) -> bool:
         """Whether the method chooses its own steps."""
-        return "rtol" in METHODS[self.method].settings
+        return METHODS[self.method].adaptive
 
     def replace(self, **changes: Any) -> "Solver":
         """A copy with `changes`. A new method or mode drops the settings that it cannot use."""
@@ -94,14 +97,24 @@ def merged(settings: Mapping[str, Any], changes: Mapping[str, Any]) -> dict[str,
     if "method" in changes:
         checks.one_of("method", changes["method"], METHODS)
         settings = {name: v for name, v in settings.items() if _usable(changes["method"], name, v)}
-    if changes.get("gradient", "checkpoint") != "checkpoint":
-        settings = {name: value for name, value in settings.items() if name != "checkpoints"}
-    return {**settings, **changes}
+    result = {**settings, **changes}
+    if result.get("checkpoints") and "checkpoints" not in changes:
+        method = METHODS.get(result.get("method", Solver.method))
+        if method and not mode_for(result.get("gradient", Solver.gradient), method, 1):
+            del result["checkpoints"]
+    return result
 
 
-def stored_form(solver: Solver) -> dict[str, Any]:
-    """`checkpoints` is left out unless it is set, since a reader of format 3 would refuse it."""
-    return {k: v for k, v in asdict(solver).items() if k != "checkpoints" or v is not None}
+def method_of(solver: Solver, **more: Any) -> Method:
+    """Its method, with its settings."""
+    method = METHODS[solver.method]
+    given = {name: getattr(solver, name) for name in method.settings if name != "steps"}
+    given = {name: value for name, value in given.items() if value is not None}
+    return replace(method, backend=solver.backend, **given, **more)
+
+
+def gradients_of(method: str) -> list[str]:
+    return [name for name in MODES if mode_for(name, METHODS[method], None)]
 
 
 def label(solver: Solver, span: float) -> str:
@@ -128,17 +141,19 @@ def step_count(solver: Solver, span: float) -> int:
 
 
 def tolerances(solver: Solver) -> dict[str, float]:
-    return {"rtol": solver.rtol or DEFAULT_TOLERANCE, "atol": solver.atol or DEFAULT_TOLERANCE}
+    return {"rtol": solver.rtol or Adaptive.rtol, "atol": solver.atol or Adaptive.atol}
 
 
-def resolution(solver: Solver, float64: bool = False) -> float:
-    return solver.resolution or (2.0**-40 if float64 else 2.0**-12)
+def resolution(solver: Solver) -> float:
+    """What its method rounds a state of float32 to, or 0 if it does not round."""
+    method = method_of(solver)
+    return method.unit(torch.float32) if isinstance(method, TwoStates) else 0.0
 
 
 def _usable(method: str, name: str, value: object) -> bool:
     row = METHODS[method]
     if name == "gradient":
-        return value in row.gradients
+        return value in gradients_of(method)
     if name == "backend":
         return value == "auto" or value in row.backends
     return value is None or name not in _PER_METHOD or name in row.settings
@@ -146,7 +161,8 @@ def _usable(method: str, name: str, value: object) -> bool:
 
 def _refusal(method: str, name: str, value: object) -> str:
     row = METHODS[method]
-    valid = {"gradient": row.gradients, "backend": ("auto", *row.backends)}.get(name, row.settings)
+    choices = {"gradient": gradients_of(method), "backend": ["auto", *row.backends]}
+    valid = choices.get(name, row.settings)
     others = [other for other in METHODS if _usable(other, name, value)]
     return (
         f"{method} cannot use {name}={value!r}; it takes: {', '.join(valid)}. "

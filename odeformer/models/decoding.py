@@ -11,6 +11,7 @@ from odeformer import checks
 from odeformer.errors import UsageError
 from odeformer.fields.call import Call
 from odeformer.fields.masks import sliding
+from odeformer.integrate.solver import Solver
 from odeformer.models.stepping import Stepper
 from odeformer.models.text import Embedding
 from odeformer.models.transformer import ODETransformer
@@ -34,10 +35,12 @@ class Decoder:
         context_mask: Tensor | None = None,
         window: int | None = None,
         most: int | None = None,
+        solver: Solver | None = None,
     ) -> None:
+        self.solver = transformer.checked(solver)
         self.transformer, self.embedding = transformer, embedding
         self.context, self.context_mask, self.window = context, context_mask, window
-        repeats = not transformer.solver.adaptive and not callable(transformer.config.block)
+        repeats = not self.solver.adaptive and not callable(transformer.config.block)
         self.caches = cache and repeats
         self.most = most or window
         self.stepper: Stepper | None = None
@@ -54,7 +57,8 @@ class Decoder:
         tokens = ids.shape[1]
         if self.stepper is not None and self.stepper.ring.has_room:
             positions = ids.new_full((1, 1), tokens - 1) if keep is None else keep.sum(1, True) - 1
-            return self.stepper.step(self.embedding.at(ids[:, -1:], positions), positions)[:, 0]
+            self.stepper.advance(positions)
+            return _through(self.stepper, self.embedding.at(ids[:, -1:], positions))[:, 0]
         x, mask, self.stepper = self.embedding(ids, keep), keep, None
         if self.window is not None and tokens > self.window:
             mask = sliding(tokens, self.window, keep, ids.device)
@@ -62,12 +66,16 @@ class Decoder:
             call = Call(self.transformer.config, mask, self.context, self.context_mask, {})
             capacity = self.most if self.most and self.most >= tokens else 2 * tokens
             capacity = min(capacity, self.window or capacity)
-            stepper = Stepper(self.transformer, x, keep, call, capacity, self.window)
-            states = stepper.start(x)
-            self.caches = not any(slot.shared for slot in stepper.slots)
-            self.stepper = stepper if self.caches else None
-            return states[:, -1]
-        return self.transformer(x, mask, self.context, self.context_mask)[:, -1]
+            self.stepper = Stepper(
+                self.transformer, self.solver, x, keep, call, capacity, self.window
+            )
+            return _through(self.stepper, x)[:, -1]
+        states = self.transformer(x, mask, self.context, self.context_mask, solver=self.solver)
+        return states[:, -1]
+
+
+def _through(stepper: Stepper, x: Tensor) -> Tensor:
+    return stepper.after(stepper.solve(stepper.before(x)))
 
 
 @dataclass(frozen=True)

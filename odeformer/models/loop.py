@@ -7,12 +7,20 @@ import torch
 import torch.nn.functional as F
 from torch import Tensor, nn
 
-from odeformer import checks
+from odeformer import checks, internals
 from odeformer.errors import UsageError
+from odeformer.fields.scope import tensors_in
 from odeformer.integrate.sharding import holds_sharded
 
-# Below so many axes, these keywords of ours and of torch's layers have none for the batch.
-_BATCHED_FROM = {"attention_bias": 4, "src_mask": 3, "attn_mask": 3}
+# These keywords of ours and of torch's layers have an axis for the batch from so many axes on.
+_BATCHED_FROM = {
+    "attention_mask": 2,
+    "context": 3,
+    "context_mask": 2,
+    "positions": 2,
+    "attention_bias": 4,
+    "src_key_padding_mask": 2,
+}
 
 
 class Loop(nn.Module):
@@ -41,6 +49,7 @@ class Loop(nn.Module):
         *,
         state: Tensor | None = None,
         with_rows: bool = False,
+        per_sample: Collection[str] = (),
         shared: Collection[str] = (),
         **keywords: Any,
     ) -> tuple[Tensor, Tensor]:
@@ -53,13 +62,15 @@ class Loop(nn.Module):
                 halts keeps its state and leaves the batch.
             state: To go on from.
             with_rows: Whether `halt` also gets those samples' places in `inputs`.
-            shared: Keywords that serve all samples, though they are as long as the batch.
-            **keywords: For the module. A tensor with a row for each sample shrinks with the batch.
+            per_sample: Keywords of your own whose tensors have a row for each sample.
+            shared: Those whose tensors serve all samples.
+            **keywords: For the module. If one that neither list names could be of either kind,
+                the batch stays whole: the result is the same, but halting saves no time.
         """
         if halt is not None:
             check_halting(self)
         asked = halt if halt is None or with_rows else lambda state, rows: halt(state)
-        return run_rounds(self, inputs, rounds, asked, keywords, state, shared)
+        return run_rounds(self, inputs, rounds, asked, keywords, state, per_sample, shared)
 
 
 def check_halting(module: nn.Module) -> None:
@@ -104,6 +115,7 @@ def run_rounds(
     halt: Callable[[Tensor, Tensor], Tensor] | None,
     keywords: Mapping[str, Any],
     state: Tensor | None = None,
+    per_sample: Collection[str] = (),
     shared: Collection[str] = (),
 ) -> tuple[Tensor, Tensor]:
     """`Loop.run` for any `advance(inputs, state, **keywords)`, with `halt(state, rows)`."""
@@ -111,42 +123,55 @@ def run_rounds(
     _check_inputs(inputs)
     rows = torch.arange(len(inputs), device=inputs.device)
     counts = torch.full_like(rows, most)
-    own = [name for name, value in keywords.items() if name not in shared and _batched(name, value)]
+    batched = _batched_keywords(keywords, len(inputs), per_sample, shared)
     halted: list[tuple[Tensor, Tensor]] = []
     for count in range(1, most + 1):
         state = advance(inputs, state, **keywords)
+        running = state[rows] if batched is None else state
         if halt is None:
             continue
-        stops = _checked(halt(state, rows), len(rows)).to(rows.device)
+        stops = _checked(halt(running, rows), len(rows)).to(rows.device)
         if not stops.any():
             continue
         counts[rows[stops]] = count
         if stops.all():
             break
-        halted.append((rows[stops], state[stops]))
+        halted.append((rows[stops], running[stops]))
         stays = ~stops
-        rows, inputs, state = rows[stays], inputs[stays], state[stays]
-        keywords = {**keywords, **{name: _kept(keywords[name], stays) for name in own}}
-    assert state is not None
+        rows, running = rows[stays], running[stays]
+        if batched is not None:
+            inputs, state = inputs[stays], running
+            keywords = {**keywords, **{name: _rows_of(keywords[name], stays) for name in batched}}
     if halted:
-        places, states = (torch.cat(parts) for parts in zip(*halted, (rows, state), strict=True))
-        state = states[places.argsort()]
-    return state, counts
+        places, states = (torch.cat(parts) for parts in zip(*halted, (rows, running), strict=True))
+        running = states[places.argsort()]
+    return running, counts
 
 
-def _batched(name: str, value: Any) -> bool:
-    return not isinstance(value, Tensor) or value.ndim >= _BATCHED_FROM.get(name, 1)
+def _batched_keywords(
+    keywords: Mapping[str, Any], batch: int, per_sample: Collection[str], shared: Collection[str]
+) -> list[str] | None:
+    """Those with a row for each sample, or None if that cannot be told of one."""
+    for name in per_sample:
+        checks.one_of("keyword in per_sample", name, keywords)
+    batched, unclear = [], False
+    for name, value in keywords.items():
+        as_long = [tensor.shape[:1] == (batch,) for tensor in tensors_in(value)]
+        if name in per_sample:
+            if not all(as_long):
+                raise UsageError(f"{name} is in per_sample, so it needs {batch} rows, as inputs.")
+            batched.append(name)
+        elif name in shared or not any(as_long):
+            continue
+        elif name not in _BATCHED_FROM or not isinstance(value, Tensor):
+            unclear = True
+        elif value.ndim >= _BATCHED_FROM[name]:
+            batched.append(name)
+    return None if unclear else batched
 
 
-def _kept(value: Any, stays: Tensor) -> Any:
-    if isinstance(value, Tensor):
-        return value[stays.to(value.device)] if value.shape[:1] == stays.shape else value
-    if isinstance(value, Mapping):
-        return {name: _kept(part, stays) for name, part in value.items()}
-    if not isinstance(value, list | tuple):
-        return value
-    parts = [_kept(part, stays) for part in value]
-    return type(value)(*parts) if hasattr(value, "_fields") else type(value)(parts)
+def _rows_of(value: Any, stays: Tensor) -> Any:
+    return internals.map_tensors(lambda tensor: tensor[stays.to(tensor.device)], value)
 
 
 def _check_inputs(inputs: Tensor) -> None:

@@ -1,9 +1,11 @@
 """A causal transformer, bound once, that takes a prompt and then one token at a time."""
 
+from collections.abc import Callable, Iterator
 from dataclasses import replace
 from functools import partial
 from typing import Any
 
+import torch
 from torch import Tensor
 
 from odeformer.fields.cache import Ring, Slot
@@ -11,91 +13,132 @@ from odeformer.fields.call import Call
 from odeformer.fields.field import BASES
 from odeformer.fields.rotary import rotation_of
 from odeformer.integrate.field import BoundField, Precision
-from odeformer.integrate.unrolled import Run, Unrolled
+from odeformer.integrate.monitor import Monitor
+from odeformer.integrate.norms import largest
+from odeformer.integrate.recording import active_recording
+from odeformer.integrate.solution import Stats
+from odeformer.integrate.solve import plan
+from odeformer.integrate.solver import Solver, method_of
 from odeformer.models.transformer import ODETransformer
+
+Changes = dict[str, Any]  # in which a token's scope differs from the prompt's
 
 
 class Stepper:
     """A fixed grid evaluates the field at the same times for every token, each with its slot.
 
     It is made for the prompt `x`, which `call` describes and `keep` marks the real tokens of.
+    `before`, `solve` and `after` take the prompt at first, and after each `advance` one token.
     """
 
     def __init__(
         self,
         transformer: ODETransformer,
+        solver: Solver,
         x: Tensor,
         keep: Tensor | None,
         call: Call,
         capacity: int,
         window: int | None,
     ) -> None:
-        self.transformer, config = transformer, transformer.config
-        self.compiler, self.precision = transformer._compiler, Precision(x.device)
-        problem = BASES[config.basis](transformer.blocks, call, x, 0.0, None)
-        self.dtype, self.sandwich = problem.dtype, config.sandwich
-        with self.precision.restore():
-            self.solve = Unrolled(problem, x, config.depth, transformer.solver)
-            layers = [*transformer.before, *transformer.after]
-            outer = [problem.bind_layer(layer, x, -1 - n) for n, layer in enumerate(layers)]
-        self.fields = [*outer[: self.sandwich], *self.solve.fields, *outer[self.sandwich :]]
-        self.ends = (
-            x.new_zeros((), dtype=self.dtype),
-            x.new_full((), config.depth, dtype=self.dtype),
-        )
+        self.transformer, self.solver, config = transformer, solver, transformer.config
+        self.method = replace(method_of(solver), backend="auto")
+        self.compiler, self.precision = transformer.compiler, Precision(x.device)
         self.ring = Ring(x, keep, capacity, window, static=self.compiler is not None)
-        self.slots = [Slot(self.ring) for _ in self.fields]
         self.masked = keep is not None or self.ring.static
+        self.changes: Changes = {}
 
-    def start(self, x: Tensor) -> Tensor:
-        """The prompt's final states."""
+        problem = BASES[config.basis](transformer.blocks, call, x, 0.0, None)
+        self.dtype, self.wide = problem.dtype, torch.promote_types(x.dtype, torch.float32)
+        x, layers, self.steps = x.to(self.wide), [*transformer.before, *transformer.after], []
         with self.precision.restore():
-            return self._checked(self._pass(x, {}))
+            self.layers = [problem.bind_layer(layer, x, -1 - n) for n, layer in enumerate(layers)]
+            for piece in plan(problem, x, (0.0, config.depth), config.depth, solver)[0]:
+                field = replace(problem.bind(piece.middle, x), bounds=piece.bounds)
+                self.steps += [(field, step) for step in piece.steps]
+        self.layer_slots = [Slot(self.ring) for _ in self.layers]
+        self.solve_slots = [Slot(self.ring) for _ in range(len(self.steps) * self.method.stages)]
 
-    def step(self, x: Tensor, positions: Tensor) -> Tensor:
-        """Those of one more token (batch, 1, dim), at positions (batch or 1, 1)."""
+    def advance(self, positions: Tensor) -> None:
+        """Before one more token passes, at positions (batch or 1, 1)."""
         ring, config = self.ring, self.transformer.config
         ring.advance()
+        for slot in *self.layer_slots, *self.solve_slots:
+            slot.advance()
         mask = ring.real[:, : ring.used] if self.masked else None
-        new = {
+        self.changes = {
             "causal": False,  # the newest token sees all
             "real": None,
             "mask": mask,
             "visible": None if mask is None else mask[:, None, None],
-            "rotation": config.rotary and rotation_of(config, positions[..., None], x.dtype),
+            "rotation": config.rotary and rotation_of(config, positions[..., None], self.dtype),
         }
-        with self.precision.restore():
-            if self.compiler is None:
-                return self._checked(self._pass(x, new))
-            return self._checked(self.compiler(Stepper._pass, self, x, new))
+
+    def before(self, x: Tensor) -> Tensor:
+        return self._layers(range(self.transformer.config.sandwich), 0, x.to(self.dtype))
+
+    def solve(self, x: Tensor, rows: Tensor | None = None) -> Tensor:
+        """`rows` are those of the batch that x holds, if not all. Only one token may have them."""
+        self.ring.rows = rows
+        changes = self.changes if rows is None else _of_rows(self.changes, rows)
+        x, peaks = self._run(Stepper._solve, x.to(self.wide), changes)
+        self.ring.rows = None
+        limit = self.method.limit(self.wide)
+        if not float(peaks.max()) < limit:  # raise as a solve does
+            monitor = Monitor(self.solver.method, x, 0.0, None, limit)
+            for (_, step), peak in zip(self.steps, peaks, strict=True):
+                monitor.see(step.end, peak)
+            monitor.check()
+        self.transformer.stats = Stats(len(self.solve_slots))
+        if (record := active_recording()) is not None:
+            record.stats.append(self.transformer.stats)
+        return x.to(self.dtype)
+
+    def after(self, x: Tensor) -> Tensor:
+        config = self.transformer.config
+        x = self._layers(range(config.sandwich, len(self.layers)), config.depth, x)
+        return self.transformer.final_norm(x)
 
     def reorder(self, rows: Tensor) -> None:
         """Follow a beam search, whose rows move only among those that share a context."""
         self.ring.real.copy_(self.ring.real[rows])
-        for slot in self.slots:
+        for slot in *self.layer_slots, *self.solve_slots:
             slot.reorder(rows)
 
-    def _pass(self, x: Tensor, new: dict[str, Any]) -> Run:
-        """`new` is what differs from the prompt's scope."""
-        fields = [
-            partial(_evaluate, f, s, new) for f, s in zip(self.fields, self.slots, strict=True)
-        ]
-        first, last = self.sandwich, len(fields) - self.sandwich
-        x = x.to(self.dtype)
-        for layer in fields[:first]:
-            x = x + layer(self.ends[0], x)
-        run = self.solve(fields[first:last], x)
-        x = run.state.to(self.dtype)
-        for layer in fields[last:]:
-            x = x + layer(self.ends[1], x)
-        return Run(self.transformer.final_norm(x), run.peaks, run.slope)
+    def _run(self, function: Callable[..., Any], *args: Any) -> Any:
+        with self.precision.restore():
+            if self.compiler is None or self.ring.filling:
+                return function(self, *args)
+            return self.compiler(function, self, *args)
 
-    def _checked(self, run: Run) -> Tensor:
-        self.transformer.stats = self.solve.check(run)
-        return run.state
+    def _solve(self, x: Tensor, changes: Changes) -> tuple[Tensor, Tensor]:
+        """Also the largest magnitude after each step. One compiled graph can hold all this."""
+        slots, state, peaks = iter(self.solve_slots), self.method.start(x), []
+        for field, step in self.steps:
+            state = self.method.step(partial(_evaluate, field, slots, changes), step, state)
+            peaks.append(largest(state[0]))
+        return self.method.finish(state), torch.stack(peaks)
+
+    def _layers(self, places: range, t: float, x: Tensor) -> Tensor:
+        for n in places:
+            with self.precision.restore():
+                x = x + _evaluate(self.layers[n], iter([self.layer_slots[n]]), self.changes, t, x)
+        return x
 
 
-def _evaluate(field: BoundField, slot: Slot, new: dict[str, Any], t: Tensor, x: Tensor) -> Tensor:
-    scope, *rest = field.args
-    scope = replace(scope, cache=slot, **new)
-    return field.function(t, x.to(field.dtype), scope, *rest).to(x.dtype)
+def _evaluate(
+    field: BoundField, slots: Iterator[Slot], changes: Changes, t: float | Tensor, x: Tensor
+) -> Tensor:
+    slot, (scope, *rest) = next(slots), field.args
+    slot.turn = 0
+    scope = replace(scope, cache=slot, **changes)
+    return field.function(field.time(t, x), x.to(field.dtype), scope, *rest).to(x.dtype)
+
+
+def _of_rows(changes: Changes, rows: Tensor) -> Changes:
+    mask, rotation = changes["mask"], changes["rotation"]
+    if mask is not None:
+        changes = changes | {"mask": mask[rows], "visible": changes["visible"][rows]}
+    if rotation is not None and len(rotation[0]) > 1:  # or one serves all
+        changes = changes | {"rotation": (rotation[0][rows], rotation[1][rows])}
+    return changes

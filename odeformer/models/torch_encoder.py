@@ -29,12 +29,7 @@ def settings(encoder: nn.TransformerEncoder) -> dict[str, Any]:
     if any(other != first for other in others):
         raise UsageError("from_torch needs layers that all have the same settings.")
     depth = len(encoder.layers)
-    return first | {
-        "depth": depth,
-        "weight_sets": depth,
-        "block": "sequential",
-        "time_conditioning": False,
-    }
+    return first | {"depth": depth, "weight_sets": depth, "time_conditioning": False}
 
 
 def copy_weights(encoder: nn.TransformerEncoder, model: Any) -> None:
@@ -57,14 +52,10 @@ def _layer_settings(layer: Any) -> dict[str, Any]:
             "from_torch needs unchanged nn.TransformerEncoderLayer layers. Pass another kind of "
             "layer to ODETransformer as block=."
         )
-    if not layer.norm_first:
-        raise UsageError(
-            "from_torch needs layers built with norm_first=True: a layer that ends in a norm is "
-            "not a step X + f(X)."
-        )
     dim = layer.linear1.in_features
     return {
         "dim": dim,
+        "block": "sequential" if layer.norm_first else "post-norm",
         "heads": layer.self_attn.num_heads,
         "mlp_ratio": layer.linear1.out_features / dim,
         "dropout": layer.dropout1.p,

@@ -17,11 +17,10 @@ from odeformer.fields.config import TransformerConfig
 from odeformer.fields.custom import CustomBlock
 from odeformer.fields.field import BASES, Field, Piecewise
 from odeformer.integrate.field import Compiler
-from odeformer.integrate.gradients.choice import evaluate_once
 from odeformer.integrate.methods import METHODS
 from odeformer.integrate.sharding import Gathering
 from odeformer.integrate.solution import Solution, Stats
-from odeformer.integrate.solve import Times, integrate, numbers
+from odeformer.integrate.solve import Times, evaluate_once, integrate, one_time
 from odeformer.integrate.solver import Solver, as_solver, step_count
 from odeformer.models import torch_encoder
 from odeformer.models.hub import Shareable
@@ -74,7 +73,7 @@ class ODETransformer(Shareable):
                 other.load_state_dict(self.blocks[0].state_dict())
         self.solver = as_solver(solver)
         self.stats = Stats()
-        self._compiler: Compiler | None = None
+        self.compiler: Compiler | None = None
 
     @classmethod
     def from_config(
@@ -84,7 +83,7 @@ class ODETransformer(Shareable):
 
     @classmethod
     def from_torch(cls, encoder: nn.TransformerEncoder, **settings: Any) -> "ODETransformer":
-        """A copy of an encoder with `norm_first=True` that gives the same outputs.
+        """A copy of an encoder that gives the same outputs.
 
         It has a weight set per layer under Euler, and always takes the batch first. `settings`
         may give `solver`, `causal`, `dropout` and `time_conditioning`.
@@ -102,17 +101,23 @@ class ODETransformer(Shareable):
 
     @solver.setter
     def solver(self, solver: Solver) -> None:
+        self._solver = self.checked(as_solver(solver))
+
+    def checked(self, solver: Solver | None) -> Solver:
+        """That solver, if the block can bear it; for None, the transformer's own."""
+        if solver is None:
+            return self.solver
         solver = as_solver(solver)
         if not inner_block(self.blocks[0]).has_skip:
             _check_without_skip(solver, self.config.depth)
-        self._solver = solver
+        return solver
 
     def compile(self, **options: Any) -> None:
-        """Compile the solver's step in place, with the options of `torch.compile`.
+        """Compile the field in place, with the options of `torch.compile`.
 
         This works under every solver, and a new step count compiles nothing again.
         """
-        self._compiler = Compiler(options)
+        self.compiler = Compiler(options)
 
     def forward(
         self,
@@ -122,6 +127,7 @@ class ODETransformer(Shareable):
         context_mask: Tensor | None = None,
         *,
         until: float | None = None,
+        solver: Solver | None = None,
         **keywords: Any,
     ) -> Tensor:
         """Map tokens (batch, tokens, dim) to the same shape.
@@ -133,12 +139,14 @@ class ODETransformer(Shareable):
             context: (batch, context tokens, dim), for `cross_attention`.
             context_mask: (batch, context tokens), true or 1 for a real token.
             until: The time to integrate to in place of `depth`, at the same step size.
+            solver: For this call alone, so that threads with different ones may share the model.
             **keywords: `positions`, `grid` and `attention_bias`; for a block of your own, any.
         """
         call = Call(self.config, attention_mask, context, context_mask, keywords)
-        problem, x, end = self._enter(x, call, until)
-        solution = integrate(problem, x, 0.0, end, self.solver, span=self.config.depth)
-        return self._leave(problem, solution)
+        solver = self.checked(solver)
+        problem, x, end = self._enter(x, call, until, solver)
+        solution = integrate(problem, x, 0.0, end, solver, span=self.config.depth)
+        return self._leave(problem, solution, solver)
 
     def solve(
         self,
@@ -150,14 +158,17 @@ class ODETransformer(Shareable):
         times: Times | None = None,
         kinetic: bool = False,
         until: float | None = None,
+        solver: Solver | None = None,
         **keywords: Any,
     ) -> Solution:
         """As the call, but the whole `Solution`. Its path lies inside any sandwich layers."""
         call = Call(self.config, attention_mask, context, context_mask, keywords)
+        solver = self.checked(solver)
         with Gathering() as gathering:  # `fully_shard` does this only around `forward`
-            problem, x, end = self._enter(gathering.take([self], x), call, until)
-            solution = integrate(problem, x, 0.0, end, self.solver, times, kinetic, span=self.depth)
-            solution = replace(solution, state=self._leave(problem, solution))
+            (x,) = gathering.take([self], (x,))
+            problem, x, end = self._enter(x, call, until, solver)
+            solution = integrate(problem, x, 0.0, end, solver, times, kinetic, span=self.depth)
+            solution = replace(solution, state=self._leave(problem, solution, solver))
             gathering.note(solution.state, solution.path, solution.kinetic)
         return solution
 
@@ -170,16 +181,18 @@ class ODETransformer(Shareable):
     ) -> nn.Module:
         """The module f(t, X), with the call's arguments, dropout and autocast bound for a solve."""
         call = Call(self.config, attention_mask, context, context_mask, keywords)
-        return Field(self.blocks, call, self.config.dropout * self.training, self._compiler)
+        return Field(self.blocks, call, self.config.dropout * self.training, self.compiler)
 
-    def _enter(self, x: Tensor, call: Call, until: float | None) -> tuple[Piecewise, Tensor, float]:
+    def _enter(
+        self, x: Tensor, call: Call, until: float | None, solver: Solver
+    ) -> tuple[Piecewise, Tensor, float]:
         """The field, and the state and the end of the solve."""
         config = self.config
-        (end,) = numbers("until", [config.depth if until is None else until])
+        end = one_time("until", config.depth if until is None else until)
         checks.non_negative("until", end)
         if self.training and torch.is_grad_enabled():
-            self.check_trainable(self.solver)
-        compiler = _COMPILER if torch.compiler.is_compiling() else self._compiler
+            self.check_trainable(solver)
+        compiler = _COMPILER if torch.compiler.is_compiling() else self.compiler
         dropout = config.dropout * self.training
         problem = BASES[config.basis](self.blocks, call, x, dropout, compiler)
         if x.dtype != problem.dtype and torch.float64 in (x.dtype, problem.dtype):
@@ -188,22 +201,16 @@ class ODETransformer(Shareable):
             )
         if problem.real is not None:
             x = torch.where(problem.real | (x.abs() < _PADDING_LIMIT), x, 0)
-        return problem, self._layers(self.before, problem, 0, x, -config.sandwich), end
-
-    def _leave(self, problem: Piecewise, solution: Solution) -> Tensor:
-        self.stats = solution.stats
-        x = self._layers(self.after, problem, self.config.depth, solution.state, len(self.blocks))
-        return self.final_norm(x)
-
-    def _layers(self, layers: Any, problem: Piecewise, t: float, x: Tensor, first: int) -> Tensor:
-        """`first` numbers the first layer, as the weight sets are numbered from 0."""
         x = x.to(problem.dtype)
-        for n, layer in enumerate(layers):
-            with Gathering() as gathering:
-                x = gathering.take([layer], x)
-                x = x + evaluate_once(problem.bind_layer(layer, x, first + n), t, x, self.solver)
-                gathering.note(x)
-        return x
+        for n, layer in enumerate(self.before):
+            x = _ordinary_layer(layer, -1 - n, problem, 0, x, solver)
+        return problem, x, end
+
+    def _leave(self, problem: Piecewise, solution: Solution, solver: Solver) -> Tensor:
+        self.stats, x = solution.stats, solution.state.to(problem.dtype)
+        for n, layer in enumerate(self.after):
+            x = _ordinary_layer(layer, len(self.blocks) + n, problem, self.depth, x, solver)
+        return self.final_norm(x)
 
     def _change(self, name: str, value: Any) -> None:
         config = replace(self.config, **{name: value}) if name in _LIVE else None
@@ -227,6 +234,16 @@ class ODETransformer(Shareable):
         return f"depth={self.depth}, solver={self.solver}"
 
 
+def _ordinary_layer(
+    layer: nn.Module, key: int, problem: Piecewise, t: float, x: Tensor, solver: Solver
+) -> Tensor:
+    with Gathering() as gathering:
+        (x,) = gathering.take([layer], (x,))
+        x = x + evaluate_once(problem.bind_layer(layer, x, key), t, x, solver)
+        gathering.note(x)
+    return x
+
+
 def _layered(config: TransformerConfig) -> bool:
     """Whether each unit of depth has its own weights."""
     return config.weight_sets == config.depth and config.basis == "piecewise"
@@ -241,13 +258,15 @@ def _block(config: TransformerConfig, place: int) -> Block:
 
 def _check_without_skip(solver: Solver, depth: int) -> None:
     why = "The post-norm, sas and sas-p blocks have no skip, so their field holds a -X that"
-    if solver.method == "leapfrog" or solver.gradient == "adjoint":
+    method = METHODS[solver.method]
+    longest = method.stable_step
+    if solver.gradient == "backsolve" or not (method.adaptive or longest):
+        named = "backsolve" if solver.gradient == "backsolve" else solver.method
         raise UsageError(
-            f"{why} explodes under leapfrog and the adjoint. "
-            "For little memory, use another method with gradient='checkpoint'."
+            f"{why} explodes under {named}. For little memory, use euler with "
+            "gradient='adjoint' or 'checkpoint'."
         )
-    longest = METHODS[solver.method].stable_step
-    if not solver.adaptive and depth / step_count(solver, depth) > longest:
+    if not method.adaptive and depth / step_count(solver, depth) > longest:
         message = (
             f"{why} diverges when a step of {solver.method} is longer than {longest:g}. Take at "
             f"least {-(-depth // longest):g} steps; gradient='checkpoint' keeps memory low."

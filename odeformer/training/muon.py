@@ -9,7 +9,6 @@ import torch
 from torch import Tensor
 from torch.optim.adamw import adamw
 
-from odeformer.fields.products import baddbmm
 from odeformer.integrate.sharding import is_shard, shard_like, whole
 
 _MOMENTUM = 0.95
@@ -97,6 +96,6 @@ def orthogonalised(matrices: tuple[Tensor, ...]) -> Tensor:
     zero = x.new_zeros(len(x), x.shape[1], x.shape[1])
     with torch.autocast(x.device.type, enabled=False):
         for _ in range(_ITERATIONS):  # X ← aX + (bG + cG²)X, with G = XXᵀ
-            gram = baddbmm(zero, x, x.mT, 0)
-            x = baddbmm(x, baddbmm(gram, gram, gram, b, c), x, a)
+            gram = torch.baddbmm(zero, x, x.mT, beta=0)
+            x = torch.baddbmm(x, torch.baddbmm(gram, gram, gram, beta=b, alpha=c), x, beta=a)
     return x

@@ -16,11 +16,11 @@ from odeformer.errors import UsageError
 from odeformer.fields.scope import tensors_in
 from odeformer.integrate.sharding import (
     Gathering,
-    check_sharded_solver,
     is_shard,
     shard_like,
     whole,
 )
+from odeformer.integrate.solve import check_sharded_solver
 from odeformer.models.base import ode_transformers, solving_parts
 
 
@@ -70,7 +70,7 @@ class FullyShard(DDPStrategy):
     def training_step(self, *args: Any, **kwargs: Any) -> Any:
         task: Any = self.lightning_module
         with Gathering() as gathering:
-            gathering.take([task], torch.empty(0))
+            gathering.take([task], (torch.empty(0),))
             result = super().training_step(*args, **kwargs)
             gathering.note(result["loss"] if isinstance(result, Mapping) else result)
         return result
@@ -114,7 +114,7 @@ def check_shardable(task: Any, trainer: lightning.Trainer) -> None:
     if not isinstance(trainer.strategy, FullyShard):
         return
     for part in solving_parts(task):
-        check_sharded_solver(part.solver, backward=True)
+        check_sharded_solver(part.solver)
     scalars = [name for name, weight in task.named_parameters() if not weight.ndim]
     if scalars:
         raise UsageError(

@@ -2,7 +2,7 @@ import shutil
 
 import pytest
 import torch
-from helpers import command, refusal, stripes
+from helpers import MODES, command, refusal, stripes
 
 import odeformer as of
 
@@ -12,7 +12,7 @@ def test_the_demo_learns_the_digits_as_a_true_ode_without_a_warning(tmp_path):
     assert "warning" not in result.err
     assert "dopri5" in result.out
     assert (tmp_path / "solvers.png").read_bytes().startswith(b"\x89PNG")
-    assert of.load(tmp_path).solver.gradient == "adjoint"
+    assert of.load(tmp_path).solver.gradient == "backsolve"
     own = command("test", tmp_path, "--json").json["accuracy"]
     assert own >= 0.97
     other = command("test", tmp_path, "--json", "--solver.method", "dopri5").json["accuracy"]
@@ -54,13 +54,13 @@ def test_predict_expands_folders_and_agrees_with_the_loaded_model(run, tmp_path)
 
 def test_gradcheck_has_a_row_for_each_mode(run):
     rows = command("gradcheck", run, "--json").json
-    assert {row["gradient"] for row in rows} == {"backprop", "checkpoint", "adjoint", "reversible"}
+    assert {row["gradient"] for row in rows} == set(MODES)
     by = {(row["method"], row["gradient"]): row for row in rows}
     assert (
-        by["euler", "adjoint"]["relative_error"]
+        by["euler", "backsolve"]["relative_error"]
         > 0.01
         > 1e-5
-        > by["leapfrog", "reversible"]["relative_error"]
+        > max(row["relative_error"] for row in rows if row["gradient"] == "reversible")
     )
     assert by["rk4", "adjoint"]["peak_memory"] < by["rk4", "backprop"]["peak_memory"]
     assert all(row["seconds"] > 0 and row["nfe"] > 0 and row["cosine"] <= 1.0001 for row in rows)

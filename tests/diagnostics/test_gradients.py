@@ -17,17 +17,18 @@ def test_rows_hold_the_error_against_backprop_through_the_same_steps(problem):
     model, loss = problem
     rows = of.check_gradients(model, loss, MODES.values())
     assert [row["gradient"] for row in rows] == list(MODES)
-    assert [(row["nfe"], row["nfe_backward"]) for row in rows] == [(4, 0), (8, 8), (16, 16), (4, 4)]
-    assert all(rows[n]["relative_error"] < 1e-5 for n in (0, 1, 3))
+    counts = [(row["nfe"], row["nfe_backward"]) for row in rows]
+    assert counts == [(4, 0), (8, 8), (8, 16), (16, 16), (4, 4)]
+    assert all(rows[n]["relative_error"] < 1e-5 for n in (0, 1, 2, 4))
     state, grads = torch.get_rng_state(), []
-    for gradient in ("adjoint", "backprop"):
+    for gradient in ("backsolve", "backprop"):
         torch.set_rng_state(state)
         model.solver = of.Solver("rk4", gradient=gradient)
         grads.append(
             torch.cat([g.flatten() for g in torch.autograd.grad(loss(), [*model.parameters()])])
         )
-    assert rows[2]["relative_error"] == pytest.approx(gap(*grads))
-    assert rows[2]["cosine"] == pytest.approx(float(torch.cosine_similarity(*grads, 0)), abs=1e-5)
+    assert rows[3]["relative_error"] == pytest.approx(gap(*grads))
+    assert rows[3]["cosine"] == pytest.approx(float(torch.cosine_similarity(*grads, 0)), abs=1e-5)
 
 
 def test_the_module_its_gradients_and_the_random_state_stay_as_they_were(problem):
@@ -44,8 +45,8 @@ def test_the_module_its_gradients_and_the_random_state_stay_as_they_were(problem
 def test_the_watchs_measure_is_the_same_and_keeps_memory_flat_in_steps(problem):
     model, loss = problem
     peaks = []
-    for steps in (4, 32):
-        model.solver = of.Solver(steps=steps, gradient="adjoint")
+    for steps in (12, 48):
+        model.solver = of.Solver(steps=steps, gradient="backsolve")
         (row,) = of.check_gradients(model, loss, [model.solver])
         assert gradient_error(model, loss) == pytest.approx(row["relative_error"], rel=1e-4)
         peaks.append(peak_bytes(lambda: gradient_error(model, loss), torch.device("cpu")))

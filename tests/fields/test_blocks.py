@@ -99,7 +99,12 @@ def test_shaped_attention_starts_as_the_identity(block, causal, mask):
 
 @pytest.mark.parametrize("block", ["sas", "sas-p"])
 @pytest.mark.parametrize(
-    "solver", [of.Solver("leapfrog"), of.Solver("rk4", gradient="adjoint"), of.Solver(steps=2)]
+    "solver",
+    [
+        *map(of.Solver, ["leapfrog", "coupled"]),
+        of.Solver("rk4", gradient="backsolve"),
+        of.Solver(steps=2),
+    ],
 )
 def test_blocks_without_a_skip_refuse_the_solvers_that_explode(block, solver):
     with pytest.raises(ValueError, match="checkpoint"):

@@ -77,7 +77,7 @@ def test_dropout_is_drawn_once_for_a_solve(block):
     assert torch.equal(model.eval()(x), model(x))
 
 
-@pytest.mark.parametrize("mode", ["checkpoint", "adjoint", "reversible"])
+@pytest.mark.parametrize("mode", ["checkpoint", "adjoint", "backsolve", "reversible"])
 def test_a_users_block_with_dropout_and_context_gets_the_right_gradient(mode):
     model = of.ODETransformer(4, 1, 2, block=Dropping).double()
     x, context = (torch.randn(2, 3, 4, dtype=torch.float64, requires_grad=True) for _ in range(2))
@@ -88,6 +88,19 @@ def test_a_users_block_with_dropout_and_context_gets_the_right_gradient(mode):
         loss = model(x, context=context).sin().sum()
         results.append(torch.autograd.grad(loss, [x, context, *model.parameters()]))
     assert gap(*results) < 1e-5
+
+
+def test_a_context_from_the_fields_own_weights_is_never_counted_twice():
+    model, x = shaken(of.ODETransformer(8, 2, 1, cross_attention=True)), torch.randn(2, 3, 8)
+    with pytest.raises(ValueError, match=r"twice. Use of\.solve"):
+        torchdiffeq.odeint_adjoint(model.field(context=model(x, context=x)), x, torch.arange(2.0))
+
+    def gradient(mode):
+        field = model.field(context=model(x, context=x))
+        end = of.solve(field, x, 0, 1, of.Solver(steps=3, gradient=mode)).state
+        return torch.autograd.grad(end.sin().sum(), list(model.parameters()))
+
+    assert gap(gradient("adjoint"), gradient("backprop")) < 1e-5
 
 
 @pytest.mark.parametrize("odeint", [torchdiffeq.odeint, torchdiffeq.odeint_adjoint])

@@ -59,7 +59,7 @@ def test_the_cache_gives_the_whole_pass():
 
 
 @pytest.mark.parametrize(
-    "solver", [{"method": "leapfrog"}, {"method": "rk4", "gradient": "adjoint"}, {"steps": 1}]
+    "solver", [{"method": "leapfrog"}, {"method": "rk4", "gradient": "backsolve"}, {"steps": 1}]
 )
 def test_solvers_that_cannot_run_it_are_refused(solver):
     with pytest.raises(ValueError, match="post-norm"):

@@ -171,7 +171,7 @@ class Gained(nn.Module):
 
 @pytest.mark.parametrize("basis", ["piecewise", "smooth"])
 @pytest.mark.parametrize("own", [False, True])
-@pytest.mark.parametrize("mode", ["checkpoint", "adjoint", "reversible"])
+@pytest.mark.parametrize("mode", ["checkpoint", "adjoint", "backsolve", "reversible"])
 def test_every_mode_gives_the_calls_tensors_their_gradient(mode, own, basis):
     shared = {"weight_sets": 2, "basis": basis}
     model = of.ODETransformer(8, 2, 2, block=Gained, **shared) if own else build(**shared)
@@ -182,7 +182,7 @@ def test_every_mode_gives_the_calls_tensors_their_gradient(mode, own, basis):
         extra = {"pair": (given, given.sin())} if own else {"attention_bias": given}
         y = model(x, torch.ones(2, 6, 6).tril(), grid=(2, 3), until=2.5, **extra)
         results.append(torch.autograd.grad(y.sin().sum(), inputs))
-    bound = 0.05 if mode == "adjoint" else 1e-10
+    bound = 0.05 if mode == "backsolve" else 1e-10
     assert gap(*results) < bound and gap(results[0][1], results[1][1]) < bound
 
 
@@ -253,7 +253,7 @@ def test_compiled_and_exported_they_give_the_same(whole):
         ({"head_dim": 2}, {"grid": (2, 3)}, "head_dim to at least 4"),
         ({}, {"grid": (2, 2)}, "product is the 6 tokens"),
         ({}, {"positions": torch.arange(6)}, r"\(batch, tokens\) = \(2, 6\)"),
-        ({}, {"positions": torch.rand(2, 6)}, "whole numbers"),
+        ({}, {"positions": torch.rand(2, 6).bfloat16()}, "too coarse"),
         ({"rotary": None}, {"positions": torch.ones(2, 6).long()}, "built with rotary"),
         ({}, {"attention_bias": torch.rand(2, 6, 6)}, r"\(2, 4, 6, 6\)"),
         ({}, {"attention_bias": torch.ones(6, 6).bool()}, "booleans as attention_mask"),

@@ -24,7 +24,9 @@ def by_scipy(end, start=0.0):
     return torch.from_numpy(solved.y[:, -1])[None]
 
 
-@pytest.mark.parametrize(("method", "order"), list(zip(FIXED, [1, 2, 2, 3, 4, 2], strict=True)))
+@pytest.mark.parametrize(
+    ("method", "order"), list(zip([*FIXED, "coupled"], [1, 2, 2, 3, 4, 2, 1], strict=True))
+)
 @pytest.mark.parametrize("backend", ["auto", "native"])
 def test_a_fixed_method_converges_at_its_order(method, order, backend):
     errors = [

@@ -81,6 +81,7 @@ def test_without_the_extra_the_error_says_how_to_install_it(monkeypatch):
         ({"f": lambda t, x: x.sum()}, r"state's shape \(1,\)"),
         ({"x0": torch.ones(1, dtype=torch.long)}, "floating-point"),
         ({"t1": float("inf")}, "finite"),
+        ({"t1": torch.ones(2)}, "t1 must be one number"),
         ({"solver": "rk4"}, r"Solver\('rk4'\)"),
         ({"times": [2.0]}, "between 0 and 1"),
         ({"times": 0.5}, "flat list"),

@@ -2,12 +2,13 @@ import math
 
 import pytest
 import torch
+import torchdiffeq
 from helpers import ADAPTIVE, FIXED, MODES, gap
 from torch import nn
 
 import odeformer as of
 
-FLAT = [MODES["adjoint"], MODES["reversible"]]
+FLAT = [MODES[name] for name in ("adjoint", "backsolve", "reversible")]
 
 
 class Field(nn.Module):
@@ -49,18 +50,63 @@ def test_adaptive_gradients_equal_those_of_a_fine_grid(method, backend, gradient
     assert gap(gradients(f, x, solver, **extra), wanted) < 1e-6
 
 
-@pytest.mark.parametrize("method", FIXED + ADAPTIVE)
+@pytest.mark.parametrize("method", [*FIXED, "coupled", *ADAPTIVE])
 def test_checkpoint_equals_backprop_for_every_method(method):
     f, x = Field(), start()
     wanted = gradients(f, x, of.Solver(method))
     assert gap(gradients(f, x, of.Solver(method, gradient="checkpoint")), wanted) < 1e-12
 
 
-def test_reversible_equals_backprop_with_times_and_breaks():
-    f, x, extra = Field(), start(), {"times": [0, 0.5, 1.23, 2], "breaks": [1.0]}
-    wanted = gradients(f, x, of.Solver("leapfrog", steps=8), **extra)
-    got = gradients(f, x, of.Solver("leapfrog", steps=8, gradient="reversible"), **extra)
+@pytest.mark.parametrize("method", [*FIXED, "coupled"])
+@pytest.mark.parametrize("times", [[0, 0.5, 1.23, 2], [0.7], [1.0]])
+def test_on_a_fixed_grid_the_adjoint_equals_backprop(method, times):
+    f, x, extra = Field(), start(), {"times": times, "breaks": [1.0, 1.5]}
+    wanted = gradients(f, x, of.Solver(method, steps=12), **extra)
+    got = gradients(f, x, of.Solver(method, steps=12, gradient="adjoint"), **extra)
     assert gap(got, wanted) < 1e-12
+
+
+def test_coupled_is_its_formula_and_never_starts_afresh():
+    f, x = Field(), start()
+    older = newer = x
+    for n in range(4):
+        older, newer = newer, older + 2 * 0.5 * f(torch.tensor(0.5 * n).double(), newer)
+    solution = of.solve(f, x, 0, 2, of.Solver("coupled", steps=4), breaks=[1.0])
+    assert gap(solution.state, (older + newer) / 2) < 1e-11
+
+
+@pytest.mark.parametrize("backend", ["auto", "native"])
+def test_backsolve_is_torchdiffeqs_own_adjoint(backend):
+    f, x = Field(), start()
+    ends, options = torch.tensor([0.0, 2.0]).double(), {"step_size": 0.5}
+    end = torchdiffeq.odeint_adjoint(f, x, ends, method="midpoint", options=options)[-1]
+    wanted = torch.autograd.grad(end.sin().sum(), [x, *f.parameters()])
+    solver = of.Solver("midpoint", steps=4, gradient="backsolve", backend=backend)
+    assert gap(gradients(f, x, solver), wanted) < 1e-12
+
+
+@pytest.mark.parametrize("method", ["dopri5", "tsit5"])
+def test_a_backward_solve_that_drifts_is_mended_or_refused(method):
+    """x[0] is drawn to sin(t), so a backward solve is driven away from it. x[1] adds it up."""
+    rate = torch.tensor(1.0, dtype=torch.float64, requires_grad=True)
+
+    def f(t, x):
+        return torch.stack([4 * (t.sin() - x[0]), rate * x[0].cos()])
+
+    def gradient(**settings):
+        start, solver = torch.zeros(2, dtype=torch.float64), of.Solver(method, **settings)
+        return torch.autograd.grad(of.solve(f, start, 0, 3, solver, params=[rate]).state[1], rate)[
+            0
+        ]
+
+    wanted = gradient(rtol=1e-9, atol=1e-9)
+    assert (
+        gap(gradient(gradient="adjoint"), wanted)
+        < 0.05
+        < gap(gradient(gradient="backsolve"), wanted)
+    )
+    with pytest.raises(of.SolveError, match="does not come back.*gradient='checkpoint'"):
+        gradient(gradient="adjoint", checkpoints=1)
 
 
 def test_the_adjoints_accuracy_does_not_depend_on_the_scale_of_the_loss():
@@ -71,7 +117,12 @@ def test_the_adjoints_accuracy_does_not_depend_on_the_scale_of_the_loss():
 
 @pytest.mark.parametrize(
     ("mode", "forward", "backward"),
-    [("backprop", 2, 0), ("checkpoint", 4, 4), ("adjoint", 8, 8), ("reversible", 2, 2)],
+    [
+        ("backprop", 2, 0),
+        ("checkpoint", 4, 4),
+        ("backsolve", 8, 8),
+        ("reversible", 2, 2),
+    ],
 )
 def test_the_backward_pass_fills_in_its_evaluations(mode, forward, backward):
     solution = of.solve(Field(), start(), 0, 2, MODES[mode])
@@ -97,7 +148,7 @@ def test_a_tensor_listed_twice_or_beside_its_source_counts_once(solver):
         x,
         0,
         1,
-        solver.replace(steps=200),
+        solver.replace(steps=200, checkpoints=None),
         params=[rate, double, rate],
     )
     solution.state.backward()
@@ -126,7 +177,7 @@ def test_a_second_derivative_is_right_where_there_is_one(mode):
     assert torch.autograd.gradgradcheck(lambda x: of.solve(f, x, 0, 2, MODES[mode]).state, start())
 
 
-@pytest.mark.parametrize("solver", FLAT)
+@pytest.mark.parametrize("solver", FLAT[1:])
 def test_a_field_that_draws_random_numbers_is_an_error(solver):
     with pytest.raises(of.SolveError, match="repeat its own result"):
         of.solve(
@@ -134,7 +185,7 @@ def test_a_field_that_draws_random_numbers_is_an_error(solver):
         ).state.sum().backward()
 
 
-@pytest.mark.parametrize("mode", ["checkpoint", "reversible"])
+@pytest.mark.parametrize("mode", ["checkpoint", "adjoint", "reversible"])
 def test_a_field_that_changes_before_the_backward_pass_is_an_error(mode):
     rate = [0.5]
     solution = of.solve(lambda t, x: rate[0] * x.sin(), start(), 0, 4, MODES[mode])
@@ -161,7 +212,8 @@ def test_the_reversible_pass_rebuilds_every_state_bit_for_bit(low_precision):
 
 @pytest.mark.parametrize(
     "solver",
-    [solver.replace(steps=400) for mode, solver in MODES.items() if mode != "backprop"]
+    [MODES[mode].replace(steps=200) for mode in ("checkpoint", "backsolve", "reversible")]
+    + [of.Solver("heun2", steps=200, gradient="adjoint")]
     + [of.Solver(name, rtol=1e-8, atol=1e-8) for name in ("dopri5", "tsit5")]
     + [of.Solver("dopri5", rtol=1e-8, atol=1e-8, gradient="adjoint")],
 )

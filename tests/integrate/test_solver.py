@@ -37,9 +37,9 @@ def test_it_is_frozen_and_only_the_method_is_positional():
         ("dopri5", {"steps": 4}, "dopri5 cannot use steps.*rtol, atol"),
         ("euler", {"resolution": 0.5}, "leapfrog"),
         ("euler", {"gradient": "reversible"}, "leapfrog"),
-        ("leapfrog", {"gradient": "adjoint"}, "backprop, checkpoint, reversible"),
+        ("leapfrog", {"gradient": "backsolve"}, "backprop, checkpoint, adjoint, reversible"),
         ("dopri5", {"backend": "native"}, "torchdiffeq, torchdyn"),
-        ("rk4", {"backend": "torchdyn"}, "torchdiffeq, native"),
+        ("rk4", {"backend": "torchdyn"}, "native, torchdiffeq"),
         ("euler", {"step_size": 0.1}, "Unknown solver setting 'step_size'.*steps"),
         ("euler", {"steps": 0}, "whole number"),
         ("euler", {"steps": 2.5}, "whole number"),
@@ -58,14 +58,15 @@ def test_a_wrong_setting_is_refused_with_what_is_valid(method, settings, message
 
 
 def test_a_new_method_drops_only_the_settings_that_it_cannot_use():
-    solver = of.Solver("rk4", steps=4, gradient="adjoint", max_nfe=99)
-    assert solver.replace(method="dopri5") == of.Solver("dopri5", gradient="adjoint", max_nfe=99)
+    solver = of.Solver("rk4", steps=4, gradient="backsolve", max_nfe=99)
+    assert solver.replace(method="dopri5") == of.Solver("dopri5", gradient="backsolve", max_nfe=99)
     assert solver.replace(method="leapfrog") == of.Solver("leapfrog", steps=4, max_nfe=99)
     with pytest.raises(ValueError, match="cannot use steps"):
         solver.replace(method="dopri5", steps=4)
 
 
-def test_checkpoints_outlast_a_new_method_but_not_a_new_mode():
+def test_checkpoints_outlast_a_new_method_but_not_a_mode_that_keeps_none():
     solver = of.Solver("rk4", gradient="checkpoint", checkpoints=4)
     assert solver.replace(method="dopri5").checkpoints == 4
-    assert solver.replace(gradient="adjoint") == of.Solver("rk4", gradient="adjoint")
+    assert solver.replace(gradient="adjoint").checkpoints == 4
+    assert solver.replace(gradient="backsolve") == of.Solver("rk4", gradient="backsolve")

@@ -14,6 +14,7 @@ KEEP = torch.arange(12) >= torch.tensor([[0], [2]])
 
 def language_model(context=12, **settings):
     torch.manual_seed(0)
+    settings = {"rotary": None, "convolution": None} | settings
     task = of.LanguageModeling(10, context, dim=16, heads=4, depth=2, **settings)
     return shaken(task.model, 0.3).eval()
 
@@ -54,8 +55,13 @@ def test_the_cache_is_allocated_and_the_field_bound_once():
     decoder, seen = Decoder(model.encoder, model.embedding, True, most=12), set()
     for n in range(3, 13):
         decoder.last(IDS[:, :n])
-        stores = [store.data_ptr() for slot in decoder.stepper.slots for store in slot.stores]
-        seen.add((*stores, *map(id, decoder.stepper.fields)))
+        stores = [
+            store.data_ptr()
+            for slot in decoder.stepper.solve_slots
+            for pair in slot.stores.values()
+            for store in pair
+        ]
+        seen.add((*stores, *[id(field) for field, _ in decoder.stepper.steps]))
     assert len(seen) == 1 and len(set(stores)) == 2 * model.stats.nfe == 4
 
 

@@ -30,20 +30,23 @@ def run(model, solver, keep=KEEP, autocast=False):
     return solution.state, torch.autograd.grad(loss, [x, context, *model.parameters()])
 
 
-@pytest.mark.parametrize("mode", ["checkpoint", "reversible"])
-@pytest.mark.parametrize("steps", [1, 2, 7, 256])
+@pytest.mark.parametrize(
+    ("method", "mode"),
+    [("leapfrog", "checkpoint"), ("leapfrog", "reversible"), ("coupled", "reversible")],
+)
+@pytest.mark.parametrize("steps", [1, 2, 7, 128])
 @pytest.mark.parametrize(("dtype", "bound"), [(torch.float32, 1e-5), (torch.float64, 1e-10)])
-def test_exact_modes_equal_backprop_in_every_tensor(mode, steps, dtype, bound):
+def test_exact_modes_equal_backprop_in_every_tensor(method, mode, steps, dtype, bound):
     model = decoder(dtype, weight_sets=min(2, steps))
-    wanted_output, wanted = run(model, of.Solver("leapfrog", steps=steps))
-    output, got = run(model, of.Solver("leapfrog", steps=steps, gradient=mode))
+    wanted_output, wanted = run(model, of.Solver(method, steps=steps))
+    output, got = run(model, of.Solver(method, steps=steps, gradient=mode))
     assert torch.equal(output, wanted_output)
     assert max(gap(a, b) for a, b in zip(got, wanted, strict=True) if b.any()) < bound
 
 
 @given(
     block=st.sampled_from(BLOCKS),
-    method=st.sampled_from(["euler", "heun3", "leapfrog", "leapfrog", "bosh3"]),
+    method=st.sampled_from(["euler", "heun3", "leapfrog", "coupled", "bosh3"]),
     steps=st.integers(2, 6),
     sets=st.integers(1, 2),
     basis=st.sampled_from(["piecewise", "smooth"]),
@@ -56,12 +59,12 @@ def test_exact_modes_equal_backprop_on_any_model(
     block, method, steps, sets, basis, sandwich, causal, shape, seed
 ):
     torch.manual_seed(seed)
-    method = "midpoint" if method == "leapfrog" and "sas" in block else method
+    method = "midpoint" if method in ("leapfrog", "coupled") and "sas" in block else method
     model = decoder(block=block, weight_sets=sets, basis=basis, sandwich=sandwich, causal=causal)
     keep = torch.rand(shape) < 0.7
     keep[0, 0] = True
     solver = of.Solver(method, steps=None if method == "bosh3" else steps)
-    mode = "reversible" if method == "leapfrog" else "checkpoint"
+    mode = "checkpoint" if method == "bosh3" or seed % 3 == 0 else "adjoint"
     wanted = run(model, solver, keep)[1]
     assert gap(run(model, solver.replace(gradient=mode), keep)[1], wanted) < 1e-10
 
@@ -79,7 +82,7 @@ def test_backprop_equals_finite_differences():
     assert torch.autograd.gradcheck(lambda x, c: model(x, context=c), (x, context), rtol=1e-4)
 
 
-@pytest.mark.parametrize("mode", ["checkpoint", "adjoint", "reversible"])
+@pytest.mark.parametrize("mode", ["checkpoint", "adjoint", "backsolve", "reversible"])
 def test_under_autocast_the_field_runs_in_bfloat16_both_ways_and_the_state_does_not(mode):
     model, seen = decoder(torch.float32), []
     model.blocks[0].mlp.up.register_forward_hook(lambda _, __, out: seen.append(out.dtype))
@@ -88,7 +91,7 @@ def test_under_autocast_the_field_runs_in_bfloat16_both_ways_and_the_state_does_
     assert seen == [torch.bfloat16] * (model.stats.nfe + model.stats.nfe_backward)
     assert output.dtype == torch.float32
     wanted = run(model, solver.replace(gradient="backprop"), autocast=True)[1]
-    assert gap(got, wanted) < (0.05 if mode == "adjoint" else 1e-5)
+    assert gap(got, wanted) < (0.05 if mode == "backsolve" else 1e-5)
 
 
 @pytest.mark.parametrize("mode", MODES)
@@ -116,9 +119,50 @@ def peak(solver, steps):
     return peak_bytes(work, x.device)
 
 
-@pytest.mark.parametrize(("mode", "most"), [("adjoint", 16), ("reversible", 64)])
+@pytest.mark.parametrize(("mode", "most"), [("adjoint", 16), ("backsolve", 16), ("reversible", 64)])
 def test_memory_is_flat_in_steps(mode, most):
     assert peak(MODES[mode], most) <= 1.02 * peak(MODES[mode], 4)
+
+
+def test_the_default_adjoint_is_flat_from_16_steps():
+    solver = of.Solver(gradient="adjoint")
+    assert peak(solver, 96) <= 1.02 * peak(solver, 16)
+
+
+@pytest.mark.parametrize(
+    "solver", [of.Solver("coupled", gradient="reversible"), of.Solver(gradient="adjoint")]
+)
+def test_activations_are_flat_in_unshared_layers(solver):
+    def beside_the_gradients(layers):
+        settings = {"weight_sets": layers, "dropout": 0.1, "cross_attention": True}
+        model, x = (
+            of.ODETransformer(8, 2, layers, solver=solver, **settings),
+            torch.randn(16, 32, 8),
+        )
+        held = peak_bytes(lambda: model(x, context=x).square().mean().backward(), x.device)
+        return held - sum(weight.nbytes for weight in model.parameters())
+
+    assert beside_the_gradients(40) <= 1.02 * beside_the_gradients(20)
+
+
+def test_the_default_adjoint_stays_exact_in_training():
+    x, model = torch.randn(8, 4, 16), of.ODETransformer(16, 2, 12)
+    model.solver, optimizer = (
+        of.Solver(gradient="adjoint"),
+        torch.optim.Adam(model.parameters(), 0.01),
+    )
+
+    def loss():
+        return (model(x) - 2 * x.roll(1, 2).sin()).square().mean()
+
+    for _ in range(10):
+        optimizer.zero_grad()
+        loss().backward()
+        optimizer.step()
+    exact, continuous = of.check_gradients(
+        model, loss, [model.solver, of.Solver(gradient="backsolve")]
+    )
+    assert exact["relative_error"] < 1e-5 < 0.1 < continuous["relative_error"]
 
 
 def test_reversible_takes_a_tenth_of_backprops_memory_and_checkpoint_lies_between():

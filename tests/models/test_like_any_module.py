@@ -7,12 +7,16 @@ import pytest
 import torch
 from helpers import MODES, gap, shaken
 from torch import nn
+from torch.distributed.algorithms._checkpoint.checkpoint_wrapper import (
+    CheckpointImpl,
+    checkpoint_wrapper,
+)
 from torch.func import functional_call, grad, jvp, vmap
 from torch.nn.utils import parametrizations, prune
 
 import odeformer as of
 
-OTHERS = ["checkpoint", "adjoint", "reversible"]
+OTHERS = ["checkpoint", "adjoint", "backsolve", "reversible"]
 BASES = ["piecewise", "smooth"]
 
 
@@ -121,7 +125,7 @@ def test_the_gradient_is_backprops(habit, mode, basis):
         model, x = build(basis=basis, solver=MODES[mode].replace(steps=4, gradient=gradient))
         habit(model, x.requires_grad_()).sin().sum().backward()
         results.append([x.grad, *[p.grad for p in model.parameters() if p.requires_grad]])
-    assert gap(*results) < (0.02 if mode == "adjoint" else 1e-10)
+    assert gap(*results) < (0.02 if mode == "backsolve" else 1e-10)
 
 
 def test_smooth_weights_refuse_a_change_to_a_later_set_alone():
@@ -133,6 +137,14 @@ def test_smooth_weights_refuse_a_change_to_a_later_set_alone():
         change(model.blocks[1].mlp)
         with pytest.raises(ValueError, match="only some sets"):
             model(x)
+
+
+@pytest.mark.parametrize("kind", [CheckpointImpl.NO_REENTRANT, CheckpointImpl.REENTRANT])
+def test_smooth_weights_refuse_a_block_that_recomputes_itself(kind):
+    model, x = build(basis="smooth")
+    model.blocks = nn.ModuleList(checkpoint_wrapper(block, kind) for block in model.blocks)
+    with pytest.raises(ValueError, match="cannot use torch's checkpoint"):
+        model(x)
 
 
 @pytest.mark.parametrize("mode", OTHERS)
@@ -149,7 +161,7 @@ def test_a_loss_collected_inside_the_field_is_right_or_refused(mode):
         assert gap(gradient(mode), gradient("backprop")) < 1e-10
 
 
-@pytest.mark.parametrize("mode", ["adjoint", "reversible"])
+@pytest.mark.parametrize("mode", OTHERS[1:])
 def test_a_tensor_that_a_hook_brings_in_is_refused(mode):
     (model, x), steer = build(solver=MODES[mode]), torch.ones(8, requires_grad=True)
     model.blocks[1].mlp.register_forward_hook(lambda _, __, out: out + steer)

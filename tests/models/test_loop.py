@@ -77,6 +77,32 @@ def test_any_module_will_do_and_a_shared_keyword_stays_whole():
     assert gap(state[1:], loop.run(x, 2, mask=mask)[0][1:]) < 1e-5
 
 
+class Scale(nn.Module):
+    def forward(self, x, gain):
+        self.sizes.append(len(x))
+        return x * gain
+
+
+@pytest.mark.parametrize(
+    ("shape", "lists", "sizes"),
+    [
+        ((4,), {}, [4, 4, 4]),
+        ((4,), {"shared": ["gain"]}, [4, 2, 1]),
+        ((4, 1, 1), {}, [4, 4, 4]),
+        ((4, 1, 1), {"per_sample": ["gain"]}, [4, 2, 1]),
+    ],
+)
+def test_no_tensor_is_cut_by_a_guess_from_its_length(shape, lists, sizes):
+    loop, x, gain = of.Loop(Scale()), torch.randn(4, 2, 4), torch.randn(shape)
+    loop.module.sizes, counts = [], [1, 2, 1, 3]
+    state, _ = loop.run(x, 3, after(counts), with_rows=True, gain=gain, **lists)
+    assert loop.module.sizes == sizes
+    assert (
+        gap(state, torch.stack([loop.run(x, c, gain=gain)[0][n] for n, c in enumerate(counts)]))
+        == 0
+    )
+
+
 @pytest.mark.parametrize(
     ("call", "named"),
     [

@@ -1,5 +1,6 @@
-"""Outputs and gradients that the release at format 2 gave, from weights that it stored."""
+"""Outputs and gradients that earlier releases gave, from weights that they stored."""
 
+from functools import partial
 from pathlib import Path
 
 import pytest
@@ -12,7 +13,8 @@ import odeformer as of
 STORED = Path(__file__).parents[1] / "stored" / "blocks.safetensors"
 KEEP = torch.tensor([[1, 1, 1, 1], [0, 1, 1, 0]]).bool()
 SOLVERS = {name: solver.replace(steps=4) for name, solver in MODES.items()}
-SOLVERS |= {"adaptive": of.Solver("dopri5", gradient="adjoint")}
+SOLVERS["adjoint"] = SOLVERS.pop("backsolve")  # by the name that it is stored under
+SOLVERS["adaptive"] = of.Solver("dopri5", gradient="backsolve")
 CASES = [
     (block, basis, mode)
     for block in BLOCKS
@@ -31,8 +33,10 @@ def build(block, basis="piecewise"):
 def results(model, mode, x, context):
     model.solver = SOLVERS[mode]
     x, context = x.double().requires_grad_(), context.double().requires_grad_()
-    solution = model.solve(x, KEEP, context, KEEP.flip(0), times=[0.7, 1.5], kinetic=True)
-    outputs = [solution.state, solution.path, solution.kinetic]
+    solve = partial(model.solve, x, KEEP, context, KEEP.flip(0))
+    solution = solve(times=[0.7, 1.5], kinetic=mode != "adaptive")
+    kinetic = solve(kinetic=True).kinetic if mode == "adaptive" else solution.kinetic
+    outputs = [solution.state, solution.path, kinetic]
     loss = sum(output.sin().sum() for output in outputs)
     grads = torch.autograd.grad(loss, [x, context, *model.parameters()])
     return [torch.cat([t.detach().flatten() for t in part]).float() for part in (outputs, grads)]

@@ -1,4 +1,5 @@
 import copy
+from concurrent.futures import ThreadPoolExecutor
 
 import pytest
 import torch
@@ -42,9 +43,43 @@ def test_from_torch_with_a_causal_mask():
     assert gap(of.ODETransformer.from_torch(encoder, causal=True)(x), wanted) < 1e-5
 
 
-def test_from_torch_refuses_post_norm():
-    with pytest.raises(ValueError, match="norm_first"):
-        of.ODETransformer.from_torch(torch_encoder(norm_first=False))
+def test_from_torch_takes_torchs_default_post_norm_layers():
+    encoder, x = torch_encoder(norm_first=False), torch.randn(2, 5, 16)
+    wanted = encoder(x, src_key_padding_mask=~KEEP)
+    assert (of.ODETransformer.from_torch(encoder)(x, KEEP) - wanted)[KEEP].abs().max() < 1e-5
+
+
+@pytest.mark.parametrize("basis", ["piecewise", "smooth"])
+@pytest.mark.parametrize("autocast", [False, True])
+def test_threads_may_share_a_model_with_a_solver_for_each_call(basis, autocast):
+    model = shaken(of.ODETransformer(8, 2, 2, weight_sets=2, basis=basis, sandwich=1)).eval()
+    x, own = torch.randn(2, 5, 8), model.solver
+    solvers = [of.Solver(method, steps=n) for method in ("euler", "rk4") for n in range(1, 9)]
+
+    def answer(solver):
+        with torch.no_grad(), torch.autocast("cpu", torch.bfloat16, autocast and solver.steps > 4):
+            return model(x, solver=solver)
+
+    def alone(solver):
+        other = copy.deepcopy(model)
+        other.solver = solver
+        with torch.no_grad(), torch.autocast("cpu", torch.bfloat16, autocast and solver.steps > 4):
+            return other(x)
+
+    with ThreadPoolExecutor(8) as pool:
+        assert gap(list(pool.map(answer, solvers)), list(map(alone, solvers))) == 0
+    assert model.solver is own
+    assert model.solve(x, solver=of.Solver("rk4", steps=3)).stats.nfe == 12
+
+
+def test_a_solver_for_one_call_is_checked_like_the_models_own():
+    with pytest.raises(ValueError, match="no skip"):
+        of.ODETransformer(8, 2, 2, block="sas")(torch.randn(1, 2, 8), solver=of.Solver("leapfrog"))
+
+
+def test_an_end_time_for_each_sample_is_refused_by_name():
+    with pytest.raises(ValueError, match="until must be one number"):
+        of.ODETransformer(8, 2, 2)(torch.randn(2, 3, 8), until=torch.ones(2))
 
 
 def test_cross_attention_is_that_of_torchs_decoder_layer():

@@ -65,7 +65,7 @@ def test_batches_of_different_shapes_are_refused_for_a_users_task():
         trainer(2).fit(Counting(), DataLoader(batches, None))
 
 
-@pytest.mark.filterwarnings("ignore:The adjoint")
+@pytest.mark.filterwarnings("ignore:backsolve")
 @pytest.mark.parametrize("mode", MODES)
 def test_it_learns_in_every_gradient_mode_from_batches_of_any_length(mode):
     task = new_task(solver=MODES[mode], lr=0.02, rounds=3)

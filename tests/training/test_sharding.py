@@ -85,7 +85,7 @@ def test_adapters_are_stored_merged_though_nothing_was_validated(folder):
     ("flags", "named"),
     [
         (["--model.solver.method", "dopri5"], "not dopri5"),
-        (["--model.solver.gradient", "adjoint"], "not gradient='adjoint'"),
+        (["--model.solver.gradient", "backsolve"], "not gradient='backsolve'"),
         (["--model.block", "sas"], "sas and sas-p"),
     ],
 )

@@ -145,12 +145,12 @@ def test_the_watch_warns_once_names_the_cure_and_changes_no_result():
     weights = []
     for watch in (True, False):
         torch.manual_seed(0)
-        solver = of.Solver("euler", steps=2, gradient="adjoint")
+        solver = of.Solver("euler", steps=2, gradient="backsolve")
         task = of.ImageClassification(10, 8, 1, dim=16, dropout=0.1, solver=solver, watch=watch)
         with warnings.catch_warnings(record=True, action="always") as caught:
             train(task, of.Digits(), 101, limit_val_batches=0)
-        said = [str(w.message) for w in caught if "adjoint's gradient" in str(w.message)]
-        assert ["reversible" in message for message in said] == [True] * watch
+        said = [str(w.message) for w in caught if "backsolve's gradient" in str(w.message)]
+        assert ["adjoint" in message for message in said] == [True] * watch
         weights.append(list(task.parameters()))
     assert gap(*weights) == 0
 

@@ -67,7 +67,8 @@ def test_the_stored_model_is_merged(tmp_path, shape, dtype):
         (of.Solver("euler"), 1e-5),
         (of.Solver("euler", gradient="checkpoint"), 1e-5),
         (of.Solver("leapfrog", gradient="reversible"), 1e-4),
-        (of.Solver("rk4", steps=6, gradient="adjoint"), 1e-2),
+        (of.Solver("euler", gradient="adjoint"), 1e-5),
+        (of.Solver("rk4", steps=6, gradient="backsolve"), 1e-2),
     ],
 )
 def test_an_adapters_gradient_is_the_merged_matrixs_by_the_chain_rule(

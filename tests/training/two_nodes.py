@@ -24,7 +24,8 @@ REVERSIBLE = of.Solver("leapfrog", steps=6, gradient="reversible")
 SOLVERS = {
     "backprop": of.Solver("rk4", steps=4),
     "checkpoint": of.Solver("midpoint", steps=4, gradient="checkpoint"),
-    "checkpoints": of.Solver("midpoint", steps=8, gradient="checkpoint", checkpoints=2),
+    "adjoint": of.Solver("midpoint", steps=8, gradient="adjoint", checkpoints=2),
+    "coupled": of.Solver("coupled", gradient="reversible"),
     "reversible": REVERSIBLE,
 }
 CASES = {name: (solver, "piecewise", True) for name, solver in SOLVERS.items()}
@@ -111,7 +112,7 @@ def refusals():
 
     attempts = {
         "dopri5": lambda: under(model, of.Solver("dopri5")),
-        "adjoint": lambda: under(model, of.Solver(gradient="adjoint")),
+        "backsolve": lambda: under(model, of.Solver(gradient="backsolve")),
         "whole blocks": lambda: under(inner, REVERSIBLE),
         "halted": lambda: of.Loop(model).run(x, 2, halt=lambda state: state[:, 0, 0] > 0),
         "unshard()": lambda: model.field()(0.0, x),

@@ -1,1 +1,25 @@
-"""A gradient mode is a class that says what surrounds an evaluation, and what follows a segment."""
+"""The gradient modes. A mode runs a whole solve, forwards and backwards, with any method."""
+
+from odeformer.integrate.gradients.adjoint import ContinuousAdjoint
+from odeformer.integrate.gradients.backprop import Backprop
+from odeformer.integrate.gradients.backsolve import Backsolve
+from odeformer.integrate.gradients.binomial import Binomial
+from odeformer.integrate.gradients.checkpoint import Checkpoint
+from odeformer.integrate.gradients.reversible import Reversible
+from odeformer.integrate.methods.base import Method
+
+# For each name, the first class that `serves` the solver is used.
+MODES: dict[str, tuple[type[Backprop], ...]] = {
+    "backprop": (Backprop,),
+    "checkpoint": (Checkpoint, Binomial),
+    "adjoint": (Reversible, ContinuousAdjoint, Binomial),
+    "reversible": (Reversible,),
+    "backsolve": (Backsolve,),
+}
+
+
+def mode_for(gradient: str, method: Method, checkpoints: int | None) -> type[Backprop] | None:
+    for mode in MODES.get(gradient, ()):
+        if mode.serves(method, checkpoints):
+            return mode
+    return None

@@ -1,73 +1,88 @@
 """Autograd records every evaluation. The other modes say where they differ from this one."""
 
-from collections.abc import Callable, Sequence
-from functools import partial
-from typing import Any, NamedTuple
+from dataclasses import dataclass, replace
+from typing import TYPE_CHECKING, Any
 
 import torch
 from torch import Tensor
 
-from odeformer.integrate.backends import BACKENDS
-from odeformer.integrate.field import BoundField
-from odeformer.integrate.methods import METHODS
+from odeformer.integrate.field import BoundField, Problem
+from odeformer.integrate.grid import Grid, Piece, Segment, Step
+from odeformer.integrate.methods.base import Method, State
 from odeformer.integrate.monitor import Monitor
-from odeformer.integrate.plan import Segment
-from odeformer.integrate.solver import Solver
-from odeformer.integrate.steps import Outcome, Step
+from odeformer.integrate.sharding import Gathering, check_parts
+
+if TYPE_CHECKING:
+    from odeformer.integrate.solver import Solver
 
 
-class Passage(NamedTuple):
-    """What a segment gave."""
-
-    states: list[Tensor]  # at its stops
-    energy: Tensor | None
-    previous: Tensor | None = None  # the last state but one of a fixed grid
+@dataclass
+class Result:
+    state: State  # at the end
+    stops: dict[float, Tensor]  # x at the end and at each wanted time
 
 
 class Backprop:
-    """Serves one segment, which starts from `x`.
+    """Serves one solve. A subclass usually overrides `cross` alone.
 
     Attributes:
-        traceable: Whether one compiled graph can hold a whole solve.
         evaluates_again: Whether its backward pass evaluates the field.
-        marches: Whether our own loop can run it.
+        traceable: Whether one compiled graph can hold a whole solve.
+        shardable: Whether it can run on sharded weights.
     """
 
-    traceable = True
     evaluates_again = False
-    marches = True
+    traceable = True
+    shardable = True
 
-    def __init__(self, field: BoundField, x: Tensor, monitor: Monitor) -> None:
-        self.field, self.monitor = field, monitor
-
-    @classmethod
-    def serving(cls, segments: Sequence[Segment]) -> "list[Callable[..., Backprop]]":
-        """What makes the mode of each segment, for a subclass whose segments share something."""
-        return [cls for _ in segments]
+    def __init__(self, solver: "Solver", monitor: Monitor) -> None:
+        self.solver, self.monitor = solver, monitor
 
     @staticmethod
-    def backend(solver: Solver, device: torch.device) -> str:
-        if torch.compiler.is_compiling():
-            return "native"  # the only one that can be traced
-        if solver.backend != "auto":
-            return solver.backend
-        return METHODS[solver.method].backends[0] if solver.adaptive else "native"
+    def serves(method: Method, checkpoints: int | None) -> bool:
+        """Whether it can run that method, and honour that value of `Solver.checkpoints`."""
+        return checkpoints is None
 
-    def around(self, function: Callable[..., Any]) -> Callable[..., Any]:
-        """How to call a function of (t, x, ...) that evaluates the field once."""
-        return function
+    def run(self, method: Method, problem: Problem, grid: Grid, x: Tensor) -> Result:
+        state, stops = method.start(x), {}
+        for piece in grid:
+            with Gathering() as gathering:
+                state = gathering.take(problem.holders(piece.middle), state)
+                field = self._bind(problem, piece, state[0])
+                for segment in piece.segments:
+                    for time in segment.detours:
+                        stops[time] = self._detour(method, field, segment, time, state)
+                        gathering.note(stops[time])
+                    state = self.cross(method, field, segment, state)
+                    gathering.note(*state)
+                    if segment.stop:
+                        stops[segment.steps[-1].end] = method.finish(state)
+        return Result(state, stops)
 
-    def stepper(self, step: Step) -> Callable[..., Outcome]:
-        """How our own loop takes a step, from its times, two states and size."""
-        # What is compiled or recomputed holds one evaluation: the whole step, if it has no more.
-        if len(step.tableau.c) == 1 and not torch.compiler.is_compiling():
-            return self.around(self.field.runner(step))
-        return partial(step, self.around(self.field.runner()))
+    def cross(self, method: Method, field: Any, segment: Segment, state: State) -> State:
+        """The state after the segment, ready for a backward pass.
 
-    def integrator(self, backend: str) -> Callable[..., Tensor]:
-        """What carries a state from one stop to the next, where our own loop does not."""
-        return BACKENDS[backend]
+        `run` gives a `BoundField`. A subclass may hand on any f(t, x) in its place.
+        """
+        for step in segment.steps:
+            state = method.step(field, step, state)
+            self.monitor.see(step.end, state[0])
+        return state
 
-    def finish(self, passage: Passage, step: Step | None, segment: Segment) -> Passage:
-        """The segment's results, ready for a backward pass."""
-        return passage
+    def _detour(
+        self, method: Method, field: BoundField, segment: Segment, time: float, state: State
+    ) -> Tensor:
+        """It is a solve of its own, so a new mode serves it."""
+        mode = type(self)(self.solver, self.monitor)
+        start, step = method.start(method.finish(state)), Step(segment.steps[0].t, time)
+        return method.finish(mode.cross(method, field, Segment((step,)), start))
+
+    def _bind(self, problem: Problem, piece: Piece, x: Tensor) -> BoundField:
+        field = problem.bind(piece.middle, x)
+        if not field.built_in and (self.evaluates_again or self.solver.adaptive):
+            check_parts(field.module)
+        low, high = piece.bounds
+        bounds = min(low, problem.latest), min(high, problem.latest)
+        # A counter inside torch's checkpoint would break a compiled graph.
+        count = None if torch.compiler.is_compiling() else self.monitor.count
+        return replace(field, bounds=bounds, count=count)

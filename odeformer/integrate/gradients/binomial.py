@@ -1,215 +1,166 @@
-"""`checkpoint` with a limit: a solve keeps that many states, and no graph."""
+"""The exact gradient from a few kept states: the steps between them are taken again."""
 
-import math
-from bisect import bisect_right
-from collections.abc import Callable, Sequence
-from contextlib import nullcontext
+from collections.abc import Sequence
+from contextlib import AbstractContextManager, nullcontext
+from dataclasses import dataclass, replace
 from functools import partial
-from itertools import pairwise
 from typing import Any
 
 import torch
 from torch import Tensor
-from torch.overrides import TorchFunctionMode
+from torch.utils.checkpoint import checkpoint
 
-from odeformer import internals
-from odeformer.integrate.backends import BACKENDS, Norm, Noted, System, adaptive_tableau
-from odeformer.integrate.field import BoundField
-from odeformer.integrate.gradients.backprop import Backprop, Passage
-from odeformer.integrate.gradients.graphless import Grads, Graphless, accumulate
-from odeformer.integrate.gradients.leg import Carry, Leg, Stride, size_of
-from odeformer.integrate.gradients.schedule import Trail
-from odeformer.integrate.monitor import Monitor, after_backward_pass
-from odeformer.integrate.plan import Segment
-from odeformer.integrate.solution import SolveError
-from odeformer.integrate.solver import Solver, tolerances
-from odeformer.integrate.steps import Leapfrog, Outcome, Step
+from odeformer.integrate.field import BoundField, Problem
+from odeformer.integrate.gradients.backprop import Backprop, Result
+from odeformer.integrate.gradients.node import Grads, Node, accumulate, detached, leaf, pull_back
+from odeformer.integrate.gradients.replay import differs
+from odeformer.integrate.gradients.schedule import Checkpoints
+from odeformer.integrate.grid import Grid, Segment, Step, steps_between
+from odeformer.integrate.methods.adaptive import Adaptive
+from odeformer.integrate.methods.base import Method, State, WithEnergy
+from odeformer.integrate.noise import RandomState, drawing_from, drew_since, random_state
 
-
-class _Course:
-    """Segments that follow one another, and so share their kept states."""
-
-    trail: Trail[Carry]
-
-    def __init__(self, steps: int) -> None:
-        self.steps = steps
-        self.legs: list[Leg] = []
-
-    def advance(self, n: int, carry: Carry) -> Carry:
-        index = bisect_right(self.legs, n, key=lambda leg: leg.first) - 1
-        return self.legs[index].advance(n, carry)
+CHECKPOINTS = 8  # unless the solver says otherwise
+_CHANGED = (
+    "The steps between the checkpoints did not come out as they had, so the gradient would be "
+    "wrong: the field does not repeat its own result, or it magnifies rounding. Keep it free of "
+    "state that changes between the two passes, or use gradient='backprop'."
+)
 
 
-class Binomial(Graphless):
-    """Our own loop keeps states as it goes. A library's steps are only noted, and taken again."""
+@dataclass
+class _Taken:
+    """A step of the forward pass, with what it takes to repeat it."""
 
-    cure = "set checkpoints=None"
+    node: Node
+    step: Step
+    random: RandomState | None  # before it, if it drew any numbers
 
-    @classmethod
-    def serving(cls, segments: Sequence[Segment]) -> list[Callable[..., Backprop]]:
-        main = _Course(sum(segment.steps for segment in segments if not segment.detour))
-        return [partial(cls, _Course(1) if each.detour else main) for each in segments]
+    def drawing(self, device: torch.device) -> AbstractContextManager[None]:
+        return nullcontext() if self.random is None else drawing_from(self.random, device)
 
-    def __init__(self, course: _Course, field: BoundField, x: Tensor, monitor: Monitor) -> None:
-        super().__init__(field, x, monitor)
-        self.name, self.course = f"checkpoints={monitor.solver.checkpoints}", course
-        first = course.legs[-1].end if course.legs else 0
-        self.leg = Leg(field, self.replay, monitor.stats, first, x.device)
-        course.legs.append(self.leg)
-        self._taken = 0
-        self._slopes: Tensor | None = None  # the size of each step's first, in our own loop
-        self._first_slope: Tensor | None = None
-        self._calls: list[list[float]] = []  # the nodes of an adaptive method, from stop to stop
-        self._library = ""
-        self._real: Tensor | None = None
 
-    def around(self, function: Callable[..., Any]) -> Callable[..., Any]:
-        def evaluate(t: Tensor, x: Tensor) -> Tensor:
-            with torch.enable_grad():
-                x = self.cut(x)
-                with nullcontext() if self.field.built_in else _Reads(x, self.adopt):
-                    value = function(t, x)
-                self.inspect(value, x)
-            if self._first_slope is None:
-                self._first_slope = size_of(value)
-            return value.detach()
+class _Chain:
+    """`length` steps that follow one another, and so share their checkpoints."""
 
-        return evaluate
+    def __init__(self, method: Method, start: State, length: int, most: int) -> None:
+        self.method, self.length = method, length
+        self.taken: list[_Taken] = []
+        self.sizes = start[0].new_empty(length)  # of each step's slopes
+        # Where a state is two tensors, each checkpoint but the first counts twice.
+        slots = 1 + (most - 1) // len(method.without_energy(start))
+        first = tuple(part.clone() for part in start)  # the caller may change its own
+        self.checkpoints = Checkpoints(first, slots, length)
 
-    def stepper(self, step: Step) -> Callable[..., Outcome]:
-        assert self.start is not None
-        leg, course, paired = self.leg, self.course, isinstance(step, Leapfrog)
-        self._begin(paired, course.steps)
-        self._slopes = slopes = self.start.new_empty(course.steps - leg.first)
-        evaluate = self.around(self.field.runner())
+    def take(self, node: Node, step: Step, state: State) -> State:
+        n, device = len(self.taken), state[0].device
+        if self.checkpoints.wants(n):
+            self.checkpoints.keep(n, state)
+        random = random_state(device) if node.field.may_draw else None
+        state, self.sizes[n] = _measured_step(self.method, node.slope, step, state)
+        self.taken.append(
+            _Taken(node, step, random if random and drew_since(random, device) else None)
+        )
+        return state
 
-        def take(times: Sequence[Tensor], x: Tensor, previous: Tensor, h: float) -> Outcome:
-            x, previous, n = x.detach(), previous.detach(), leg.first + self._taken
-            if course.trail.wants(n):
-                course.trail.keep(n, Carry(x, previous if paired else None, leg.random()))
-            outcome = step(evaluate, times, x, previous, h)
-            slopes[self._taken] = size_of(outcome.slope)
-            self._taken += 1
-            return outcome
+    def take_again(self, n: int, state: State) -> State:
+        taken = self.taken[n]
+        with taken.node.replay.restored(), taken.drawing(state[0].device):
+            state = self.method.step(taken.node.slope, taken.step, state)
+        if taken.step.last:
+            taken.node.rest()
+        return state
 
-        return take
+    def step_back(self, n: int, grads: Grads) -> tuple[Grads, Tensor]:
+        """The gradients in the state before step n and in the inputs, and whether it changed."""
+        taken, stages = self.taken[n], self.method.plain.stages
+        before = tuple(map(leaf, self.checkpoints.recall(n, self.take_again)))
 
-    def integrator(self, backend: str) -> Callable[..., Tensor]:
-        self._library = backend
-        return self._follow
+        def f(t: float | Tensor, x: Tensor) -> Tensor:
+            """Only one evaluation holds its activations at a time."""
+            nonlocal stages
+            stages -= 1
+            if not stages:
+                return taken.node.slope_with_graph(t, x)
+            draws = taken.random is not None
+            evaluate = taken.node.slope_with_graph
+            return checkpoint(evaluate, t, x, use_reentrant=False, preserve_rng_state=draws)
 
-    def _follow(
-        self, f: System, z: Tensor, grid: Sequence[float], solver: Solver, norm: Norm
-    ) -> Tensor:
-        noted, self._real = Noted(f), f.real
-        system = noted if solver.adaptive else f
-        end = BACKENDS[self._library](system, z.detach(), grid, solver, norm)
-        self._calls.append([*noted.starts, grid[-1]])
-        return end
+        with torch.enable_grad(), taken.drawing(before[0].device):
+            after, size = _measured_step(self.method, f, taken.step, before)
+        return pull_back(after, grads, [*before, *taken.node.used]), differs(self.sizes[n], size)
 
-    def _begin(self, paired: bool, steps: int) -> None:
-        """Where a step starts from two states, each checkpoint but the first counts twice."""
-        assert self.start is not None
-        if len(self.course.legs) == 1:
-            most = self.monitor.solver.checkpoints or 1
-            first = Carry(self.start.detach().clone(), None, [])  # the caller may change its own
-            self.course.trail = Trail(first, (most + 1) // 2 if paired else most, steps)
 
-    def finish(self, passage: Passage, step: Step | None, segment: Segment) -> Passage:
-        leg, (states, energy, _) = self.leg, passage
-        if step is None:
-            stops = self._retell(segment, states[-1].dtype, energy is not None)
-        else:
-            leg.step, stops = step, list(segment.stops)
-            leg.strides = [Stride(segment, n, n == 0) for n in range(segment.steps)]
-        if self._library:
-            self._begin(leg.lags, 0)
-        outputs = states if energy is None else [*states, energy]
-        linked = self.link(outputs, [], partial(self._retrace, stops, size_of(states[-1])))
-        return Passage(list(linked[: len(states)]), None if energy is None else linked[-1])
+def _measured_step(method: Method, f: Any, step: Step, state: State) -> tuple[State, Tensor]:
+    """Also the sum of its slopes' sizes, by which a repeat is known."""
+    size = state[0].new_zeros(())
 
-    def _retell(self, segment: Segment, dtype: torch.dtype, kinetic: bool) -> list[int]:
-        """Give the leg the steps that an adaptive method accepted, and say where its stops are."""
-        leg, stops = self.leg, []
-        if not all(map(torch.equal, leg.first_random, leg.random())):
-            raise SolveError(
-                "The field draws random numbers, so an adaptive method's steps cannot be taken "
-                f"again, as {self.name} needs. Draw dropout masks once, before the solve, or "
-                f"{self.cure}."
+    def measured(t: float | Tensor, x: Tensor) -> Tensor:
+        slope = f(t, x)
+        size.add_(torch.linalg.vector_norm(slope.detach()))
+        return slope
+
+    return method.step(measured, step, state), size
+
+
+class Binomial(Backprop):
+    evaluates_again = True
+    traceable = False
+    _chain: _Chain | None = None
+    _lengths: Sequence[int] = (1,)  # of the chains to come; a detour is one step
+
+    @staticmethod
+    def serves(method: Method, checkpoints: int | None) -> bool:
+        return True
+
+    def run(self, method: Method, problem: Problem, grid: Grid, x: Tensor) -> Result:
+        if isinstance(method.plain, Adaptive):
+            method, grid = self._as_fixed(
+                method.plain, method is not method.plain, problem, grid, x
             )
-        tableau, leg.lags = adaptive_tableau(self._library, self.monitor.solver.method)
-        leg.step = Step(tableau, kinetic, self._real)
-        for nodes in self._calls:
-            low, high = segment.bounds
-            if self._library == "torchdiffeq":  # which evaluates just short of a step's end
-                end, back = torch.tensor([nodes[-1], nodes[0]], dtype=dtype, device="cpu")
-                short = float(end.nextafter(back))
-                low, high = (low, min(high, short)) if back < end else (max(low, short), high)
-            for n, ends in enumerate(pairwise(nodes)):
-                grid = Segment(ends, (1,), segment.middle, (low, high))
-                leg.strides.append(Stride(grid, 0, n == 0))
-            stops.append(len(leg.strides))
-        return stops
+        lengths = [len(piece.steps) for piece in grid]
+        # A backward pass finds only one sharded weight set whole, so none may lean on another.
+        self._lengths = lengths if problem.sharded else [sum(lengths)]
+        return super().run(method, problem, grid, x)
+
+    def cross(self, method: Method, field: BoundField, segment: Segment, state: State) -> State:
+        node, state = Node(field, state, self.solver), detached(state)
+        if self._chain is None or len(self._chain.taken) == self._chain.length:
+            length, *self._lengths = self._lengths
+            self._chain = _Chain(method, state, length, self.solver.checkpoints or CHECKPOINTS)
+        chain, first = self._chain, len(self._chain.taken)
+        for step in segment.steps:
+            state = chain.take(node, step, state)
+            self.monitor.see(step.end, state[0])
+        numbers = range(first, len(chain.taken))
+        return node.link(state, [], partial(self._retrace, chain, node, numbers))
 
     def _retrace(
-        self,
-        stops: list[int],
-        end_size: Tensor,
-        kept: Sequence[Tensor],
-        grads: Grads,
-        inputs: Sequence[Tensor],
+        self, chain: _Chain, node: Node, numbers: range, kept: Sequence[Tensor], grads: Grads
     ) -> Grads:
-        leg, course = self.leg, self.course
-        grad_stops = dict(zip(stops, grads, strict=False))
-        grad_energy = grads[-1] if leg.step.kinetic else None
-        carried: list[Tensor | None] = [None, None]  # the gradients in x and in `behind`
-        totals: list[Tensor | None] = [None for _ in inputs]
-        changed = torch.zeros_like(end_size, dtype=torch.bool)
-        for n in reversed(range(leg.first, leg.end)):
-            accumulate(carried, [grad_stops.get(n - leg.first + 1), None])
-            carry = course.trail.recall(n, course.advance)
-            carried, slope, state = leg.retrace(n, carry, [*carried, grad_energy], inputs, totals)
-            then = self._first_slope if self._slopes is None else self._slopes[n - leg.first]
-            if then is not None and (n == 0 or not self._library):  # from the very same state
-                changed |= (slope - then).abs() > 1e-5 * slope
-            if self._library and n == leg.end - 1:
-                changed |= (state - end_size).abs() > self._slack(end_size, carry.x)
-            del carry
-        after_backward_pass([changed], _judge)
-        return carried[0], *totals
+        totals: list[Tensor | None] = [None for _ in node.used]
+        for n in reversed(numbers):
+            found, changed = chain.step_back(n, grads)
+            accumulate(totals, found[len(grads) :])
+            grads = found[: len(grads)]
+            self.monitor.fail_if(changed, _CHANGED)
+            del found
+        return *grads, *totals
 
-    def _slack(self, size: Tensor, x: Tensor) -> Tensor:
-        """A library rounds otherwise than our step."""
-        bounds = tolerances(self.monitor.solver)
-        narrow = self.field.precision.enabled or self.field.dtype.itemsize < 4
-        share = max(bounds["rtol"], 2e-2 if narrow else 1e-3)
-        return share * size + bounds["atol"] * math.sqrt(x.numel())
+    def _as_fixed(
+        self, method: Adaptive, kinetic: bool, problem: Problem, grid: Grid, x: Tensor
+    ) -> tuple[Method, Grid]:
+        """Solve once without a graph, to learn which steps the method accepts."""
+        accepted: dict[Step, list[float]] = {}
+        noting, fixed = replace(method, accepted=accepted), method.on_a_fixed_grid()
+        with torch.no_grad():
+            first_pass = Backprop(self.solver, self.monitor)
+            first_pass.run(WithEnergy(inner=noting) if kinetic else noting, problem, grid, x)
+        self.monitor.max_nfe = None  # repeats do not count against it
 
+        def cut(segment: Segment) -> Segment:
+            steps = [each for step in segment.steps for each in steps_between(accepted[step])]
+            return replace(segment, steps=tuple(steps))
 
-class _Reads(TorchFunctionMode):
-    """Finds the tensors from outside that a user's code reads, so that none has to be listed."""
-
-    def __init__(self, state: Tensor, adopt: Callable[[list[Tensor]], None]) -> None:
-        super().__init__()
-        self.state, self.adopt, self.count = state, adopt, internals.nodes_made()
-
-    def __torch_function__(self, func: Any, types: Any, args: Any = (), kwargs: Any = None) -> Any:
-        if not torch.compiler.is_compiling():
-            self._look([*args, *(kwargs or {}).values()])
-        return func(*args, **(kwargs or {}))
-
-    def _look(self, values: Sequence[Any]) -> None:
-        for value in values:
-            if isinstance(value, list | tuple):
-                self._look(value)
-            elif isinstance(value, Tensor) and value.requires_grad and value is not self.state:
-                self.adopt([] if internals.made_since(value, self.count) else [value])
-
-
-def _judge(changed: float) -> None:
-    if changed:
-        raise SolveError(
-            "The steps between the checkpoints did not come out as they had, so the gradient would "
-            "be wrong: the field does not repeat its own result, or it magnifies rounding. Keep it "
-            "free of state that changes between the two passes, or use gradient='backprop'."
-        )
+        grid = [replace(piece, segments=tuple(map(cut, piece.segments))) for piece in grid]
+        return WithEnergy(inner=fixed) if kinetic else fixed, grid

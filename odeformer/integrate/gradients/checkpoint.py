@@ -1,125 +1,84 @@
 """Keeping only the states, and recomputing each evaluation in the backward pass."""
 
-from collections.abc import Callable, Sequence
-from contextlib import AbstractContextManager, nullcontext
+from contextlib import nullcontext
 from functools import partial
-from typing import Any
+from typing import TYPE_CHECKING, Any
 
 import torch
 from torch import Tensor
 from torch.utils.checkpoint import checkpoint
 
 from odeformer.integrate.field import BoundField
-from odeformer.integrate.gradients.again import as_one_node
-from odeformer.integrate.gradients.backprop import Backprop, Passage
-from odeformer.integrate.gradients.graphless import Grads
+from odeformer.integrate.gradients.backprop import Backprop
 from odeformer.integrate.gradients.heap import Holes
-from odeformer.integrate.gradients.replay import Replay
-from odeformer.integrate.monitor import Monitor, after_backward_pass
-from odeformer.integrate.plan import Segment
-from odeformer.integrate.solution import SolveError
-from odeformer.integrate.steps import Outcome, Step
+from odeformer.integrate.gradients.replay import Replay, differs
+from odeformer.integrate.grid import Segment
+from odeformer.integrate.methods.base import Field, Method, State
+from odeformer.integrate.monitor import Monitor
 
-_HOLES_OF_A_NODE, _HOLES_OF_A_GRAPH = 1, 5  # in states, as measured on a transformer block
+if TYPE_CHECKING:
+    from odeformer.integrate.solver import Solver
+
+_CHANGED = (
+    "The field did not repeat its own result, so gradient='checkpoint' would be wrong. Keep it "
+    "free of state that changes between the two passes, or use gradient='backprop'."
+)
 
 
 class Checkpoint(Backprop):
-    """Our own field leaves one node for each evaluation. A user's code leaves its whole graph,
-    without the activations, since it may read any tensor or hand one to the loss.
-    """
+    """The graph stays whole, without the activations, so the field may read any tensor."""
 
     evaluates_again = True
 
-    @classmethod
-    def serving(cls, segments: Sequence[Segment]) -> list[Callable[..., Backprop]]:
-        return [partial(cls, holes=Holes())] * len(segments)
+    def __init__(self, solver: "Solver", monitor: Monitor) -> None:
+        super().__init__(solver, monitor)
+        self.holes = Holes()
 
-    def __init__(
-        self, field: BoundField, x: Tensor, monitor: Monitor, holes: Holes | None = None
-    ) -> None:
-        super().__init__(field, x, monitor)
-        self._holes = holes or Holes()
-        self._replay = None if torch.compiler.is_compiling() else Replay(field)
-        self._finished = False
+    def cross(self, method: Method, field: BoundField, segment: Segment, state: State) -> State:
+        recomputed = Recomputed(field, self.monitor, self.holes)
+        state = super().cross(method, recomputed.field(), segment, state)
+        recomputed.seal()
+        return state
 
-    def around(self, function: Callable[..., Any]) -> Callable[..., Any]:
-        if self._replay is None:
-            return lambda t, x: checkpoint(lambda t, x: function(t, x), t, x, use_reentrant=False)
-        if self.field.built_in:
-            inputs = {id(x): x for x in self.field.inputs if x.requires_grad}
-            return partial(self._as_one_node, function, list(inputs.values()))
-        draws = not self.field.built_in and self.field.draws is None
-        return partial(
-            checkpoint, self._evaluate, function, use_reentrant=False, preserve_rng_state=draws
-        )
 
-    def finish(self, passage: Passage, step: Step | None, segment: Segment) -> Passage:
-        self.seal()
-        return passage
+class Recomputed:
+    """A field under torch's `checkpoint`."""
+
+    def __init__(self, field: BoundField, monitor: Monitor, holes: Holes) -> None:
+        self.bound, self.monitor, self.holes = field, monitor, holes
+        self.replay = None if torch.compiler.is_compiling() else Replay(field)
+
+    def field(self) -> Field:
+        if self.replay is None:
+            return lambda t, x: checkpoint(lambda x: self.bound(t, x), x, use_reentrant=False)
+        draws = self.bound.may_draw
+        return partial(checkpoint, self._evaluate, use_reentrant=False, preserve_rng_state=draws)
 
     def seal(self) -> None:
-        if self._replay is not None:
-            self._replay.seal()
-            self._finished = True
+        """After the forward pass."""
+        if self.replay is not None:
+            self.replay.seal()
 
-    def _again(self) -> AbstractContextManager[None]:
-        assert self._replay is not None
-        self.monitor.stats.nfe_backward += 1
-        return self._replay.restored()
-
-    def _as_one_node(
-        self, function: Callable[..., Any], inputs: list[Tensor], t: Any, *args: Any
-    ) -> Any:
-        """`args` are the field's state, or a step's two states and its size."""
-        size, sizes = args[2:], []
-
-        def call(*states: Tensor) -> Grads:
-            with self.field.precision.restore():
-                result = function(t, *states, *size)
-            sizes.append(torch.linalg.vector_norm(result.slope if size else result.detach()))
-            if len(sizes) > 1:
-                _compare(sizes[0], sizes.pop())
-            return result if size else [result]
-
-        results = as_one_node(call, args[:2], inputs, self._again)
-        self._holes.add(args[0], _HOLES_OF_A_NODE)
-        return Outcome._make(results) if size else results[0]
-
-    def _evaluate(self, function: Callable[..., Any], *args: Any) -> Any:
-        with self._again() if self._finished else nullcontext(), self.field.precision.restore():
-            result = function(*args)
-        self._holes.add(args[1], _HOLES_OF_A_GRAPH)
-        if isinstance(result, Tensor):
-            return _Verified.apply(result, result.detach())
-        return result._replace(state=_Verified.apply(result.state, result.slope))
+    def _evaluate(self, t: float | Tensor, x: Tensor) -> Tensor:
+        assert self.replay is not None
+        self.holes.note_evaluation(x)
+        again = self.replay.restored() if self.replay.sealed else nullcontext()
+        with again, self.bound.precision.restore():
+            return _Verified.apply(self.bound(t, x), self.monitor)
 
 
 class _Verified(torch.autograd.Function):
     """The identity. What it saves is dropped and recomputed, so it can compare the two runs."""
 
     @staticmethod
-    def forward(ctx: Any, result: Tensor, slope: Tensor) -> Tensor:
-        ctx.first = torch.linalg.vector_norm(slope)
+    def forward(ctx: Any, slope: Tensor, monitor: Monitor) -> Tensor:
+        ctx.first, ctx.monitor = torch.linalg.vector_norm(slope), monitor
         ctx.save_for_backward(ctx.first)
         ctx.set_materialize_grads(False)
-        return result.detach()
+        return slope.detach()
 
     @staticmethod
     def backward(ctx: Any, grad: Tensor | None) -> tuple[Tensor | None, None]:
         if grad is not None:
-            _compare(ctx.first, *ctx.saved_tensors)
+            ctx.monitor.fail_if(differs(ctx.first, *ctx.saved_tensors), _CHANGED)
         return grad, None
-
-
-def _compare(first: Tensor, second: Tensor) -> None:
-    """The sizes of a slope. Some GPU kernels vary by rounding."""
-    after_backward_pass([(second - first).abs() > 1e-5 * first], _judge)
-
-
-def _judge(changed: float) -> None:
-    if changed:
-        raise SolveError(
-            "The field did not repeat its own result, so gradient='checkpoint' would be wrong. "
-            "Keep it free of state that changes between the forward and the backward pass, or "
-            "use gradient='backprop'."
-        )

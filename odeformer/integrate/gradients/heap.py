@@ -11,6 +11,7 @@ from torch import Tensor
 
 _MOST = 100_000_000  # bytes in holes; a trim also drops the pages that the next evaluation needs
 _TRIM = getattr(ctypes.CDLL(None), "malloc_trim", None) if sys.platform == "linux" else None
+_HOLES = 5  # states' worth that an evaluation leaves, as measured on a transformer block
 
 
 class Holes:
@@ -19,8 +20,8 @@ class Holes:
     def __init__(self) -> None:
         self.bytes = 0
 
-    def add(self, state: Tensor, count: int) -> None:
-        self.bytes += count * state.nbytes * state.is_cpu
+    def note_evaluation(self, state: Tensor) -> None:
+        self.bytes += _HOLES * state.nbytes if state.is_cpu else 0
         if _TRIM is not None and self.bytes >= _MOST:
             self.bytes = 0
             _TRIM(ctypes.c_size_t(0))

@@ -6,6 +6,8 @@ from itertools import chain
 from operator import is_
 from typing import Any
 
+from torch import Tensor
+
 from odeformer import internals
 from odeformer.integrate.field import BoundField
 
@@ -26,6 +28,7 @@ class Replay:
         self._before = [(table, dict(table)) for _, *others in tables for table in others]
         self._needs = [(each, each.requires_grad) for each in field.inputs if each.is_leaf]
         self._kept: list[tuple[Table, Table, list[Any]]] = []
+        self.sealed = False
 
     @property
     def stateful(self) -> bool:
@@ -33,9 +36,10 @@ class Replay:
 
     def seal(self) -> None:
         """After the forward pass. What that wrote itself, such as a count, is left alone."""
+        self.sealed = True
         self._kept = [
             (table, dict(table), [k for k, v in table.items() if k not in old or old[k] is not v])
-            if _differ(table, old)
+            if _changed(table, old)
             else (table, old, [])
             for table, old in self._before
         ]
@@ -54,7 +58,7 @@ class Replay:
     @contextmanager
     def restored(self) -> Iterator[None]:
         kept = [] if self._unchanged() else self._kept
-        changed = [(entry, dict(entry[0])) for entry in kept if _differ(*entry[:2])]
+        changed = [(entry, dict(entry[0])) for entry in kept if _changed(*entry[:2])]
         flipped = [(each, needs) for each, needs in self._needs if each.requires_grad != needs]
         for (table, then, written), _ in changed:
             _fill(table, then, written)
@@ -69,7 +73,12 @@ class Replay:
                 each.requires_grad_(not needs)
 
 
-def _differ(table: Table, other: Table) -> bool:
+def differs(size: Tensor, size_again: Tensor) -> Tensor:
+    """For the sizes of what two evaluations gave. Some GPU kernels vary by rounding."""
+    return (size_again - size).abs() > 1e-5 * size
+
+
+def _changed(table: Table, other: Table) -> bool:
     return len(table) != len(other) or not all(map(is_, table.values(), other.values()))
 
 

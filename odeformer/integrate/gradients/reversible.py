@@ -1,85 +1,93 @@
-"""Leapfrog's exact gradient in constant memory: the backward pass undoes each step."""
+"""The exact gradient in constant memory: the backward pass undoes each step."""
 
-from collections.abc import Callable, Sequence
+from collections.abc import Sequence
 from functools import partial
-from typing import Any
 
 import torch
 from torch import Tensor
 
-from odeformer.integrate.gradients.backprop import Passage
-from odeformer.integrate.gradients.graphless import Grads, Graphless, accumulate, leaf, pull_back
-from odeformer.integrate.monitor import after_backward_pass
-from odeformer.integrate.plan import Segment
-from odeformer.integrate.solution import SolveError
-from odeformer.integrate.steps import Outcome, Step
+from odeformer.integrate.field import BoundField
+from odeformer.integrate.gradients.backprop import Backprop
+from odeformer.integrate.gradients.node import Grads, Node, accumulate, detached, leaf, pull_back
+from odeformer.integrate.grid import Segment, Step
+from odeformer.integrate.methods.base import Method, State
+
+_MISSED = (
+    "The reversible backward pass did not arrive at the start, so the field does not repeat its "
+    "own result. Draw dropout masks once, before the solve; keep the field free of state; or use "
+    "gradient='checkpoint'."
+)
 
 
-class Reversible(Graphless):
-    def around(self, function: Callable[..., Any]) -> Callable[..., Any]:
-        def take(times: Sequence[Tensor], x: Tensor, previous: Tensor, h: float) -> Outcome:
-            x, previous = self.cut(x), leaf(previous)
-            state, power, slope, largest = function(times, x, previous, h)
-            self.inspect(state, x, previous)
-            return Outcome(
-                state.detach(), None if power is None else power.detach(), slope, largest
-            )
+class Reversible(Backprop):
+    """A segment keeps its end only if the next one's backward pass may not rebuild it."""
 
-        return take
+    evaluates_again = True
+    traceable = False
+    _start_is_kept = True  # of the next segment
+    _rebuilt: State = ()  # what the backward pass of a segment leaves for the one before
 
-    def finish(self, passage: Passage, step: Step | None, segment: Segment) -> Passage:
-        states, energy, previous = passage
-        assert step is not None and previous is not None and self.start is not None
-        # The caller may change its input and output in place, hence the copies.
-        kept = step.start(self.start.detach()), previous.detach(), states[-1].clone()
-        outputs = states if energy is None else [*states, energy]
-        linked = self.link(outputs, kept, partial(self._undo, step, segment))
-        return Passage(list(linked[: len(states)]), None if energy is None else linked[-1])
+    @staticmethod
+    def serves(method: Method, checkpoints: int | None) -> bool:
+        return method.reversible and checkpoints is None
+
+    def cross(self, method: Method, field: BoundField, segment: Segment, state: State) -> State:
+        node, start = Node(field, state, self.solver), detached(state)
+        end = super().cross(method, node.slope, segment, start)
+        if method.plain.restarts(segment.steps[0]):
+            start = method.start(method.finish(start))
+        last = segment.steps[-1]
+        keeps_end = segment.stop or (last.last and method.plain.restarts(Step(last.end, last.end)))
+        # The caller may change its output in place, hence the copy.
+        kept_end = (end[0].clone(), *end[1:]) if keeps_end else ()
+        kept_start = start if self._start_is_kept or not state[0].requires_grad else ()
+        self._start_is_kept = keeps_end
+        undo = partial(self._undo, method, node, segment, len(kept_start))
+        return node.link(end, [*kept_start, *kept_end], undo)
 
     def _undo(
         self,
-        step: Step,
+        method: Method,
+        node: Node,
         segment: Segment,
+        split: int,
         kept: Sequence[Tensor],
         grads: Grads,
-        inputs: Sequence[Tensor],
     ) -> Grads:
-        start, now, after = kept  # now is X[n], and after is X[n+1]
-        grad_now, grad_after = torch.zeros_like(now), torch.zeros_like(now)
-        grad_stops = dict(zip(segment.stops, grads, strict=False))
-        grad_energy = grads[-1] if step.kinetic else None
-        totals: list[Tensor | None] = [None for _ in inputs]
-        take, h = self.field.runner(step), segment.spacing
-
-        for n in reversed(range(segment.steps)):
-            if (grad_stop := grad_stops.get(n + 1)) is not None:
-                grad_after = grad_after + grad_stop
-            with torch.enable_grad(), self.field.precision.restore():
-                now, after = leaf(now), leaf(after)
-                outcome = take(segment.times(n, step.tableau.c, now), now, after, -step.size(h, n))
-                self.inspect(outcome.state, now, after)
-            outputs, seeds = [outcome.state], [-grad_after]  # its increment had the other sign
-            if grad_energy is not None and outcome.power.requires_grad:
-                outputs.append(outcome.power)
-                seeds.append(step.duration(h, n, segment.steps) * grad_energy)
-            grad_x, *shares = pull_back(outputs, seeds, [now, *inputs])
-            accumulate(totals, shares)
-            if grad_x is not None:
-                grad_now.add_(grad_x)
-            now, after = outcome.state.detach(), now.detach()
-            grad_now, grad_after = grad_after, grad_now
-            del outcome, outputs, seeds, shares  # or two evaluations' activations would overlap
-        self.monitor.stats.nfe_backward += segment.steps
-
-        # The first step starts from X[0] twice over, so both states must have come back to it.
-        after_backward_pass([((now != start) | (after != start)).any()], _judge)
-        return grad_now + grad_after, *totals
+        start, state = tuple(kept[:split]), tuple(kept[split:]) or self._rebuilt
+        self._rebuilt = ()
+        totals: list[Tensor | None] = [None for _ in node.used]
+        for step in reversed(segment.steps):
+            state, found = _step_back(method, node, step, state, grads)
+            grads = found[: len(state)]
+            accumulate(totals, found[len(state) :])
+            del found
+        if start:
+            for rebuilt, real in zip(method.without_energy(state), start, strict=False):
+                self.monitor.fail_if((rebuilt != real).any(), _MISSED)
+        else:
+            self._rebuilt = state
+        return *grads, *totals
 
 
-def _judge(missed: float) -> None:
-    if missed:
-        raise SolveError(
-            "The reversible backward pass did not arrive at the start, so the field does not "
-            "repeat its own result. Draw dropout masks once, before the solve; keep the field "
-            "free of state; or use gradient='checkpoint'."
-        )
+def _step_back(
+    method: Method, node: Node, step: Step, after: State, grads: Grads
+) -> tuple[State, Grads]:
+    """The state before the step, and the gradients in it and in the inputs.
+
+    It undoes the step and takes it again with a graph. Both share their evaluations of the field.
+    """
+    evaluations: list[tuple[float | Tensor, Tensor, Tensor]] = []
+
+    def f(t: float | Tensor, x: Tensor) -> Tensor:
+        for earlier_t, earlier_x, slope in evaluations:
+            if earlier_x is x and earlier_t == t:
+                return slope
+        evaluations.append((t, x, node.slope_with_graph(t, x)))
+        return evaluations[-1][-1]
+
+    with torch.enable_grad():
+        before = method.unstep(f, step, tuple(map(leaf, after)))
+        before = tuple(part if part.is_leaf else leaf(part) for part in before)
+        after = method.step(f, step, before)
+    return detached(before), pull_back(after, grads, [*before, *node.used])

@@ -20,10 +20,10 @@ def leap(count: int, slots: int) -> int:
     return min(most_before, count - fewest_after)
 
 
-class Trail(Generic[State]):
+class Checkpoints(Generic[State]):
     """At most `slots` of a walk's states, of which the first always stays.
 
-    `steps` is the walk's length, or 0 if only walking it will tell.
+    `steps` is the length of the walk.
     """
 
     def __init__(self, first: State, slots: int, steps: int) -> None:

@@ -1,0 +1,149 @@
+"""Calling torchdiffeq and torchdyn. Each is imported on first use, since that takes a while."""
+
+from collections.abc import Callable, Sequence
+from typing import Any
+
+import torch
+from torch import Tensor
+
+from odeformer.integrate.grid import Step
+from odeformer.integrate.norms import mean_square, worst_sample
+
+_OVERFLOW = 1e12  # the error of a trial step that overflowed: it is rejected, and shortened most
+
+
+class Stalled(Exception):
+    """An adaptive method cannot get past the time that is the argument."""
+
+
+class System:
+    """A field as a library calls it, on a state z that is x, or x with the energy behind it.
+
+    Attributes:
+        starts: The times from which an adaptive method has stepped.
+        latest: The x of the latest evaluation.
+    """
+
+    def __init__(
+        self, f: Callable[..., Tensor], like: Tensor, real: Tensor | None, kinetic: bool
+    ) -> None:
+        self.f, self.shape, self.real, self.kinetic = f, like.shape, real, kinetic
+        self.starts: list[float] = []
+        self.latest = like.detach()
+
+    def __call__(self, t: float | Tensor, z: Tensor) -> Tensor:
+        self.latest = self.x(z).detach()
+        slope = self.f(t, self.x(z))
+        return self.join(slope, mean_square(slope, self.real)) if self.kinetic else slope
+
+    def join(self, x: Tensor, energy: Tensor | None = None) -> Tensor:
+        if not self.kinetic:
+            return x
+        return torch.cat([x.flatten(), x.new_zeros(1) if energy is None else energy[None]])
+
+    def x(self, z: Tensor) -> Tensor:
+        return z[:-1].view(self.shape) if self.kinetic else z
+
+    def norm(self, error: Tensor) -> Tensor:
+        size = worst_sample(self.x(error), self.real)
+        return bounded(size.maximum(error[-1].detach().abs()) if self.kinetic else size)
+
+    def callback_step(self, t: Tensor, z: Tensor | Sequence[Tensor], dt: Tensor) -> None:
+        """torchdiffeq shows each step here before it asserts on it."""
+        parts = [z] if isinstance(z, Tensor) else z
+        if not t.abs() + dt.abs() > t.abs() or not all(part.isfinite().all() for part in parts):
+            raise Stalled(float(t))
+        if float(t) not in self.starts[-1:]:  # or the last trial was rejected
+            self.starts.append(float(t))
+
+    callback_step_adjoint = callback_step
+
+
+def bounded(error: Tensor) -> Tensor:
+    return error.nan_to_num(_OVERFLOW, _OVERFLOW)
+
+
+def odeint(f: Callable[..., Tensor], x: Tensor, arguments: dict[str, Any]) -> Tensor:
+    import torchdiffeq
+
+    return torchdiffeq.odeint(f, x, **arguments)[-1]
+
+
+def odeint_adjoint(
+    f: Callable[..., Tensor],
+    x: Tensor,
+    params: Sequence[Tensor],
+    backward_options: dict[str, Any],
+    arguments: dict[str, Any],
+) -> Tensor:
+    import torchdiffeq
+
+    return torchdiffeq.odeint_adjoint(
+        f, x, adjoint_params=params, adjoint_options=backward_options, **arguments
+    )[-1]
+
+
+def fixed(name: str, x: Tensor, nodes: Sequence[float]) -> dict[str, Any]:
+    """What torchdiffeq needs, besides the field and the state, to step from node to node."""
+    grid = _times(nodes, x)
+
+    def in_order(_f: object, _x: object, t: Tensor) -> Tensor:
+        return torch.where(t[0] == grid[0], grid, grid.flip(0))  # the adjoint runs backwards
+
+    return {"t": grid[[0, -1]], "method": name, "options": {"grid_constructor": in_order}}
+
+
+def adaptive(name: str, x: Tensor, step: Step, norm: Callable[..., Tensor]) -> dict[str, Any]:
+    """Likewise for an adaptive method, but for the tolerances."""
+    ends = _times([step.t, step.end], x)
+    # Without step_t it would step past the end and interpolate back, far less accurately.
+    options = {"norm": norm, "step_t": ends, "dtype": ends.dtype}
+    return {"t": ends, "method": name, "options": options}
+
+
+def _times(times: Sequence[float], x: Tensor) -> Tensor:
+    dtype = torch.float32 if x.device.type == "mps" else torch.float64  # MPS has no float64
+    return torch.tensor(times, dtype=dtype, device=x.device)
+
+
+def torchdyn_method(name: str, dtype: torch.dtype) -> Any:
+    try:
+        from torchdyn.numerics import odeint  # noqa: F401
+        from torchdyn.numerics.solvers.ode import str_to_solver
+    except ImportError as error:
+        raise ImportError(
+            f"{name} on the torchdyn back end needs the torchdyn extra. In a checkout of "
+            "odeformer-torch, run: pip install '.[torchdyn]'"
+        ) from error
+    return str_to_solver(name, dtype)
+
+
+def torchdyn_odeint(
+    name: str, system: Any, x: Tensor, step: Step, rtol: float, atol: float
+) -> Tensor:
+    """It finds the end by comparing floats, so it is given a time s that runs from 0 to 1."""
+    method = torchdyn_method(name, x.dtype)
+    from torchdyn.numerics import odeint
+
+    unguarded = method.step
+
+    def rescaled(s: Tensor, y: Tensor) -> Tensor:
+        t = step.t + step.size * s.detach().reshape(())
+        return step.size * system(t, y.view_as(x)).view_as(y)
+
+    def guarded(f: Any, y: Tensor, s: Tensor, ds: Tensor, **rest: Any) -> tuple[Any, ...]:
+        t = _times([step.t + step.size * float(s.detach())], x)[0]
+        if not s + ds > s:
+            raise Stalled(float(t))
+        system.callback_step(t, y, step.size * ds)
+        slope, y_next, error, stages = unguarded(f, y, s.detach(), ds.detach(), **rest)
+        if not y_next.isfinite().all():  # rejected, by the error below
+            y_next, error = y, torch.full_like(y, torch.inf)
+        # torchdyn's norm is fixed: the root mean square. Hand it an error that has our norm.
+        scale = atol + rtol * torch.maximum(y.abs(), y_next.abs())
+        return slope, y_next, (system.norm(error / scale) * scale).detach(), stages
+
+    method.step = guarded
+    ends = x.new_tensor([0, 1])
+    _, states = odeint(rescaled, torch.atleast_1d(x), ends, method, rtol=rtol, atol=atol)
+    return states[-1].view_as(x)

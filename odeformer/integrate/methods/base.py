@@ -1,0 +1,123 @@
+"""What a method is."""
+
+import math
+from collections.abc import Callable, Sequence
+from dataclasses import dataclass
+from typing import ClassVar
+
+import torch
+from torch import Tensor
+
+from odeformer.integrate.grid import Step
+from odeformer.integrate.norms import mean_square
+
+Field = Callable[[float | Tensor, Tensor], Tensor]  # f(t, x)
+State = tuple[Tensor, ...]  # whatever a method carries from step to step, with the newest x first
+
+
+# Not `eq`: torch 2.11's compiler hashes an object before it has its fields.
+@dataclass(frozen=True, kw_only=True, eq=False)
+class Method:
+    """A rule for stepping. A subclass writes `step`, and `unstep` if it can undo that exactly.
+
+    Attributes:
+        settings: Those of `Solver` that it takes. All but `steps` are copied into its fields.
+        adaptive: Whether it chooses its own steps.
+        backends: What can run it. `auto` takes the first.
+        backend: The one that was asked for.
+        stable_step: The longest step on which dx/dt = -x does not grow.
+        real: Broadcasts to x, and is false for the entries that norms and integrals ignore.
+    """
+
+    settings: ClassVar[tuple[str, ...]] = ("steps",)
+    adaptive: ClassVar[bool] = False
+    backends: tuple[str, ...] = ("native",)
+    backend: str = "auto"
+    stable_step: float = 0.0
+    real: Tensor | None = None
+
+    def start(self, x: Tensor) -> State:
+        return (x,)
+
+    def step(self, f: Field, step: Step, state: State) -> State:
+        raise NotImplementedError
+
+    def unstep(self, f: Field, step: Step, state: State) -> State:
+        """The state that `step` started from, bit for bit."""
+        raise NotImplementedError
+
+    def finish(self, state: State) -> Tensor:
+        """The x that the state stands for."""
+        return state[0]
+
+    @property
+    def stages(self) -> int:
+        """Evaluations of the field in a fixed step."""
+        return 1
+
+    @property
+    def reversible(self) -> bool:
+        return type(self).unstep is not Method.unstep
+
+    def restarts(self, step: Step) -> bool:
+        """Whether that step keeps only the x of its state, so that `unstep` can go no further."""
+        return False
+
+    def limit(self, dtype: torch.dtype) -> float:
+        """The magnitude that x must stay below."""
+        return math.inf
+
+    def review(self, dtype: torch.dtype, steps: int, peak: float) -> None:
+        """A chance to warn, after a solve whose largest magnitude was `peak`."""
+
+    def energy_weights(self, step: Step) -> Sequence[float]:
+        """Each evaluation's weight in the integral of the kinetic energy, for a step of size 1."""
+        return [1 / self.stages] * self.stages
+
+    def step_with_energy(self, f: Field, step: Step, state: State) -> tuple[State, Tensor]:
+        """Also the integral of the field's mean square over the step."""
+        powers = []
+
+        def measured(t: float | Tensor, x: Tensor) -> Tensor:
+            slope = f(t, x)
+            powers.append(mean_square(slope, self.real))
+            return slope
+
+        state = self.step(measured, step, state)
+        pairs = zip(self.energy_weights(step), powers, strict=True)
+        return state, abs(step.size) * torch.stack([w * power for w, power in pairs]).sum()
+
+    @property
+    def plain(self) -> "Method":
+        """Itself, unless it is a `WithEnergy`."""
+        return self
+
+    def without_energy(self, state: State) -> State:
+        return state
+
+
+@dataclass(frozen=True, kw_only=True, eq=False)
+class WithEnergy(Method):
+    """Another method, with the kinetic energy so far as the last part of its state."""
+
+    inner: Method
+
+    def start(self, x: Tensor) -> State:
+        return *self.inner.start(x), x.new_zeros(())
+
+    def step(self, f: Field, step: Step, state: State) -> State:
+        after, energy = self.inner.step_with_energy(f, step, state[:-1])
+        return *after, state[-1] + energy
+
+    def unstep(self, f: Field, step: Step, state: State) -> State:
+        return *self.inner.unstep(f, step, state[:-1]), state[-1]  # no gradient reads its value
+
+    def finish(self, state: State) -> Tensor:
+        return self.inner.finish(state[:-1])
+
+    @property
+    def plain(self) -> Method:
+        return self.inner
+
+    def without_energy(self, state: State) -> State:
+        return state[:-1]
