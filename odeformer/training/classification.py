@@ -29,9 +29,9 @@ _SUM = "sum of "  # marks the totals that are tensors, and no means
 class _Classification(ModelTask):
     metric = "accuracy"
     higher_is_better = True
-    _class_weights: str | list[float] | None = None
-    _weights: Tensor | None = None
-    _latest: tuple[Tensor, Tensor] | None = None  # an evaluated batch's outputs and labels
+    _balances = False  # whether the class weights are to be found from the training data
+    _class_weights: Tensor | None = None
+    _evaluated: tuple[Tensor, Tensor] | None = None  # the latest batch's outputs and labels
     _details: Mapping[str, Any] = {}  # of the latest evaluation, for the command to show
 
     def _configure(self, metric: str | None, class_weights: str | list[float] | None) -> None:
@@ -41,14 +41,14 @@ class _Classification(ModelTask):
             raise UsageError("class_weights is for classes and tags. Leave it out for numbers.")
         if isinstance(class_weights, str):
             checks.one_of("class_weights", class_weights, ["balanced"])
+            self._balances = True
         elif class_weights is not None:
             if len(class_weights) != count:
                 raise UsageError(f"class_weights must be balanced, or a list of {count} numbers.")
             for weight in class_weights:
                 checks.non_negative("Each of class_weights", weight)
             class_weights = list(map(float, class_weights))
-            self._weights = torch.tensor(class_weights, device="cpu")
-        self._class_weights = class_weights
+            self._class_weights = torch.tensor(class_weights, device="cpu")
         self.hparams.update(metric=metric, class_weights=class_weights)
 
     def _choose_metric(self, metric: str | None) -> None:
@@ -63,9 +63,9 @@ class _Classification(ModelTask):
     @classmethod
     def from_model(cls, model: Model, **settings: Any) -> Self:
         """As for any task, and it takes `metric` and `class_weights` too."""
-        own = settings.pop("metric", None), settings.pop("class_weights", None)
+        metric, class_weights = settings.pop("metric", None), settings.pop("class_weights", None)
         task = super().from_model(model, **settings)
-        task._configure(*own)
+        task._configure(metric, class_weights)
         return task
 
     @property
@@ -78,18 +78,18 @@ class _Classification(ModelTask):
         targets, outputs = self._targets, at_least_float32(self.model(*inputs))
         labels = targets.check(outputs, labels)
         weights = None
-        if self.training and self._weights is not None:
-            weights = self._weights.to(outputs)
+        if self.training and self._class_weights is not None:
+            weights = self._class_weights.to(outputs)
         figures = targets.means(outputs, labels, weights)
         if self.teacher is not None and self.training:
             taught = self.teacher(lambda model: model(*inputs))
             figures["distillation"] = targets.distillation(outputs, taught)
-        self._latest = None if self.training else (outputs.detach(), labels)
+        self._evaluated = None if self.training else (outputs.detach(), labels)
         return figures
 
     def on_train_start(self) -> None:
-        if self._class_weights == "balanced":
-            self._weights = self._targets.balanced(*self._training_counts())
+        if self._balances:
+            self._class_weights = self._targets.balanced(*self._training_counts())
 
     def _training_counts(self) -> tuple[Tensor, int]:
         """How often each class occurs, and the number of examples."""
@@ -109,10 +109,10 @@ class _Classification(ModelTask):
         return totals[:-1], int(totals[-1])
 
     def _add_batch(self, batch: Any, testing: bool) -> None:
-        self._latest, self._details = None, {}
+        self._evaluated, self._details = None, {}
         super()._add_batch(batch, testing)
-        if self._latest is not None:  # a subclass may have a step of its own
-            sums: Any = self._targets.sums(*self._latest)
+        if self._evaluated is not None:  # a subclass may have a step of its own
+            sums: Any = self._targets.sums(*self._evaluated)
             self._totals.update({_SUM + name: value for name, value in sums.items()})
 
     def _summary(self, part: str, totals: Counter[str]) -> dict[str, float]:
@@ -204,4 +204,7 @@ class TextClassification(_Classification, TextTask):
         self._configure(metric, class_weights)
 
     def step(self, batch: Any) -> Figures:
-        return super().step((*ids_and_mask(batch[0]), batch[1]) if len(batch) == 2 else batch)
+        if len(batch) == 2:
+            ids, labels = batch
+            batch = *ids_and_mask(ids), labels
+        return super().step(batch)

@@ -19,6 +19,9 @@ Names = Sequence[str] | None
 class Classes:
     """One label of several. The model gives logits.
 
+    The sum called `hits` has three rows: for each class, how often it was predicted rightly, was
+    predicted at all, and was the label.
+
     Attributes:
         metrics: Those that can pick the best model, and whether higher is better. The first is
             the default.
@@ -32,6 +35,7 @@ class Classes:
         self.config = config
 
     def check(self, outputs: Tensor, labels: Tensor) -> Tensor:
+        """The labels, in the type that the loss takes."""
         count = outputs.shape[1]
         if labels.shape != outputs.shape[:1] or labels.is_floating_point():
             raise UsageError(
@@ -61,24 +65,26 @@ class Classes:
         return examples / ((counts > 0).sum() * counts.clamp(min=1))
 
     def sums(self, outputs: Tensor, labels: Tensor) -> Sums:
-        count, given = outputs.shape[1], outputs.argmax(1)
-        found = (labels[given == labels], given, labels)
-        sums = {"hits": torch.stack([self.occurrences(some, count) for some in found])}
+        count, predicted = outputs.shape[1], outputs.argmax(1)
+        rows = labels[predicted == labels], predicted, labels
+        sums = {"hits": torch.stack([self.occurrences(row, count) for row in rows])}
         if count <= MAX_CONFUSION:
-            sums["confusion"] = self.occurrences(labels * count + given, count**2).view(count, -1)
+            cells = labels * count + predicted
+            sums["confusion"] = self.occurrences(cells, count**2).view(count, count)
         return sums
 
     def figures(self, sums: Sums) -> dict[str, float]:
         return {"f1": _macro_f1(*sums["hits"])}
 
     def details(self, sums: Sums, names: Names, examples: int) -> dict[str, Any]:
-        wanted = sums["hits"][2]
-        always = F.one_hot(wanted.argmax(), len(wanted))
+        """What the command shows beside the figures."""
+        _, _, actual = sums["hits"]
+        commonest = F.one_hot(actual.argmax(), len(actual))
         return {
             "baseline": {
-                "accuracy": int(wanted.max()) / examples,
-                "f1": _macro_f1(always * wanted, always * examples, wanted),
-                "loss": float(torch.special.entr(wanted / examples).sum()),
+                "accuracy": int(actual.max()) / examples,
+                "f1": _macro_f1(commonest * actual, commonest * examples, actual),
+                "loss": float(torch.special.entr(actual / examples).sum()),
             },
             "per_class": _per_class(sums["hits"], names),
             "confusion": sums["confusion"].tolist() if "confusion" in sums else None,
@@ -104,6 +110,7 @@ class Tags(Classes):
         return {"loss": loss, "accuracy": ((outputs > 0) == labels).all(1).float().mean()}
 
     def distillation(self, outputs: Tensor, taught: Tensor) -> Tensor:
+        # A tag's logit and a zero are the logits of two classes.
         pairs = [F.pad(logits.reshape(-1, 1), (1, 0)) for logits in (outputs, taught)]
         return divergence(*pairs) / outputs.numel()
 
@@ -114,18 +121,22 @@ class Tags(Classes):
         return (examples - counts).clamp(min=1) / counts.clamp(min=1)
 
     def sums(self, outputs: Tensor, labels: Tensor) -> Sums:
-        given, wanted = outputs > 0, labels > 0
-        return {"hits": torch.stack([given & wanted, given, wanted]).sum(1)}
+        predicted, actual = outputs > 0, labels > 0
+        return {"hits": torch.stack([predicted & actual, predicted, actual]).sum(1)}
 
     def figures(self, sums: Sums) -> dict[str, float]:
-        return super().figures(sums) | {"micro_f1": _macro_f1(*sums["hits"].sum(1, keepdim=True))}
+        as_one_class = sums["hits"].sum(1, keepdim=True)
+        return super().figures(sums) | {"micro_f1": _macro_f1(*as_one_class)}
 
     def details(self, sums: Sums, names: Names, examples: int) -> dict[str, Any]:
-        wanted = sums["hits"][2]
-        hits = wanted.sort(descending=True).values.cumsum(0)  # of always giving the k commonest
-        micro = 2 * hits / (examples * torch.arange(1, len(hits) + 1) + wanted.sum())
-        baseline = {"f1": _macro_f1(wanted, (wanted > 0) * examples, wanted)}
-        baseline["micro_f1"] = float(micro.max())
+        _, _, actual = sums["hits"]
+        # For each k, the micro F1 of always giving the k commonest tags.
+        right = actual.sort(descending=True).values.cumsum(0)
+        predicted = examples * torch.arange(1, len(actual) + 1)
+        baseline = {
+            "f1": _macro_f1(actual, (actual > 0) * examples, actual),
+            "micro_f1": float((2 * right / (predicted + actual.sum())).max()),
+        }
         return {"baseline": baseline, "per_class": _per_class(sums["hits"], names)}
 
 
@@ -150,6 +161,7 @@ class Numbers(Classes):
         return ((outputs - taught) / self.config.label_scale).square().mean()
 
     def sums(self, outputs: Tensor, labels: Tensor) -> Sums:
+        """The moments of the outputs x and the labels y, both standardised."""
         pair = torch.cat([outputs, labels], 1).cpu().double()
         x, y = ((pair - self.config.label_mean) / self.config.label_scale).T
         moments = torch.stack([torch.ones_like(x), x, y, x * x, y * y, x * y, (x - y) ** 2]).sum(1)
@@ -162,7 +174,7 @@ class Numbers(Classes):
         return {"rmse": self.config.label_scale * math.sqrt(error), "pearson": pearson}
 
     def details(self, sums: Sums, names: Names, examples: int) -> dict[str, Any]:
-        y, yy = (sums["moments"][[2, 4]] / examples).tolist()
+        _, _, y, _, yy, _, _ = (sums["moments"] / examples).tolist()
         variance = max(0, yy - y * y)
         rmse = self.config.label_scale * math.sqrt(variance)
         return {"baseline": {"rmse": rmse, "pearson": 0.0, "loss": variance}}
@@ -171,9 +183,9 @@ class Numbers(Classes):
 TARGETS = {"classes": Classes, "numbers": Numbers, "tags": Tags}
 
 
-def _macro_f1(right: Tensor, given: Tensor, wanted: Tensor) -> float:
+def _macro_f1(right: Tensor, predicted: Tensor, actual: Tensor) -> float:
     """Over the classes that occur, in the labels or in the answers."""
-    scores = (2 * right.double() / (given + wanted))[given + wanted > 0]
+    scores = (2 * right.double() / (predicted + actual))[predicted + actual > 0]
     return float(scores.mean()) if len(scores) else 0.0
 
 
@@ -182,10 +194,10 @@ def _per_class(hits: Tensor, names: Names) -> dict[str, dict[str, float]]:
         names = [str(n) for n in range(hits.shape[1])]
     return {
         name: {
-            "precision": right / max(1, given),
-            "recall": right / max(1, wanted),
-            "f1": 2 * right / max(1, given + wanted),
-            "count": wanted,
+            "precision": right / max(1, predicted),
+            "recall": right / max(1, actual),
+            "f1": 2 * right / max(1, predicted + actual),
+            "count": actual,
         }
-        for name, (right, given, wanted) in zip(names, hits.T.tolist(), strict=True)
+        for name, (right, predicted, actual) in zip(names, hits.T.tolist(), strict=True)
     }

@@ -4,6 +4,7 @@ from collections import Counter
 from collections.abc import Mapping
 from typing import Any, ClassVar
 
+import torch
 import torch.nn.functional as F
 from sacrebleu.metrics import BLEU
 
@@ -17,6 +18,7 @@ from odeformer.training.text_task import TextTask, tensors_of
 
 _SMOOTHING = 0.1  # of the labels, in training only
 _TEST_BEAM = 4  # validation, which runs often, is greedy
+_BLEU = "counts of BLEU"  # among an evaluation's totals
 
 
 class Translation(TextTask):
@@ -71,22 +73,19 @@ class Translation(TextTask):
             wanted = list(batch[2])
         else:
             wanted = [self._text(row[row >= 0].tolist()) for row in batch[1]]
-        score = BLEU(force=True, tokenize=self._words_by(wanted, testing)).corpus_score(
-            found, [wanted]
-        )
-        counts = [*score.counts, *score.totals, score.sys_len, score.ref_len]
-        self._totals.update({f"bleu {n}": count for n, count in enumerate(counts)})
+        if _BLEU not in self._totals:
+            self._bleu = BLEU(force=True, tokenize=tokenizer_for(self._references(wanted, testing)))
+        score = self._bleu.corpus_score(found, [wanted])
+        counts: Any = torch.tensor([*score.counts, *score.totals, score.sys_len, score.ref_len])
+        self._totals[_BLEU] += counts
 
-    def _words_by(self, wanted: list[str], testing: bool) -> str:
-        """One tokenizer for a whole evaluation, chosen from all its targets if we have them."""
-        if "bleu 0" not in self._totals:
-            data = self.trainer.datamodule  # type: ignore[attr-defined]
-            if isinstance(data, ParallelText):
-                wanted = [
-                    t for _, t in data.examples("test" if testing and data.has_test else "val")
-                ]
-            self._bleu_tokenizer = tokenizer_for(wanted)
-        return self._bleu_tokenizer
+    def _references(self, first_batch: list[str], testing: bool) -> list[str]:
+        """All those of the evaluation, if the data can give them."""
+        data = self.trainer.datamodule  # type: ignore[attr-defined]
+        if not isinstance(data, ParallelText):
+            return first_batch
+        part = "test" if testing and data.has_test else "val"
+        return [target for _, target in data.examples(part)]
 
     def _text(self, ids: list[int]) -> str:
         """Without a tokenizer, each id counts as a word."""
@@ -95,6 +94,6 @@ class Translation(TextTask):
         return self.model.tokenizer.decode(ids)
 
     def _summary(self, part: str, totals: Counter[str]) -> dict[str, float]:
-        counts = [round(totals.pop(f"bleu {n}")) for n in range(10)]
-        score = BLEU.compute_bleu(counts[:4], counts[4:8], counts[8], counts[9], "exp")
+        *ngrams, found_length, wanted_length = torch.as_tensor(totals.pop(_BLEU)).tolist()
+        score = BLEU.compute_bleu(ngrams[:4], ngrams[4:], found_length, wanted_length, "exp")
         return super()._summary(part, totals) | {"bleu": score.score}
