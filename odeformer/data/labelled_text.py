@@ -4,6 +4,7 @@ import itertools
 import statistics
 import warnings
 from collections import Counter
+from collections.abc import Iterable
 from dataclasses import replace
 from functools import cached_property, partial
 from operator import getitem
@@ -86,15 +87,12 @@ class LabelledText(TextData, ListedData):
 
     @property
     def spec(self) -> InputSpec:
-        classes = self.class_names()
-        if self.given.classes is not None:
-            return super().spec
-        mean, scale = 0.0, 1.0
-        if self.labels == "numbers":
-            values = [value for _, value in self.examples("train")]
-            mean, scale = statistics.fmean(values), statistics.pstdev(values) or 1.0
-        own = {"labels": self.labels, "label_mean": mean, "label_scale": scale}
-        return replace(super().spec, classes=classes, **own)  # type: ignore[arg-type]
+        spec = replace(super().spec, classes=self.class_names(), labels=self.labels)
+        if self.labels != "numbers" or self.given.classes is not None:
+            return spec
+        values = [value for _, value in self.examples("train")]
+        scale = statistics.pstdev(values) or 1.0
+        return replace(spec, label_mean=statistics.fmean(values), label_scale=scale)
 
     def class_names(self) -> list[str]:
         """Those of the model's outputs."""
@@ -110,15 +108,13 @@ class LabelledText(TextData, ListedData):
         names = self.class_names()
         texts, labels = zip(*self.examples(part), strict=True)
         source = f"the {part} part of {self.path}"
-        targets: Any
-        if self.labels == "classes":
-            targets = partial(
-                getitem, torch.from_numpy(class_numbers(labels, names, f"T{source[1:]}"))
-            )
+        if self.labels == "tags":
+            targets = partial(_tag_marks, self._tag_numbers(labels, source), len(names))
         elif self.labels == "numbers":
             targets = partial(getitem, torch.tensor(labels))
         else:
-            targets = partial(_marked, self._tag_numbers(labels, source), len(names))
+            numbers = class_numbers(labels, names, f"The {part} part of {self.path}")
+            targets = partial(getitem, torch.from_numpy(numbers))
         rows = self.text_ids(texts, source)
         return Examples(len(rows), partial(_batch, rows, targets), [len(row) for row in rows])
 
@@ -136,13 +132,13 @@ class LabelledText(TextData, ListedData):
             return _relabelled(parts, float)
         if self.labels == "tags":
             parts = _relabelled(parts, tags)
-        counts = Counter(self._names_in([*itertools.chain(*parts.values())]))
+        counts = Counter(self._names_in(itertools.chain(*parts.values())))
         usual = spellings(counts, self.given.classes or (), self.path)
         if self.labels == "tags":
             return _relabelled(parts, lambda names: tuple(sorted({usual[n] for n in names})))
         return _relabelled(parts, usual.get)
 
-    def _names_in(self, examples: list[Example]) -> list[str]:
+    def _names_in(self, examples: Iterable[Example]) -> list[str]:
         if self.labels == "tags":
             return [name for _, names in examples for name in names]
         return [name for _, name in examples]
@@ -154,20 +150,21 @@ class LabelledText(TextData, ListedData):
             if len({value for _, value in examples}) == 1:
                 raise UsageError(f"Every label of {self.path} is {examples[0][1]:g}. {_PICK}")
             return [self.report.columns.get("label") or "value"]
-        names = sorted(set(self._names_in(examples)))
+        counts = Counter(self._names_in(examples))
         if self.labels == "tags":
-            if not names:
+            if not counts:
                 raise UsageError(f"No row of {self.path} has a tag. {_PICK}")
-            return names
+            # A tag that only held-out rows have gets an output too, so that missing it counts.
+            return sorted(set(self._names_in(itertools.chain(*self.found.values()))))
+        names = sorted(counts)
         warn_unless_classes(names, self.path)
-        lone = self.holds_out and len(names) == len(examples)
-        if len(names) < 2 or lone or len(names) > max(20, len(examples) / 2):
+        none_to_hold_out = self.holds_out and len(names) == len(examples)
+        if len(names) < 2 or none_to_hold_out or len(names) > max(20, len(examples) / 2):
             raise UsageError(
                 f"{self.path} has {len(names):,} label(s) in {len(examples):,} rows: "
                 f"{listed(names)}. Training needs at least two classes, with several texts of "
                 f"each. {_PICK} If they are numbers or sets of tags, say so with --data.labels."
             )
-        counts = Counter(self._names_in(examples))
         if single := [name for name in names if counts[name] == 1]:
             warnings.warn(
                 f"{len(single):,} class(es) have just one example to train on: {listed(single)}. "
@@ -180,8 +177,8 @@ class LabelledText(TextData, ListedData):
         number = {name: n for n, name in enumerate(self.class_names())}
         if unknown := sorted({name for names in labels for name in names} - set(number)):
             self.report.note(
-                f"The training data lacks {len(unknown)} tag(s) of {source}, which are not "
-                f"scored: {listed(unknown)}."
+                f"The model has no output for {len(unknown)} tag(s) of {source}, so its figures "
+                f"leave them out: {listed(unknown)}."
             )
         return [[number[name] for name in names if name in number] for names in labels]
 
@@ -190,7 +187,7 @@ def _relabelled(parts: dict[str, list[Example]], change: Any) -> dict[str, list[
     return {part: [(text, change(label)) for text, label in parts[part]] for part in parts}
 
 
-def _marked(numbers: list[list[int]], count: int, indices: list[int]) -> Tensor:
+def _tag_marks(numbers: list[list[int]], count: int, indices: list[int]) -> Tensor:
     marks = torch.zeros(len(indices), count)
     for row, n in enumerate(indices):
         marks[row, numbers[n]] = 1

@@ -163,11 +163,8 @@ def fits_in(cells: Cells, others: list[Cells], by_numbers: bool = True) -> bool:
         repeats = len(uses) < 0.9 * (uses.total() + 1)
         if repeats and not uses.keys().isdisjoint(_labels(cell)):
             return True
-        if (
-            by_numbers
-            and holds_numbers(column)
-            and (is_number(cell) or key(cell) in MISSING - {""})
-        ):
+        is_numeric = is_number(cell) or key(cell) in MISSING - {""}
+        if by_numbers and is_numeric and holds_numbers(column):
             return True
     return False
 

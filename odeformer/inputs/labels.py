@@ -51,35 +51,42 @@ def spellings(counts: Counter[str], known: Sequence[str], source: object) -> dic
 
 def numbers(path: Path, cells: Mapping[int, str]) -> list[float]:
     """The cells, given by line, under the one decimal mark that suits them all."""
-    points, commas = ({n: _number(cell, mark) for n, cell in cells.items()} for mark in ".,")
-    fitting = [found for found in (points, commas) if None not in found.values()]
-    values = fitting[0] if fitting else points
-    unread = [line for line in cells if points[line] is None and commas[line] is None]
-    for line in unread or cells:
-        cell, value, other = cells[line], values[line], commas[line]
-        if value is None and other is None:
-            problem = "is not a plain number. Write it like 1234.5, or choose other --data.labels"
-        elif value is None or (len(fitting) > 1 and "," in cell and value != other):
-            problem = "has a comma that may mark decimals or thousands. Write it like 1234.5"
-        elif abs(value) > _LARGEST:
-            problem = f"is over the limit of {_LARGEST:g}. Use a larger unit"
-        else:
-            continue
-        raise UsageError(f"{path}: the label {shortened(cell)!r} in line {line} {problem}.")
-    return [value for value in values.values() if value is not None]
+    readings = [{line: _number(cell, mark) for line, cell in cells.items()} for mark in ".,"]
+    with_point, with_comma = readings
+    fitting = [values for values in readings if None not in values.values()]
+
+    def refusal(line: int, problem: str) -> UsageError:
+        return UsageError(f"{path}: the label {shortened(cells[line])!r} in line {line} {problem}.")
+
+    for line in cells:
+        if with_point[line] is None and with_comma[line] is None:
+            cure = "Write it like 1234.5, or choose other --data.labels"
+            raise refusal(line, f"is not a plain number. {cure}")
+    values = []
+    for line, value in (fitting[0] if fitting else with_point).items():
+        reads_both_ways = len(fitting) == 2 and "," in cells[line] and value != with_comma[line]
+        if value is None or reads_both_ways:
+            raise refusal(
+                line, "has a comma that may mark decimals or thousands. Write it like 1234.5"
+            )
+        if abs(value) > _LARGEST:
+            raise refusal(line, f"is over the limit of {_LARGEST:g}. Use a larger unit")
+        values.append(value)
+    return values
 
 
 def _number(cell: str, mark: str) -> float | None:
     cell = cell.translate(_PLAIN)
     if _GROUPED[mark].fullmatch(cell):
         cell = re.sub(rf"[^-+\d{mark}]", "", cell)
-    plain = is_number(cell) and ".,".replace(mark, "") not in cell
-    return float(cell.replace(",", ".")) if plain else None
+    other_mark = "," if mark == "." else "."
+    return float(cell.replace(",", ".")) if is_number(cell) and other_mark not in cell else None
 
 
 def tags(cell: str) -> list[str]:
     """From `a, b`, `a;b`, `a|b`, or a list as JSON or Python writes it."""
-    found = _list(cell) if cell[:1] + cell[-1:] == "[]" else _BETWEEN_TAGS.split(cell)
+    is_list = cell.startswith("[") and cell.endswith("]")
+    found = _list(cell) if is_list else _BETWEEN_TAGS.split(cell)
     names = (unicodedata.normalize("NFC", str(tag)).strip() for tag in found if tag is not None)
     return list(dict.fromkeys(filter(None, names)))
 

@@ -156,3 +156,10 @@ def test_a_first_row_whose_label_training_has_is_no_header(tmp_path):
     write_table(tmp_path / "train.csv")
     (tmp_path / "test.csv").write_text("puppy,dog\nold cat,other\nred cat,other\n")
     assert of.LabelledText(tmp_path).examples("test")[0] == ("puppy", "dog")
+
+
+def test_a_tag_that_only_held_out_rows_have_is_among_their_targets(tmp_path):
+    (tmp_path / "train.csv").write_text("text,tags\none,a\ntwo,b\n")
+    (tmp_path / "valid.csv").write_text("text,tags\nthree,a;c\n")
+    data = of.LabelledText(tmp_path, labels="tags")
+    assert next(iter(data.val_dataloader()))[1].tolist() == [[1, 0, 1]]
