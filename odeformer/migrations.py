@@ -70,6 +70,9 @@ class To5(Step):
     def model(self, task: str | None, settings: Values) -> None:
         if "plain" in settings:
             _spell_out_plain(settings)
+        size = settings.get("convolution")
+        if "basis" in settings and task != "Reasoning" and type(size) is int:
+            settings["convolution"] = [size, size]  # it was a square on sequences too
 
     def data(self, name: str, settings: Values) -> None:
         if name in ("LabelledText", "Puzzles", "Sudoku") and _may_hold_workbooks(settings):

@@ -14,6 +14,19 @@ from odeformer.fields.scaling import check_scaling
 from odeformer.settings import check_settings, setting
 
 
+def _check_window(name: str, value: Any) -> None:
+    if isinstance(value, list | tuple):
+        checks.grid_size(name, value)
+    else:
+        checks.whole(name, value, least=2)
+
+
+def square(settings: dict[str, Any]) -> dict[str, Any]:
+    """For a model of grids, whose convolution has a weight for each cell of its window."""
+    size = settings.get("convolution")
+    return settings | {"convolution": [size, size]} if type(size) is int and size > 1 else settings
+
+
 @dataclass(frozen=True, kw_only=True)
 class TransformerConfig:
     """A setting marked `live` shapes no weight, so it can be changed on a built transformer.
@@ -81,15 +94,17 @@ class TransformerConfig:
         False, "Whether each branch's output has a learned gain per feature.", built_in=True
     )
     zero_init: bool = setting(False, "Whether output matrices start at zero.", built_in=True)
-    convolution: int | None = setting(
+    convolution: int | list[int] | None = setting(
         None,
-        "The size of a depthwise convolution over neighbouring tokens.",
-        partial(checks.whole, least=2),
+        "The size of a depthwise convolution over neighbouring tokens, or [rows, columns].",
+        _check_window,
         built_in=True,
     )
 
     def __post_init__(self) -> None:
         check_settings(self)
+        if isinstance(self.convolution, tuple):  # as it is stored
+            object.__setattr__(self, "convolution", list(self.convolution))
         if self.dim % self.heads and self.head_dim is None:
             raise UsageError(
                 f"dim={self.dim} is not divisible by heads={self.heads}. Change one of them."

@@ -1,5 +1,8 @@
 """A depthwise convolution over neighbouring tokens. A sequence is a grid of one row."""
 
+from collections.abc import Sequence
+from typing import Any
+
 import torch
 import torch.nn.functional as F
 from torch import Tensor, nn
@@ -8,32 +11,55 @@ from odeformer.fields.scope import Scope
 
 
 class Convolution(nn.Module):
-    """Its window is centred on the token, or ends at it on each axis when causal."""
+    """Its window is centred on the token, or ends at it on each axis when causal.
 
-    def __init__(self, dim: int, size: int) -> None:
+    One size gives a row of weights, which on a grid runs along both axes. [rows, columns] gives a
+    weight for each cell of the window.
+    """
+
+    def __init__(self, dim: int, size: int | Sequence[int]) -> None:
         super().__init__()
-        self.weight = nn.Parameter(torch.empty(dim, size, size).uniform_(-1 / size, 1 / size))
+        window = [size] if isinstance(size, int) else size
+        bound = 1 / window[-1]
+        self.weight = nn.Parameter(torch.empty(dim, *window).uniform_(-bound, bound))
 
     def forward(self, x: Tensor, scope: Scope) -> Tensor:
-        size, tokens = self.weight.shape[-1], x.shape[1]
-        before = size - 1 if scope.looks_back else (size - 1) // 2
-        margin = (before, size - 1 - before)
+        tokens, weight = x.shape[1], self._window(scope).to(x.dtype)
+        top, bottom = _margins(weight.shape[1], scope)
+        padding = (*_margins(weight.shape[2], scope), top, bottom)
         if scope.real is not None:
             x = torch.where(scope.real, x, 0)
         if scope.cache is not None:
-            x = scope.cache.recent(x, size)
-        if scope.grid is None:
-            shape, padding = (1, x.shape[1]), (*margin, 0, 0)
-            weight = self.weight[:, before : before + 1]
-        else:
-            shape, padding, weight = scope.grid, (*margin, *margin), self.weight
+            x = scope.cache.recent(x, weight.shape[2])
+        shape = (1, x.shape[1]) if scope.grid is None else scope.grid
         with torch.autocast(x.device.type, enabled=False):
             if scope.mask is not None and scope.mask.ndim == 3:
-                return _masked(x, weight.to(x.dtype), shape, padding, scope.mask)
+                return _masked(x, weight, shape, padding, scope.mask)
             picture = F.pad(x.unflatten(1, shape), (0, 0, *padding)).permute(0, 3, 1, 2)
-            result = F.conv2d(picture, weight[:, None].to(x.dtype), groups=len(weight))
+            result = F.conv2d(picture, weight[:, None], groups=len(weight))
         result = result.permute(0, 2, 3, 1).flatten(1, 2)
         return result if scope.cache is None else result[:, -tokens:]
+
+    def _window(self, scope: Scope) -> Tensor:
+        """(dim, rows, columns)."""
+        weight = self.weight
+        if weight.ndim == 2:
+            return weight[:, None] if scope.grid is None else weight[:, :, None] * weight[:, None]
+        own_row, _ = _margins(weight.shape[1], scope)
+        return weight[:, own_row : own_row + 1] if scope.grid is None else weight
+
+    def _load_from_state_dict(self, state: dict[str, Any], prefix: str, *args: Any) -> None:
+        """One size also takes a stored square. A user's class has no settings to migrate."""
+        dim, *window = self.weight.shape
+        if getattr(state.get(prefix + "weight"), "shape", None) == (dim, *window, *window):
+            self.weight.data = self.weight.new_empty(dim, *window, *window)
+        super()._load_from_state_dict(state, prefix, *args)
+
+
+def _margins(size: int, scope: Scope) -> tuple[int, int]:
+    """How far a window reaches before the token and after it."""
+    before = size - 1 if scope.looks_back else (size - 1) // 2
+    return before, size - 1 - before
 
 
 def _masked(

@@ -37,10 +37,10 @@ def _suits_onednn(x: Tensor, weight: Tensor) -> bool:
 
 
 def frozen_linear(x: Tensor, weight: Tensor, bias: Tensor | None) -> Tensor:
-    """For a weight without a gradient, which may be narrower than x."""
+    """For a weight that may be narrower than x, as a frozen one often is."""
     if weight.dtype == x.dtype or torch.is_autocast_enabled(x.device.type):
         return linear(x, weight, bias)
-    if internals.intercepted():
+    if internals.intercepted() or weight.requires_grad:
         return F.linear(x, weight.to(x.dtype), bias)
     result = _Widened.apply(x, weight)
     return result if bias is None else result + bias

@@ -12,6 +12,7 @@ from odeformer.errors import UsageError
 from odeformer.fields.call import Call
 from odeformer.fields.masks import sliding
 from odeformer.integrate.solver import Solver
+from odeformer.models.modes import without_dropout
 from odeformer.models.stepping import Stepper
 from odeformer.models.text import Embedding
 from odeformer.models.transformer import ODETransformer
@@ -131,12 +132,5 @@ def seeded(seed: int | None, device: torch.device) -> torch.Generator | None:
 @contextmanager
 def evaluating(module: nn.Module, parts: Sequence[nn.Module] = ()) -> Iterator[None]:
     """A loop can list the module's `parts` once."""
-    training = [part for part in parts or module.modules() if part.training]
-    try:
-        for part in training:
-            part.training = False
-        with torch.inference_mode():
-            yield
-    finally:
-        for part in training:
-            part.training = True
+    with without_dropout(parts or module.modules()), torch.inference_mode():
+        yield

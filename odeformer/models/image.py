@@ -11,6 +11,7 @@ import torch.nn.functional as F
 from torch import Tensor, nn
 
 from odeformer.errors import UsageError
+from odeformer.fields.config import square
 from odeformer.inputs.images import Size, as_size, read_image
 from odeformer.inputs.preprocessing import as_input
 from odeformer.models.base import Model
@@ -97,7 +98,7 @@ class ImageClassifier(Model):
     least_rotary_width = 4
 
     def __init__(self, **settings: Any) -> None:
-        super().__init__(**settings)
+        super().__init__(**square(settings))
         config, inner, dim = self.config, self.encoder.config, self.encoder.config.dim
         self.on_grid = inner.rotary is not None or inner.convolution is not None
         self.image_size, self.channels = as_size(config.image_size), config.channels

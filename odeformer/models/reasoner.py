@@ -10,6 +10,7 @@ from torch import Tensor, nn
 
 from odeformer import checks
 from odeformer.errors import UsageError
+from odeformer.fields.config import square
 from odeformer.inputs.notation import Notation, stacked
 from odeformer.inputs.report import shortened
 from odeformer.inputs.sudoku import SudokuNotation
@@ -97,7 +98,7 @@ class Reasoner(Model):
     notation: Notation | None
 
     def __init__(self, **settings: Any) -> None:
-        super().__init__(**settings)
+        super().__init__(**square(settings))
         config, dim = self.config, self.encoder.config.dim
         entry, self.norm = self.end_norms()
         # Heads that follow boxes need no other notion of place, and learn faster without one.

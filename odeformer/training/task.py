@@ -164,7 +164,7 @@ class Task(lightning.LightningModule):
                 "none. Leave it out, and give your own modules to torch.compile."
             )
         for transformer in ode_transformers(self):
-            undo.callback(setattr, transformer, "_compiler", transformer._compiler)
+            undo.callback(setattr, transformer, "compiler", transformer.compiler)
             transformer.compile(mode=self._compile_mode)
 
     def configure_optimizers(self) -> Any:

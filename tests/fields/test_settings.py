@@ -36,6 +36,12 @@ def turned(vector, position, base):
     return result
 
 
+def tap(weight, row, column, on_a_grid):
+    if weight.ndim == 3:
+        return weight[:, row, column]
+    return weight[:, row] * weight[:, column] if on_a_grid else weight[:, column]
+
+
 def naive_field(block, t, x, depth, places, sees, bias, causal):
     """The parallel block with every setting, for one sample whose tokens are at (row, column)."""
     waves = [math.cos(k * math.pi * t / depth) for k in (1, 2, 3, 4)]
@@ -47,7 +53,7 @@ def naive_field(block, t, x, depth, places, sees, bias, causal):
         for j, there in enumerate(places):
             row, column = (b - a + centre for a, b in zip(here, there, strict=True))
             if sees[i, j] and 0 <= row < 3 and 0 <= column < 3:
-                read[i] += block.norm.convolution.weight[:, row, column] * h[j]
+                read[i] += tap(block.norm.convolution.weight, row, column, places[-1][0]) * h[j]
     part = block.attention
     q, k, v = (read @ part.qkv.weight.T + part.qkv.bias).view(len(x), 8, 6).split([4, 2, 2], 1)
     q, k = (
@@ -71,9 +77,11 @@ def naive_field(block, t, x, depth, places, sees, bias, causal):
 @pytest.mark.parametrize("causal", [False, True])
 @pytest.mark.parametrize("grid", [None, (2, 3)])
 @pytest.mark.parametrize("masked", [False, True])
+@pytest.mark.parametrize("convolution", [3, [3, 3]])
 @torch.no_grad()
-def test_the_field_is_its_formula(causal, grid, masked):
-    model, x, bias = build(3, causal=causal), tokens(1, 6), torch.randn(4, 6, 6).double()
+def test_the_field_is_its_formula(causal, grid, masked, convolution):
+    model = build(3, causal=causal, convolution=convolution)
+    x, bias = tokens(1, 6), torch.randn(4, 6, 6).double()
     places = [divmod(n, 3 if grid else 6) for n in range(6)]
     mask = (torch.rand(1, 6, 6) < 0.6) | torch.eye(6).bool() if masked else None
     sees = mask[0] if masked else torch.ones(6, 6).bool()
@@ -83,6 +91,29 @@ def test_the_field_is_its_formula(causal, grid, masked):
             model.blocks[0], held, x[0], 3, places, sees.tril() if causal else sees, bias, causal
         )
         assert gap(field(t, x)[0], wanted) < 1e-10
+
+
+@pytest.mark.parametrize(("size", "grid"), [(3, None), (3, (2, 3)), ([3, 3], (2, 3))])
+def test_every_weight_of_the_convolution_gets_a_gradient(size, grid):
+    model = build(convolution=size)
+    model(tokens(2, 6), grid=grid).sin().sum().backward()
+    assert model.blocks[0].norm.convolution.weight.grad.all()
+
+
+def test_one_size_takes_stored_weights_of_a_square():
+    stored, model, x = build(convolution=[3, 3]), build(convolution=3), tokens(2, 6)
+    model.load_state_dict(stored.state_dict())
+    assert torch.equal(model(x, grid=(2, 3)), stored(x, grid=(2, 3)))
+
+
+@pytest.mark.parametrize("shift", [0, 0.3])
+def test_real_positions_turn_by_their_distances(shift):
+    model, x = build(convolution=None), tokens(1, 6)
+    times = torch.tensor([[0, 0.5, 0.75, 3, 3.25, 9]]).double()
+    slowed = build(convolution=None, rotary_scaling={"rope_type": "linear", "factor": 4})
+    slowed.load_state_dict(model.state_dict())
+    wanted = slowed(x, positions=(4 * times).long())
+    assert gap(model(x, positions=times + shift), wanted) < 1e-10
 
 
 def test_the_settings_give_a_qwen3_layer():

@@ -94,7 +94,7 @@ def test_the_cache_runs_under_autocast():
 
 def test_a_repetition_penalty_covers_the_prompt_and_the_output():
     model, rows = language_model(), [[1, 2, 3], [4]]
-    steps = list(model._tokens(rows, 6, Sampling(0, None, None, 5.0), None, True))
+    steps = list(model._new_tokens(rows, 6, Sampling(0, None, None, 5.0), None, True))
     for row, new in zip(rows, zip(*steps, strict=True), strict=True):
         ids = list(row)
         for _ in range(6):

@@ -116,7 +116,7 @@ def test_a_checkpoint_holds_what_trains_and_goes_on_only_from_the_same_model(tmp
 
     path, first = tmp_path / "checkpoint.ckpt", fit(language_model(), 2)
     first.save_checkpoint(path)
-    assert set(torch.load(path)["state_dict"]) == trained_names(first.model)
+    assert set(torch.load(path)["state_dict"]) == trained_names(adapted(language_model(), lora=2))
     resumed, whole = fit(language_model(), 4, path), fit(language_model(), 4)
     assert gap(resumed.model(IDS[:, :8]), whole.model(IDS[:, :8])) < 1e-6
     with pytest.raises(UsageError, match="frozen weights are not those"):
