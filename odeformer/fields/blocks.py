@@ -9,7 +9,8 @@ from torch import Tensor, nn
 
 from odeformer.fields.attention import CrossAttention, SelfAttention, ShapedAttention
 from odeformer.fields.config import TransformerConfig
-from odeformer.fields.layers import MLP, TimedNorm, gated
+from odeformer.fields.layers import MLP, Linear, TimedNorm, gated
+from odeformer.fields.neighbours import neighbour_sums
 from odeformer.fields.scope import Scope
 
 
@@ -44,6 +45,28 @@ class Parallel(Block):
     def forward(self, t: Tensor, x: Tensor, scope: Scope) -> Tensor:
         h, gate = self.norm(t, x, scope)
         dx = self.mlp(h) + self.attention(h, scope)
+        if self.cross is not None:
+            dx = dx + self.cross(h, scope)
+        return scope.drop(gated(dx, gate), "branches")
+
+
+class Near(Block):
+    """dX/dt = F(x + Σₖ Wₖ·(the sum over x's neighbours of kind k)), behind one norm."""
+
+    def __init__(self, config: TransformerConfig, first: bool = False) -> None:
+        super().__init__(config)
+        self.norm = TimedNorm(config)
+        self.neighbours = Linear(config.kinds_of_edge * config.dim, config.dim, bias=False)
+        self.mlp = MLP(config)
+        attends = config.block == "near-attention"
+        self.attention = SelfAttention(config, bias=False) if attends else None
+
+    def forward(self, t: Tensor, x: Tensor, scope: Scope) -> Tensor:
+        assert scope.links is not None
+        h, gate = self.norm(t, x, scope)
+        dx = self.mlp(h + self.neighbours(neighbour_sums(h, scope.links)))
+        if self.attention is not None:
+            dx = dx + self.attention(h, scope)
         if self.cross is not None:
             dx = dx + self.cross(h, scope)
         return scope.drop(gated(dx, gate), "branches")
@@ -159,4 +182,6 @@ BLOCKS: dict[str, type[Block]] = {
     "post-norm": PostNorm,
     "sas": Simplified,
     "sas-p": SimplifiedParallel,
+    "near": Near,
+    "near-attention": Near,
 }

@@ -10,11 +10,12 @@ from torch import Tensor
 from odeformer import checks
 from odeformer.errors import UsageError
 from odeformer.fields import masks
-from odeformer.fields.config import TransformerConfig
+from odeformer.fields.config import NEAR_BLOCKS, TransformerConfig
+from odeformer.fields.neighbours import Links, check_edges, lattice, links_of
 from odeformer.fields.rotary import rotation_of
 from odeformer.fields.scope import WAVES, Scope, tensors_in
 
-_BUILT_IN = ("positions", "grid", "attention_bias")
+_BUILT_IN = ("positions", "grid", "attention_bias", "edges")
 
 
 class Call:
@@ -48,6 +49,8 @@ class Call:
             checks.one_of("keyword for a built-in block", name, _BUILT_IN)
         if "positions" in self.keywords and config.rotary is None and not self.own_block:
             raise UsageError("positions need a transformer built with rotary, such as 10000.")
+        if "edges" in self.keywords and config.block not in NEAR_BLOCKS and not self.own_block:
+            raise UsageError("edges need a transformer built with block='near'.")
 
     def tensors(self) -> list[Tensor]:
         return tensors_in([self.context, self.keywords])
@@ -82,11 +85,30 @@ class Call:
             visible=None if self.own_block else self._visible(x, causal),
             rotation=turn,
             grid=grid,
+            links=self._links(x, grid) if config.block in NEAR_BLOCKS else None,
             context=context,
             context_mask=self.context_mask,
             context_visible=masks.visible_keys(self.context_mask, False),
             keywords=self.keywords if self.own_block else {},
         )
+
+    def _links(self, x: Tensor, grid: tuple[int, int] | None) -> Links:
+        (batch, tokens, _), kinds, real = x.shape, self.config.kinds_of_edge, self.mask
+        if (real is not None and real.ndim == 3) or (
+            self.config.block == "near" and "attention_bias" in self.keywords
+        ):
+            raise UsageError("A near block takes no mask or bias for pairs of tokens. Give edges=.")
+        if (edges := self.keywords.get("edges")) is not None:
+            check_edges(edges, batch, tokens, kinds)
+        elif kinds != (needed := 4 if grid else 2):
+            raise UsageError(
+                f"A {'grid' if grid else 'sequence'} needs edge_kinds={needed}, not {kinds}. "
+                "Build the transformer with that, or call it with grid= or edges=."
+            )
+        else:
+            edges = lattice(*grid or (1, tokens), grid is not None, x.device)
+        real = x.new_ones(batch, tokens, dtype=torch.bool) if real is None else real
+        return links_of(edges.to(x.device), real, kinds)
 
     def _visible(self, x: Tensor, causal: bool) -> Tensor | None:
         visible, bias = masks.visible_keys(self.mask, causal), self.keywords.get("attention_bias")

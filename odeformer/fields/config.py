@@ -13,6 +13,9 @@ from odeformer.fields.activations import ACTIVATIONS
 from odeformer.fields.scaling import check_scaling
 from odeformer.settings import check_settings, setting
 
+NEAR_BLOCKS = ("near", "near-attention")
+OF_ATTENTION = ("rotary", "kv_heads", "head_dim", "qk_norm", "convolution")
+
 
 def _check_window(name: str, value: Any) -> None:
     if isinstance(value, list | tuple):
@@ -40,7 +43,7 @@ class TransformerConfig:
         MISSING, "The interval's length. One unit is one ordinary layer.", checks.whole, live=True
     )
     block: str | Callable[[int], nn.Module] = setting(
-        "parallel", "parallel, sequential, macaron, post-norm, sas or sas-p."
+        "parallel", "parallel, sequential, macaron, post-norm, sas, sas-p, near or near-attention."
     )
     weight_sets: int = setting(1, "Sets of weights along the depth, from 1 to depth.", checks.whole)
     basis: str = setting(
@@ -100,11 +103,17 @@ class TransformerConfig:
         _check_window,
         built_in=True,
     )
+    edge_kinds: int | None = setting(
+        None,
+        "For the near blocks, the kinds of neighbour: 2 for a sequence (the default), 4 for a grid.",
+        checks.whole,
+    )
 
     def __post_init__(self) -> None:
         check_settings(self)
         if isinstance(self.convolution, tuple):  # as it is stored
             object.__setattr__(self, "convolution", list(self.convolution))
+        self._check_near()
         if self.dim % self.heads and self.head_dim is None:
             raise UsageError(
                 f"dim={self.dim} is not divisible by heads={self.heads}. Change one of them."
@@ -135,6 +144,19 @@ class TransformerConfig:
             )
         if isinstance(self.block, nn.Module):
             raise UsageError("block must build the layer, not be one: pass `lambda dim: layer`.")
+
+    def _check_near(self) -> None:
+        if self.block not in NEAR_BLOCKS:
+            if self.edge_kinds is not None:
+                raise UsageError("edge_kinds is for block='near' or 'near-attention'.")
+            return
+        for name in ("causal", *(OF_ATTENTION if self.block == "near" else ())):
+            if getattr(self, name):
+                raise UsageError(f"block={self.block!r} cannot take {name}. Leave it out.")
+
+    @property
+    def kinds_of_edge(self) -> int:
+        return self.edge_kinds or 2
 
     @property
     def key_heads(self) -> int:

@@ -7,6 +7,7 @@ from typing import Any
 from torch import Tensor
 
 from odeformer.fields.cache import Slot
+from odeformer.fields.neighbours import Links
 from odeformer.fields.rotary import Rotation
 
 WAVES = 4  # few and slow, so that the field stays smooth in t between the times it trains at
@@ -25,6 +26,7 @@ class Scope:
     visible: Tensor | None = None
     rotation: Rotation | None = None
     grid: tuple[int, int] | None = None
+    links: Links | None = None  # for a block that reads neighbours
     context: Tensor | None = None  # (batch, context tokens, dim)
     context_mask: Tensor | None = None
     context_visible: Tensor | None = None

@@ -1,0 +1,76 @@
+"""What a token reads from its neighbours. A line and a grid are graphs too."""
+
+from typing import Any, NamedTuple
+
+import torch
+import torch.nn.functional as F
+from torch import Tensor
+
+from odeformer.errors import UsageError
+
+
+class Links(NamedTuple):
+    """The edges of a whole batch, whose tokens are numbered one after another."""
+
+    sources: Tensor  # for padding, one past the last token
+    slots: Tensor  # the reader's number × kinds + the edge's kind
+    kinds: int
+
+
+def neighbour_sums(x: Tensor, links: Links) -> Tensor:
+    """(batch, tokens, kinds × dim): for each kind of edge, the sum over such neighbours."""
+    batch, tokens, dim = x.shape
+    read = F.pad(x.flatten(0, 1), (0, 0, 0, 1)).index_select(0, links.sources)
+    sums = x.new_zeros(batch * tokens * links.kinds, dim)
+    sums.scatter_add_(0, links.slots[:, None].expand_as(read), read)
+    return sums.view(batch, tokens, links.kinds * dim)
+
+
+def lattice(rows: int, columns: int, grid: bool, device: torch.device) -> Tensor:
+    """(1, edges, 3): a cell reads those to its left and right, and on a grid above and below."""
+    cells = torch.arange(rows * columns, device=device)
+    row, column = cells // columns, cells % columns
+    sides = [(column > 0, -1), (column < columns - 1, 1)]
+    if grid:
+        sides += [(row > 0, -columns), (row < rows - 1, columns)]
+    edges = [
+        torch.stack([torch.where(inside, cells + step, -1), cells, torch.full_like(cells, kind)], 1)
+        for kind, (inside, step) in enumerate(sides)
+    ]
+    return torch.stack(edges, 1).flatten(0, 1)[None]
+
+
+def links_of(edges: Tensor, real: Tensor, kinds: int) -> Links:
+    """`real` is (batch, tokens). An edge that touches padding is padding."""
+    batch, tokens = real.shape
+    edges = edges.long()
+    first = torch.arange(batch, device=real.device)[:, None] * tokens
+    sources, readers = (first + edges[..., end].clamp(min=0) for end in (0, 1))
+    kind = edges[..., 2] if edges.shape[-1] == 3 else 0
+    real = real.flatten()
+    used = (edges[..., 0] >= 0) & (edges[..., 1] >= 0) & real[sources] & real[readers]
+    sources = torch.where(used, sources, batch * tokens)
+    slots = torch.where(used, readers * kinds + kind, 0)
+    return Links(sources.flatten(), slots.flatten(), kinds)
+
+
+def check_edges(edges: Any, batch: int, tokens: int, kinds: int) -> None:
+    whole = isinstance(edges, Tensor) and edges.dtype in (torch.int, torch.long)
+    if (
+        not whole
+        or edges.ndim != 3
+        or edges.shape[0] not in (1, batch)
+        or edges.shape[2] not in (2, 3)
+    ):
+        got = f"{edges.dtype} {tuple(edges.shape)}" if isinstance(edges, Tensor) else type(edges)
+        raise UsageError(
+            f"edges must be whole numbers of shape (batch={batch}, edges, 2 or 3), not {got}. "
+            "Each is a token, the token that reads it, and optionally a kind; -1 is padding."
+        )
+    if torch.compiler.is_compiling() or edges.is_meta or not edges.numel():
+        return
+    if (highest := int(edges[..., :2].max())) >= tokens:
+        raise UsageError(f"An edge names token {highest}, but x has tokens 0 to {tokens - 1}.")
+    named = edges[edges[..., 0] >= 0][:, 2:]
+    if ((named < 0) | (named >= kinds)).any():
+        raise UsageError(f"With edge_kinds={kinds}, an edge's kind is from 0 to {kinds - 1}.")
