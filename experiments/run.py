@@ -29,7 +29,7 @@ from experiments.measure import device_name
 from experiments.tables import Row, read_rows, write_rows
 from odeformer.cli import main as command
 from odeformer.models.saving import read_notes
-from odeformer.training.metrics_file import read_metrics
+from odeformer.runs.folder import Folder
 
 HERE = Path(__file__).parent
 ORDINARY = "--model.block sequential --model.time_conditioning false --model.solver.method euler"
@@ -55,7 +55,7 @@ def contenders_of(study: Path) -> dict[str, list[object]]:
 
 
 def measure(run: Path, test: bool = True) -> Row:
-    log = read_metrics(run)
+    log = Folder(run).metrics()
     row: Row = {"parameters": sum(weight.numel() for weight in of.load(run).parameters())}
     row["updates"] = int(log[-1]["step"])
     row["device"] = device_name("cuda" if torch.cuda.is_available() else "cpu")

@@ -20,6 +20,8 @@ if TYPE_CHECKING:
     from odeformer.models.registry import load
     from odeformer.models.transformer import ODETransformer
     from odeformer.pretrained.convert import from_pretrained
+    from odeformer.runs.fitting import fit
+    from odeformer.runs.run import Run
     from odeformer.training.classification import ImageClassification, TextClassification
     from odeformer.training.language import LanguageModeling, MaskedLanguageModeling
     from odeformer.training.reasoning import Reasoning
@@ -47,6 +49,7 @@ _HOMES = {
     "Puzzles": "data.puzzles",
     "Reasoning": "training.reasoning",
     "RoundTask": "training.round_task",
+    "Run": "runs.run",
     "Solution": "integrate.solution",
     "SolveError": "integrate.solution",
     "Solver": "integrate.solver",
@@ -57,6 +60,7 @@ _HOMES = {
     "TextCorpus": "data.text_corpus",
     "Translation": "training.translation",
     "check_gradients": "diagnostics.gradients",
+    "fit": "runs.fitting",
     "from_pretrained": "pretrained.convert",
     "load": "models.registry",
     "solve": "integrate.solve",
@@ -79,6 +83,7 @@ __all__ = [
     "Puzzles",
     "Reasoning",
     "RoundTask",
+    "Run",
     "Solution",
     "SolveError",
     "Solver",
@@ -89,6 +94,7 @@ __all__ = [
     "TextCorpus",
     "Translation",
     "check_gradients",
+    "fit",
     "from_pretrained",
     "load",
     "solve",

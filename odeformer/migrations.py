@@ -4,9 +4,14 @@ Each file names its own format, since a kill can leave files of two formats in o
 is migrated in memory as it is read, and nothing is written back.
 """
 
+import json
+import re
+from collections.abc import Hashable, Sequence
 from copy import deepcopy
 from pathlib import Path
 from typing import Any
+
+import numpy as np
 
 from odeformer.errors import UsageError
 
@@ -80,6 +85,7 @@ class To5(Step):
 
     def description(self, described: Values) -> None:
         settings = described["settings"]
+        described["chosen"] = ["solver", "test_rounds"]  # which sweep --store left no note of
         if settings.get("pretrained") and not described.get("origin"):
             described["origin"] = {"config": _original_config(settings, described.get("stop_ids"))}
         if (stop_ids := described.pop("stop_ids", None)) is not None:
@@ -131,7 +137,7 @@ def checkpoint(stored: Values) -> Values:
     return stored
 
 
-def config(stored: Values, path: Path) -> Values:
+def config(stored: Values, path: object) -> Values:
     """A run's `config.yaml`, or a file for `--config`. `model` and `data` have both their keys."""
     config = deepcopy(stored)
     model = config.get("model", {"class_path": "", "init_args": {}})
@@ -155,6 +161,37 @@ def config(stored: Values, path: Path) -> Values:
         if "data" in config:
             step.data(config["data"]["class_path"], config["data"]["init_args"])
     return config
+
+
+def unrecorded_split(description_file: Path) -> str:
+    """The `Data.split` of a run that has no `data.json`."""
+    if not description_file.exists():
+        return "position"
+    stored = json.loads(description_file.read_bytes())
+    return description(stored, description_file).get("split", "content")
+
+
+def held_out(split: str, classes: Sequence[Hashable], most: int | None) -> np.ndarray | None:
+    """Which examples an earlier format held out, or None if `split` is today's rule."""
+    if split != "position":
+        return None
+    share = min(0.1, most / len(classes)) if most else 0.1
+    order = np.random.RandomState(0).permutation(len(classes))
+    by_class: dict[Hashable, list[int]] = {name: [] for name in classes}
+    for n in order:
+        by_class[classes[n]].append(n)
+    counts = [min(max(1, round(share * len(own))), len(own) - 1) for own in by_class.values()]
+    held = [n for own, count in zip(by_class.values(), counts, strict=True) for n in own[:count]]
+    return np.isin(np.arange(len(classes)), held)
+
+
+def may_name_a_part(split: str, path: Path) -> bool:
+    """Formats 1 and 2 knew fewer names for the parts of a folder: no `eval`, no `TestData`."""
+    if split != "position":
+        return True
+    name = path.name.lower()
+    words = [name] if path.is_dir() else re.findall(r"[^\W_]+", name)
+    return any(re.fullmatch("train(ing)?|test(ing)?|val(id(ation)?)?|dev", word) for word in words)
 
 
 def _steps_after(version: int, path: object) -> list[Step]:

@@ -12,7 +12,7 @@ from helpers import command, refusal
 import odeformer as of
 from odeformer import migrations
 from odeformer.models.registry import TASKS
-from odeformer.training.run_folder import RunFolder
+from odeformer.runs.log import Plot
 
 STOPPED = Path(__file__).parent / "stopped"
 RUNS = sorted(f"{run.parent.name}/{run.name}" for run in STOPPED.glob("[1-9]/*/"))
@@ -21,7 +21,7 @@ CLASSIC = {"activation": "gelu", "rotary": None, "tied_head": True, "optimizer":
 
 @pytest.fixture
 def copy(tmp_path, monkeypatch):
-    monkeypatch.setattr(RunFolder, "_plot", lambda *_: None)
+    monkeypatch.setattr(Plot, "draw", lambda *_: None)
     monkeypatch.chdir(tmp_path)
     shutil.copytree(STOPPED / "inputs", "inputs")
     return lambda name: shutil.copytree(STOPPED / name, Path("run"))

@@ -9,7 +9,7 @@ import numpy as np
 from experiments.claims.study import parts_of, suffix
 from experiments.claims.training import Contender
 from experiments.tables import Row, read_rows, write_rows
-from odeformer.training.metrics_file import read_metrics
+from odeformer.runs.folder import Folder
 
 POINTS = 12  # of a curve
 
@@ -49,7 +49,7 @@ def record(study: Path, size: str, contender: Contender, runs: list[Row]) -> Non
 def _curve(contender: Contender, runs: list[Row]) -> list[Row]:
     """The training loss, as a mean over the seeds and over the updates since the last point."""
     kept = [run for run in runs if run.get("chosen") and not run.get("diverged")]
-    logs = [read_metrics(contender.folder(run["rate"], run["seed"])) for run in kept]
+    logs = [Folder(contender.folder(run["rate"], run["seed"])).metrics() for run in kept]
     if not logs:
         return []
     losses = [

@@ -16,7 +16,7 @@ from experiments.run import odeformer
 from experiments.tables import Row, read_rows, write_rows
 from odeformer.files import write_text
 from odeformer.models.saving import read_config
-from odeformer.training.metrics_file import read_metrics
+from odeformer.runs.folder import Folder
 
 HERE = Path(__file__).parent
 NAME = "distilbert/distilgpt2"
@@ -76,7 +76,9 @@ def distil(student: str, original: Path, text: Path, flags: list[str]) -> Row:
     odeformer("fit", *recipe, "--init", start, "--teacher", original, "--out", run, "--resume")
     row = {"before": perplexity("test", start, text), "after": perplexity("test", run, text)}
     return (
-        row | at_other_steps(run, text) | {"minutes": float(read_metrics(run)[-1]["seconds"]) / 60}
+        row
+        | at_other_steps(run, text)
+        | {"minutes": float(Folder(run).metrics()[-1]["seconds"]) / 60}
     )
 
 

@@ -1,11 +1,16 @@
 """The subcommands and their own flags. Dotted flags are left for the subcommand to read."""
 
 import argparse
-from collections.abc import Sequence
+import itertools
+import re
+from collections.abc import Iterator, Sequence
+from contextlib import suppress
 from pathlib import Path
+from typing import Any, NoReturn
 
 from odeformer import __version__
 from odeformer.cli.fit_help import HELP
+from odeformer.errors import UsageError
 
 _SOLVER = "--solver.method, .steps, .rtol, .atol, .gradient and so on override the stored solver."
 _DATA = (
@@ -13,10 +18,50 @@ _DATA = (
     "such as --trainer.accelerator. A run of your own task class needs --model with its path."
 )
 _ENCODING = "of files, standard input and standard output (default: utf-8)"
+_WRITERS = ("demo", "convert", "validate", "test", "predict", "embed", "sweep", "export")
+_DOTTED = re.compile(r"--solver\.")
+
+
+class _Parser(argparse.ArgumentParser):
+    def __init__(self, **settings: Any) -> None:
+        super().__init__(**settings)
+        self._negative_number_matcher = re.compile("-[^-]")  # so that "-3+4" is a text too
+
+    def error(self, message: str) -> NoReturn:
+        message = message.replace("argument ", "", 1).replace(": must", " must")
+        self.exit(2, f"error: {message}. See: {self.prog} --help\n")
 
 
 def parse(argv: Sequence[str]) -> argparse.Namespace:
-    parser = argparse.ArgumentParser(
+    """`rest` holds the flags of a run's config, and `solver` the changes of its solver."""
+    parser, words = _parser(), list(argv)
+    if words[:1] == ["fit"] and {"-h", "--help"} & set(words):
+        print(HELP)
+        parser.exit()
+    if words[:1] == ["fit"]:
+        return argparse.Namespace(command="fit", module="fit", rest=words[1:])
+    end = words.index("--") if "--" in words else len(words)
+    own: list[str] = []
+    dotted: list[str] = []
+    for previous, word in itertools.pairwise(["", *words[:end]]):
+        is_value = _DOTTED.match(previous) and "=" not in previous and not word.startswith("--")
+        (dotted if _DOTTED.match(word) or is_value else own).append(word)
+    arguments, rest = parser.parse_known_args(own)
+    arguments.solver = {n.removeprefix("solver."): number_or_text(t) for n, t in pairs_of(dotted)}
+    texts = words[end + 1 :]
+    rest += texts
+    if hasattr(arguments, "inputs") and (texts or not any(w.startswith("--") for w in rest)):
+        arguments.inputs, rest = arguments.inputs + rest, []  # those that follow a flag
+    unknown = [] if arguments.takes_rest else rest
+    if unknown := unknown + ([] if hasattr(arguments, "run") else dotted):
+        parser.prog += f" {arguments.command}"
+        parser.error(f"{arguments.command} does not take {unknown[0]}")
+    arguments.rest = rest
+    return arguments
+
+
+def _parser() -> argparse.ArgumentParser:
+    parser = _Parser(
         prog="odeformer", description="Train and use transformers whose depth is an ODE solve."
     )
     parser.add_argument("--version", action="version", version=__version__)
@@ -30,11 +75,10 @@ def parse(argv: Sequence[str]) -> argparse.Namespace:
             description=text[0].upper() + text[1:] + ".",
             epilog=None if data is None else f"{_SOLVER} {_DATA if data else ''}",
             allow_abbrev=False,
-            add_help=name != "fit",
         )
-        command.set_defaults(module=module, takes_rest=bool(data) or name == "fit")
+        command.set_defaults(module=module, takes_rest=bool(data))
         if data is not None:
-            command.add_argument("run", type=Path, metavar="RUN", help="a run folder")
+            command.add_argument("run", type=_path, metavar="RUN", help="a run folder")
             command.add_argument("--json", action="store_true", help="print one JSON document")
         return command
 
@@ -46,11 +90,11 @@ def parse(argv: Sequence[str]) -> argparse.Namespace:
         default="digits",
         help="digits (the default) compares solvers, and sudoku counts of rounds",
     )
-    demo.add_argument("--out", type=Path, help="the run folder (default: a new one under runs/)")
+    demo.add_argument("--out", type=_path, help="the run folder (default: a new one under runs/)")
     add("fit", "fit", "train a model into a run folder", data=None)
     convert = add("convert", "convert", "turn a model of transformers into a run folder", data=None)
     convert.add_argument("name", metavar="NAME", help="a folder, or a name on the Hugging Face Hub")
-    convert.add_argument("--out", type=Path, required=True, metavar="RUN", help="a new folder")
+    convert.add_argument("--out", type=_path, required=True, metavar="RUN", help="a new folder")
     convert.add_argument("--weight_sets", type=int, help="merge the inner layers into this many")
     convert.add_argument("--sandwich", type=int, default=0, help="layers to keep on each side")
     convert.add_argument("--revision", help="a branch, tag or commit on the Hub")
@@ -59,23 +103,27 @@ def parse(argv: Sequence[str]) -> argparse.Namespace:
         scoring = add(name, "evaluate", f"score a run on its {part} data", data=True)
         _add_rounds(scoring)
         scoring.add_argument(
-            "--plot", type=Path, help="for a classifier's confusion (default: RUN/confusion.png)"
+            "--plot",
+            type=_picture,
+            help="for a classifier's confusion (default: RUN/confusion.png)",
         )
 
     predict = add("predict", "predict", "label images or texts, or solve puzzles", data=False)
     _add_inputs(predict)
     _add_rounds(predict)
-    predict.add_argument("--plot", type=Path, help="a .png or .svg file of answers as they form")
+    predict.add_argument(
+        "--plot", type=_picture, help="a .png or .svg file of answers as they form"
+    )
     predict.add_argument("--data.input_column", metavar="VALUE", help="for a --table of puzzles")
-    predict.add_argument("--out", type=Path, help="a .csv or .tsv file for the rows and answers")
+    predict.add_argument("--out", type=_path, help="a .csv or .tsv file for the rows and answers")
     embed = add("embed", "embed", "write a vector for each image or text", data=False)
     _add_inputs(embed)
-    embed.add_argument("--out", type=Path, required=True, help="a .npy file")
+    embed.add_argument("--out", type=_path, required=True, help="a .npy file")
 
     generate = add("generate", "generate", "continue a text, or fill each [MASK] in it", data=False)
     generate.add_argument("--prompt", action="append", help="repeat it for a batch")
     generate.add_argument("--chat", action="store_true", help="reply to each prompt, as in a chat")
-    generate.add_argument("--max_new_tokens", type=int, default=200, help="default: 200")
+    generate.add_argument("--max_new_tokens", type=int, help="default: 200")
     generate.add_argument(
         "--temperature",
         type=float,
@@ -87,7 +135,7 @@ def parse(argv: Sequence[str]) -> argparse.Namespace:
 
     translate = add("translate", "translate", "translate sentences", data=False)
     translate.add_argument("inputs", nargs="*", metavar="TEXT", help="default: standard input")
-    translate.add_argument("--file", type=Path, help="a file with a sentence on each line")
+    translate.add_argument("--file", type=_path, help="a file with a sentence on each line")
     translate.add_argument("--encoding", default="utf-8", help=_ENCODING)
     translate.add_argument("--beam", type=int, default=4, help="1 is greedy (default: 4)")
 
@@ -102,28 +150,21 @@ def parse(argv: Sequence[str]) -> argparse.Namespace:
     sweep.add_argument("--max_nfe", type=float, help="a budget of evaluations")
     sweep.add_argument("--max_drop", type=float, help="a budget of quality lost, in its own unit")
     sweep.add_argument("--store", action="store_true", help="make the pick the run's solver")
-    sweep.add_argument("--plot", type=Path, help="a .png or .svg file (default: RUN/sweep.png)")
+    sweep.add_argument("--plot", type=_picture, help="a .png or .svg file (default: RUN/sweep.png)")
 
     export = add("export", "export", "write a model for another runtime, and check it", data=False)
-    export.add_argument("--out", type=Path, required=True, help="a .onnx or .pt2 file, or a folder")
+    export.add_argument(
+        "--out", type=_path, required=True, help="a .onnx or .pt2 file, or a folder"
+    )
     export.add_argument(
         "--format", choices=("onnx", "pt2", "transformers"), help="default: as --out ends"
     )
 
-    rest = list(argv)
-    if rest[:1] == ["fit"] and {"-h", "--help"} & set(rest):
-        print(HELP)
-        parser.exit()
-    solver: dict[str, object] = {}
-    if rest[:1] not in (["fit"], ["demo"], ["convert"]):
-        rest, solver = take_dotted(rest, "--solver.", parser)
-    arguments, rest = parser.parse_known_args(rest)
-    if hasattr(arguments, "inputs") and not any(word.startswith("--") for word in rest):
-        arguments.inputs, rest = arguments.inputs + rest, []  # those that follow a flag
-    if rest and not arguments.takes_rest:
-        parser.error(f"{arguments.command} does not take: {' '.join(rest)}")
-    arguments.solver, arguments.rest = solver, rest
-    return arguments
+    for name in _WRITERS:
+        commands.choices[name].add_argument(
+            "--overwrite", action="store_true", help="replace files that it did not write"
+        )
+    return parser
 
 
 def _add_rounds(command: argparse.ArgumentParser, nargs: str | None = None) -> None:
@@ -135,34 +176,41 @@ def _add_rounds(command: argparse.ArgumentParser, nargs: str | None = None) -> N
 def _add_inputs(command: argparse.ArgumentParser) -> None:
     add = command.add_argument
     add("inputs", nargs="*", metavar="INPUT", help="image files and folders, or texts")
-    add("--file", type=Path, help="a file with an input on each line")
-    add("--table", type=Path, help="a table with a column of texts")
+    add("--file", type=_path, help="a file with an input on each line")
+    add("--table", type=_path, help="a table with a column of texts")
     add("--encoding", default="utf-8", help=_ENCODING)
     for name in ("text_column", "header", "separator", "quotes", "sheet", "formats", "encoding"):
         add(f"--data.{name}", metavar="VALUE", help="for --table, as for fit")
 
 
-def take_dotted(
-    argv: Sequence[str], prefix: str, parser: argparse.ArgumentParser
-) -> tuple[list[str], dict[str, object]]:
-    """Split off the flags that start with `prefix`, as settings."""
-    rest, settings = [], {}
+def pairs_of(argv: Sequence[str], switches: Sequence[str] = ()) -> Iterator[tuple[str, str]]:
+    """The name and the text of each `--name text` or `--name=text`."""
     words = iter(argv)
     for word in words:
-        if not word.startswith(prefix):
-            rest.append(word)
-            continue
-        name, given, value = word.removeprefix(prefix).partition("=")
-        if not given and (value := next(words, "--")).startswith("--"):
-            parser.error(f"{word} needs a value")
-        settings[name] = _value(value)
-    return rest, settings
+        if not word.startswith("--"):
+            raise UsageError(f"{word!r} follows no flag. Put a value with spaces in quotes.")
+        name, given, text = word[2:].partition("=")
+        if name in switches and not given:
+            text = "true"
+        elif not given and (text := next(words, "--")).startswith("--"):
+            raise UsageError(
+                f"{word} needs a value. For one that starts with --, write {word}=VALUE"
+            )
+        yield name, text
 
 
-def _value(text: str) -> object:
+def number_or_text(text: str) -> object:
     for kind in (int, float):
-        try:
+        with suppress(ValueError):
             return kind(text)
-        except ValueError:
-            continue
     return None if text in ("null", "None") else text
+
+
+def _path(text: str) -> Path:
+    return Path(text).expanduser()
+
+
+def _picture(text: str) -> Path:
+    if not text.lower().endswith((".png", ".svg")):
+        raise argparse.ArgumentTypeError(f"must end in .png or .svg, not {text}")
+    return _path(text)

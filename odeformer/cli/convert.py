@@ -1,23 +1,28 @@
 """`odeformer convert`."""
 
 from argparse import Namespace
+from contextlib import suppress
+from pathlib import Path
 
-from odeformer.cli.claim import claimed
 from odeformer.errors import UsageError
+from odeformer.files import remove_leftovers
 from odeformer.models import saving
 from odeformer.models.base import ode_transformers
 from odeformer.pretrained.convert import from_pretrained
+from odeformer.runs.folder import FILES, Folder
 
 
 def run(arguments: Namespace) -> None:
-    out = arguments.out.expanduser()
-    with claimed(out):
-        if any((out / name).exists() for name in (*saving.FILES, "config.yaml")):
-            raise UsageError(f"{out} already holds a model. Choose another --out.")
+    out = arguments.out
+    with Folder(out).locked():
+        replaced = _in_the_way(Folder(out), arguments)
         names = ("weight_sets", "sandwich", "revision")
         model = from_pretrained(
             arguments.name, **{name: getattr(arguments, name) for name in names}
         )
+        remove_leftovers(out)
+        for name in replaced:
+            (out / name).unlink()
         model.save_pretrained(out)
     part, weights = ode_transformers(model)[0], sum(p.numel() for p in model.parameters())
     print(
@@ -28,3 +33,20 @@ def run(arguments: Namespace) -> None:
         print(
             f"Folding costs quality. To win it back: odeformer fit --init {out} --teacher RUN ..."
         )
+
+
+def _in_the_way(folder: Folder, arguments: Namespace) -> list[str]:
+    """The files that may go."""
+    found = [name for name in (*FILES, saving.TOKENIZER) if folder.has(name)]
+    if set(found) <= {saving.CONFIG, saving.TOKENIZER}:
+        with suppress(UsageError, FileNotFoundError):
+            saving.read_config(folder.path)
+            return found  # of a conversion that was killed before its weights
+    if found and Path(arguments.name).expanduser().resolve() == folder.path.resolve():
+        raise UsageError(f"{folder.path} is the model that is converted. Choose another --out.")
+    if found and not arguments.overwrite:
+        raise UsageError(
+            f"{folder.path} already holds {', '.join(found)}. Choose another --out, or add "
+            "--overwrite."
+        )
+    return found

@@ -1,17 +1,22 @@
-"""`odeformer demo`: train on the digits through the adjoint, then run the weights many ways."""
+"""`odeformer demo`: train a small model, then run its weights in many ways."""
 
 from argparse import Namespace
+from contextlib import nullcontext
 from functools import partial
+from pathlib import Path
+from typing import Any
 
-from odeformer.cli.claim import new_folder, refuse_overwriting
-from odeformer.cli.demo_sudoku import demo_sudoku
-from odeformer.cli.fit import fit
+from matplotlib.figure import Figure
+
+from odeformer.cli.fit import fit_with_flags
 from odeformer.cli.output import report
-from odeformer.cli.runs import open_run
+from odeformer.diagnostics.drawings import draw_answer, draw_rounds
 from odeformer.diagnostics.plots import save_figure, sweep_figure
 from odeformer.diagnostics.sweep import Quality, candidates, sweep
 from odeformer.errors import UsageError
-from odeformer.training.run_folder import holds_run
+from odeformer.files import outputs
+from odeformer.runs.folder import CONFIG, new_folder
+from odeformer.runs.run import Run
 
 RECIPE = """
 --model ImageClassification --model.dim 64 --model.heads 2 --model.depth 4 --model.mlp_ratio 2
@@ -20,24 +25,70 @@ RECIPE = """
 --model.activation gelu --model.zero_init false --model.rotary null --model.convolution null
 --model.optimizer adamw --model.schedule cosine --model.lr 0.002
 """
+_SUDOKU = """
+--model Reasoning --model.dim 72 --model.heads 3 --model.activation relu2
+--model.solver.method leapfrog --model.solver.gradient reversible
+--data Sudoku --trainer.max_steps 1500 --trainer.devices 1
+"""
+_ROUNDS = (1, 2, 4, 8, 16, 64, 256)
+_CANDIDATES = 20  # puzzles, of which the one that took longest to solve is drawn
 
 
 def run(arguments: Namespace) -> None:
-    out = (arguments.out or new_folder("demo")).expanduser()
-    if holds_run(out):
-        raise UsageError(f"{out} already holds a run. Choose another --out.")
-    refuse_overwriting(out, ["sudoku.png" if arguments.which == "sudoku" else "solvers.png"])
-    if arguments.which == "sudoku":
-        demo_sudoku(arguments, out)
-        return
+    show, picture = _DEMOS[arguments.which]
+    with nullcontext(arguments.out) if arguments.out else new_folder("demo") as out:
+        if (out / CONFIG).exists() and not arguments.overwrite:
+            raise UsageError(
+                f"{out} already holds a run. Choose another --out, or add --overwrite."
+            )
+        with outputs([out / picture], "demo", arguments.overwrite):
+            show(arguments, out)
+
+
+def _trained(arguments: Namespace, flags: str, out: Path) -> Run:
+    overwrite = ["--overwrite"] if arguments.overwrite else []
+    fit_with_flags([*flags.split(), f"--out={out}", *overwrite], arguments.stdout)
+    return Run(out)
+
+
+def _digits(arguments: Namespace, out: Path) -> None:
     print("Learning handwritten digits through the continuous adjoint, with 4 steps of rk4.")
-    fit([*RECIPE.split(), "--out", str(out)], arguments.stdout)
+    opened = _trained(arguments, RECIPE, out)
 
     print("\nThe same weights under other solvers, on digits that training never saw:")
-    opened = open_run(Namespace(command="test", run=out, rest=[], solver={}))
     solvers = candidates(opened.task.solver, opened.depth, ("euler", "midpoint", "rk4", "dopri5"))
     rows = sweep(opened.task, partial(opened.score, "test"), solvers)
     Quality("accuracy", higher_is_better=True).mark_best(rows)
     report(arguments, rows)
     save_figure(sweep_figure(rows, "accuracy"), out / "solvers.png")
     print(f"\nThe plot is {out / 'solvers.png'}. Next, try: odeformer gradcheck {out}")
+
+
+def _sudoku(arguments: Namespace, out: Path) -> None:
+    print("Learning Sudoku from generated puzzles, one round an update, in constant memory.")
+    opened = _trained(arguments, _SUDOKU, out)
+    task, data = opened.task, opened.data
+    puzzles = ["".join(map("".join, example.input)) for example in data.examples("test")]
+    print(f"\nThe same weights for more and more rounds, on {len(puzzles)} new puzzles:")
+    rows: list[dict[str, Any]] = []
+    for rounds in _ROUNDS:
+        task.test_rounds = rounds
+        figures = opened.score("test")
+        solved, used = 100 * figures["accuracy"], figures["rounds"]
+        rows.append({"rounds": rounds, "percent solved": solved, "mean rounds used": used})
+    report(arguments, rows)
+
+    answers = task.model.answers(puzzles[:_CANDIDATES])
+    answer = max(answers, key=lambda one: (not one.unsure, one.rounds))
+    figure = Figure(figsize=(13, 5.4), layout="constrained")
+    above, below = figure.subfigures(2, squeeze=False, height_ratios=(1.1, 1))[:, 0]
+    draw_answer(above, task.model, answer)
+    weights = sum(weight.numel() for weight in task.parameters())
+    name = f"{weights:,} parameters, on {len(puzzles)} new puzzles with {data.clues} clues"
+    draw_rounds(below, {name: rows}, "percent solved")
+    save_figure(figure, out / "sudoku.png")
+    print(f"\nThe picture is {out / 'sudoku.png'}. Next, try a puzzle of your own:")
+    print(f"odeformer predict {out} {answer.input} --plot mine.png")
+
+
+_DEMOS = {"digits": (_digits, "solvers.png"), "sudoku": (_sudoku, "sudoku.png")}

@@ -9,7 +9,7 @@ from odeformer.export.checked import export, give_back
 
 
 def run(arguments: Namespace) -> None:
-    model, out = open_model(arguments), arguments.out.expanduser()
+    model, out = open_model(arguments), arguments.out
     if arguments.format == "transformers":
         report(arguments, {"file": str(out), **give_back(model, out)})
         print(f"In transformers, {out} gives the model's results.")

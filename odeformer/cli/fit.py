@@ -1,171 +1,158 @@
 """`odeformer fit`."""
 
-import sys
-import warnings
+import shlex
 from argparse import Namespace
 from collections.abc import Sequence
+from contextlib import nullcontext
 from pathlib import Path
-from typing import TextIO
+from typing import Any, TextIO
 
 import lightning
 import yaml
+from lightning.pytorch.callbacks import Checkpoint
 
+import odeformer
 from odeformer import migrations
-from odeformer.cli.announce import announce_baseline, announce_data
-from odeformer.cli.arguments import take_dotted
-from odeformer.cli.assembly import assemble
-from odeformer.cli.builder import FLAGS, Builder
-from odeformer.cli.claim import claimed, first_process, new_folder, refuse_overwriting
-from odeformer.cli.config import Config, layered, read_stored, require_named
-from odeformer.cli.data_record import SEEN, read_summary
-from odeformer.cli.resuming import checkpoint_in, resume_command, warn_of_changed_data
-from odeformer.cli.start import usual_classes
-from odeformer.cli.trainer import fill_budget, make_trainer
+from odeformer.cli.evaluate import show_baseline
+from odeformer.cli.fit_help import MORE_HELP
+from odeformer.cli.flags import config_of, entries_of, own_flags
+from odeformer.cli.progress import Progress
 from odeformer.data.base import Data
 from odeformer.errors import UsageError
+from odeformer.inputs.report import shortened
 from odeformer.inputs.spec import SIZES
-from odeformer.models import saving
-from odeformer.models.registry import TASKS
-from odeformer.training.best_model import best_figures
-from odeformer.training.run_folder import CHECKPOINT, PLOT, RunFolder, holds_run
-from odeformer.training.sharding import check_shardable
-from odeformer.training.stopping import Stopped, reporting_stops
+from odeformer.runs.config import CLASSES, Config, class_of, settings_of
+from odeformer.runs.fitting import fit, whole_config
+from odeformer.runs.folder import CHECKPOINT, Folder, first_process, new_folder
+from odeformer.runs.keywords import Keywords, built_in
+from odeformer.runs.run import usual_classes
+from odeformer.runs.stopping import Stopped
 
-_DATA = dict.fromkeys(name for entry in TASKS.values() for name in entry.data)
-_DESCRIPTION = f"""Train a model into a run folder. --model is one of {", ".join(TASKS)}. --data is
-one of {", ".join(_DATA)}. Either also takes the import path of your own class. For a class's
-settings: --model.help NAME, --data.help NAME."""
+_CLASSES_NAMED = 20
 
 
 def run(arguments: Namespace) -> None:
-    fit(arguments.rest, arguments.stdout)
+    fit_with_flags(arguments.rest, arguments.stdout)
 
 
-def fit(argv: Sequence[str], stdout: TextIO) -> None:
-    builder = Builder("fit", _DESCRIPTION)
-    argv = ["--help" if word == "--help_all" else word for word in argv]  # the parser's own
-    if any(word == "--help" or ".help" in word.partition("=")[0] for word in argv):
-        sys.stdout = stdout  # restored by `main`
-    config, stored, flags = _configure(builder, argv)
-    if flags["print_config"]:
-        printable = migrations.stamp(_printable(builder, config))
-        yaml.safe_dump(printable, stdout, sort_keys=False, allow_unicode=True)
+def fit_with_flags(argv: Sequence[str], stdout: TextIO) -> None:
+    if (text := _help(argv)) is not None:
+        print(text, file=stdout)
         return
-    out = Path(flags["out"]).expanduser() if flags["out"] else new_folder("run")
-    with claimed(out, new=not flags["out"]):
-        _check_folder(out, flags["resume"], stored)
+    entries = entries_of(argv)
+    flags = own_flags(entries)
+    out, prints = flags.pop("out", None), flags.pop("print_config", False)
+    resume, overwrite = flags.pop("resume", False), flags.pop("overwrite", False)
+    if resume and not out:
+        raise UsageError("--resume needs --out, the folder of the run to go on with.")
+    stored = Folder(out).config() if resume else {}
+    init = flags.get("init")
+    known = stored or (usual_classes(Path(init).expanduser()) if init else {})
+    given = flags | config_of(entries, known)
+    if prints:
+        config = whole_config(given, Folder(out) if stored else None) if known else given
+        yaml.safe_dump(_printable(config), stdout, sort_keys=False, allow_unicode=True)
+        return
+    with nullcontext(out) if out else new_folder("run") as path:
+        callbacks = [Progress(), _Announcer(Folder(path))]
         try:
-            _train(builder, config, stored, out)
+            fit(given, path, resume=resume, overwrite=overwrite, callbacks=callbacks)
         except Stopped:
-            if not first_process():  # or Lightning would kill the first before it has spoken
-                return
-            saved = "Stopped" if (out / CHECKPOINT).exists() else "Stopped before a checkpoint"
-            print(f"{saved}. To go on: {resume_command(out, config)}")
-            raise
+            if first_process():  # or Lightning would kill the first before it has spoken
+                _announce_stop(Folder(path))
+                raise
 
 
-def _train(builder: Builder, config: Config, stored: Config, out: Path) -> None:
-    seed = config.get("seed_everything", 0)
-    if seed is not False:
-        seed = None if seed is True else seed
-        config["seed_everything"] = lightning.seed_everything(seed, workers=True, verbose=False)
-    checkpoint = checkpoint_in(out) if stored else None
-    task, data = assemble(builder, config, stored, out, fresh=checkpoint is None)
-    if not stored and first_process():
-        tokenizer = getattr(getattr(task, "model", None), "tokenizer", None)
-        names = [PLOT, *[saving.TOKENIZER] * hasattr(tokenizer, "to_json")]
-        refuse_overwriting(out, names if read_summary(out) else [*names, SEEN])
-
-    fill_budget(config.setdefault("trainer", {}), task.budget)
-    folder = RunFolder(out, config)
-    trainer = make_trainer(config["trainer"], builder.trainer_settings(config), folder, data)
-    check_shardable(task, trainer)  # before the other processes start
-    weights = sum(p.numel() for p in task.parameters() if p.requires_grad)
-    if isinstance(data, Data):
-        record = announce_data(data, out, bool(stored), trainer.is_global_zero)
-        trainer.callbacks.insert(0, record)  # type: ignore[attr-defined]
-    if trainer.is_global_zero:
-        if checkpoint is not None:
-            warn_of_changed_data(data, stored, config, out)
-        print(f"Training {weights:,} parameters into {out}")
-    with reporting_stops(trainer):
-        trainer.fit(task, datamodule=data, ckpt_path=checkpoint, weights_only=True)
-    if not trainer.is_global_zero:
-        return
-    if checkpoint is not None and trainer.global_step and not folder.place.moved:
-        print(
-            f"The run has reached its limit after {trainer.global_step:,} updates. To train "
-            "longer, raise --trainer.max_steps, .max_epochs or .max_time."
-        )
-    elif trainer.should_stop:
-        _announce_early_stop(trainer)
-    if best := best_figures(out):
-        figures = ", ".join(f"{name} {value:.4g}" for name, value in best.items())
-        print(f"The best model is in {out}. On validation data: {figures}")
-        announce_baseline(task, best)
+def _help(argv: Sequence[str]) -> str | None:
+    words = [part for word in argv for part in word.split("=", 1)]
+    if "--help_all" in words:
+        return f"{MORE_HELP}\n\n{Keywords('trainer').help()}"
+    for key in CLASSES:
+        for flag in (f"--{key}.help", f"--{key}") if f"--{key}.help" in words else ():
+            following = words[words.index(flag) + 1 :] if flag in words else []
+            if following and not following[0].startswith("--"):
+                entries_of([])  # which makes a user's own classes importable
+                return Keywords(key, following[0]).help()
+        if f"--{key}.help" in words:
+            raise UsageError(f"After --{key}.help, name one of: {', '.join(built_in(key))}")
+    return None
 
 
-def _announce_early_stop(trainer: lightning.Trainer) -> None:
-    for rule in trainer.early_stopping_callbacks:
-        if rule.wait_count >= max(1, rule.patience):
-            print(
-                f"Stopped early, after {trainer.global_step:,} updates: {rule.monitor} had not "
-                f"improved in {rule.wait_count} validation(s)."
-            )
-
-
-def _printable(builder: Builder, config: Config) -> Config:
+def _printable(config: Config) -> Config:
     """With its defaults, but for those that would override what follows from the data."""
-    resolved = builder.resolved(config)
-    if "check_val_every_n_epoch" not in config.get("trainer", {}):
-        del resolved["trainer"]["check_val_every_n_epoch"]
-    if "data" in config and config.get("model", {}).get("class_path") in TASKS:
-        given, settings = config["model"]["init_args"], resolved["model"]["init_args"]
-        for name in SIZES:
-            if name not in given and settings.get(name) is not None:
-                del settings[name]
-    return resolved
+    shown: Config = {"seed_everything": 0} | config
+    shown["trainer"] = Keywords("trainer").completed(config["trainer"])
+    if "check_val_every_n_epoch" not in config["trainer"]:
+        del shown["trainer"]["check_val_every_n_epoch"]
+    for key in filter(config.get, CLASSES):
+        name, given = config[key]["class_path"], settings_of(config, key)
+        settings = Keywords(key, name).completed(given)
+        if key == "model" and "data" in config and name in odeformer.__all__:
+            settings = {k: v for k, v in settings.items() if k in given or k not in SIZES}
+        shown[key] = {"class_path": name, "init_args": settings}
+    return migrations.stamp(shown)
 
 
-def _configure(builder: Builder, argv: Sequence[str]) -> tuple[Config, Config, Config]:
-    """The config so far, the stored one if this is a resume, and `fit`'s own flags."""
-    stored: Config = {}
-    if "--resume" in argv:
-        out = take_dotted(argv, "--out", builder.parser)[1].get("")
-        stored = {} if out is None else read_stored(Path(str(out)).expanduser())
-    if not stored and (init := take_dotted(argv, "--init", builder.parser)[1].get("")):
-        config = builder.given(argv, usual_classes(Path(str(init)).expanduser()))
-    else:
-        config = builder.given(argv, stored)
-    flags = {name: config.pop(name, None) for name in FLAGS}
-    if flags["resume"]:
-        if not flags["out"]:
-            raise UsageError("--resume needs --out, the folder of the run to go on with.")
-        stored = read_stored(Path(flags["out"]).expanduser())
-        for key in ("model", "data"):
-            require_named(stored, config, key, flags["out"])
-        if lost := set(stored.pop("left_out", ())) - set(config.get("trainer", {})):
-            warnings.warn(
-                f"The run's trainer.{', trainer.'.join(sorted(lost))} names classes, which are "
-                "never imported on a file's word. Give it again to keep it.",
-                stacklevel=1,
+def _announce_stop(folder: Folder) -> None:
+    if config := folder.config():
+        words = ["odeformer", "fit", "--out", str(folder.path), "--resume"]
+        for key in CLASSES:
+            if (name := class_of(config, key)) and name not in odeformer.__all__:
+                words += [f"--{key}", name]
+        saved = "Stopped" if folder.has(CHECKPOINT) else "Stopped before a checkpoint"
+        print(f"{saved}. To go on: {shlex.join(words)}")
+
+
+class _Announcer(Checkpoint):
+    """Says what was read and how it went. As a `Checkpoint` it follows those that write that."""
+
+    def __init__(self, folder: Folder) -> None:
+        self.folder, self._trained = folder, False
+
+    def on_train_start(self, trainer: lightning.Trainer, pl_module: Any) -> None:
+        if trainer.is_global_zero:
+            data = trainer.datamodule  # type: ignore[attr-defined]
+            if isinstance(data, Data):
+                _describe(data, self.folder.summary())
+            weights = sum(p.numel() for p in pl_module.parameters() if p.requires_grad)
+            print(f"Training {weights:,} parameters into {self.folder.path}")
+
+    def on_train_batch_start(self, *_: Any, **__: Any) -> None:
+        self._trained = True
+
+    def on_fit_end(self, trainer: lightning.Trainer, pl_module: Any) -> None:
+        if not trainer.is_global_zero:
+            return
+        if trainer.global_step and not self._trained:
+            print(
+                f"The run has reached its limit after {trainer.global_step:,} updates. To train "
+                "longer, raise --trainer.max_steps, .max_epochs or .max_time."
             )
-        config = layered(stored, config)
-    if "model" not in config and not flags["print_config"]:
-        raise UsageError("Give --model and --data, or a --config file. See: odeformer fit --help")
-    return config, stored, flags
+        for rule in trainer.early_stopping_callbacks if trainer.should_stop else ():
+            if rule.wait_count >= max(1, rule.patience):
+                print(
+                    f"Stopped early, after {trainer.global_step:,} updates: {rule.monitor} had "
+                    f"not improved in {rule.wait_count} validation(s)."
+                )
+        if best := self.folder.best():
+            figures = ", ".join(f"{name} {value:.4g}" for name, value in best.items())
+            print(f"The best model is in {self.folder.path}. On validation data: {figures}")
+            show_baseline(pl_module, best)
 
 
-def _check_folder(out: Path, resume: bool, stored: Config) -> None:
-    if not first_process() or not holds_run(out):
-        return
-    if not resume:
-        raise UsageError(
-            f"{out} already holds a run, or files named as a run's are. Add --resume to go on "
-            "with a run, or choose another --out."
-        )
-    if not stored:
-        raise UsageError(
-            f"{out} has no config.yaml, so its training cannot go on. To start from its model, "
-            f"give --init {out} and another --out."
-        )
+def _describe(data: Data, summary: dict[str, Any]) -> None:
+    test = f", {summary['test']:,} to test" if summary["test"] else ""
+    left_out = f"{summary['left_out']:,}, as said above" if summary["left_out"] else "nothing"
+    print(
+        f"Read {summary['train']:,} {data.unit} to train on, {summary['val']:,} to validate{test}. "
+        f"Left out {left_out}."
+    )
+    if columns := summary.get("columns"):
+        print("Columns: " + ", ".join(f"{k} from {shortened(v)!r}" for k, v in columns.items()))
+    if classes := summary.get("classes"):
+        common = sorted(classes, key=lambda name: -classes[name])
+        shown = [f"{shortened(name)!r} {classes[name]:,}" for name in common]
+        if len(shown) > _CLASSES_NAMED:
+            shown[_CLASSES_NAMED - 3 : -3] = ["..."]
+        kind = "tags" if getattr(data, "labels", None) == "tags" else "classes"
+        print(f"{len(classes):,} {kind}: {', '.join(shown)}")

@@ -21,6 +21,7 @@ Either may also be the import path of your own class.
 the run:
   --out RUN                     the run folder (default: a new one under runs/)
   --resume                      go on with the run in --out
+  --overwrite                   replace the run, or files of its names, in --out
   --init RUN                    start from the weights of another run
   --config FILE                 read these settings from YAML or JSON
   --seed_everything N           default: 0
@@ -52,3 +53,9 @@ more:
   --data.help DATA              every setting of the data
   --help_all                    the other flags, with Lightning's --trainer.*
   --print_config                print the settings, and do not train"""
+
+MORE_HELP = f"""{HELP}
+
+distilling:
+  --teacher RUN                 a run whose predictions to learn from
+  --teacher_share SHARE         their share of the objective (default: 0.5)"""

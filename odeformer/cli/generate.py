@@ -11,8 +11,12 @@ from odeformer.models.language import LanguageModel
 def run(arguments: Namespace) -> None:
     model, prompts = open_model(arguments), arguments.prompt or [""]
     continues = isinstance(model, LanguageModel)
-    names = ("temperature", "top_k", "top_p", "seed", *["max_new_tokens"] * continues)
+    if arguments.max_new_tokens is not None and not continues:
+        raise UsageError("This model fills gaps and adds no tokens. Leave --max_new_tokens out.")
+    names = ("temperature", "top_k", "top_p", "seed", "max_new_tokens")
     given = {name: value for name in names if (value := getattr(arguments, name)) is not None}
+    if continues:
+        given.setdefault("max_new_tokens", 200)
     if arguments.chat:
         if not continues or not arguments.prompt:
             raise UsageError("--chat needs a --prompt, and a model that continues text.")

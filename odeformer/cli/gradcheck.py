@@ -6,8 +6,8 @@ from typing import Any
 import torch
 
 from odeformer import checks
+from odeformer.cli.opening import open_run
 from odeformer.cli.output import report
-from odeformer.cli.runs import open_run
 from odeformer.diagnostics.gradients import check_gradients, first_examples
 from odeformer.diagnostics.sweep import explicit
 from odeformer.errors import UsageError

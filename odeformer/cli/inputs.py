@@ -8,10 +8,8 @@ from pathlib import Path
 from typing import Any
 
 import torch
-import yaml
 from torch import Tensor
 
-from odeformer.cli.data_record import read_summary
 from odeformer.errors import UsageError
 from odeformer.inputs.columns import Table
 from odeformer.inputs.images import find_images
@@ -21,6 +19,8 @@ from odeformer.inputs.rows import TableOptions
 from odeformer.inputs.text import read_lines
 from odeformer.models.image import ImageClassifier
 from odeformer.models.text import ids_and_mask, padded
+from odeformer.runs.config import settings_of
+from odeformer.runs.folder import Folder
 
 _BATCH = 32
 _OPTIONS = [option.name for option in fields(TableOptions)]
@@ -67,8 +67,8 @@ def read_like_fit(
     column_flags = [getattr(arguments, f"data.{name}_column") for name in (role, "text")]
     if picked := next(filter(None, column_flags), None):
         given[f"{role}_column"] = picked
-    stored, summary = _stored_reading(arguments.run), read_summary(arguments.run)
-    known = summary.get("columns", {}) if summary else None
+    folder = Folder(arguments.run)
+    stored, known = settings_of(folder.config(), "data"), folder.columns()
 
     def read(settings: dict[str, Any]) -> tuple[Table, int]:
         options = TableOptions(**{name: settings[name] for name in _OPTIONS if name in settings})
@@ -95,13 +95,6 @@ def _typed(name: str, text: str) -> Any:
     if name == "header" and text.isdecimal():
         return int(text)
     raise UsageError(f"--data.{name} must be true or false, not {text!r}.")
-
-
-def _stored_reading(run: Path) -> dict[str, Any]:
-    try:
-        return dict(yaml.safe_load((run / "config.yaml").read_bytes())["data"]["init_args"])
-    except (FileNotFoundError, yaml.YAMLError, KeyError, TypeError):
-        return {}
 
 
 @torch.no_grad()

@@ -4,11 +4,14 @@ import io
 import logging
 import os
 import re
+import signal
 import sys
+import threading
 import traceback
 import warnings
-from collections.abc import Sequence
-from contextlib import redirect_stderr, redirect_stdout
+from argparse import Namespace
+from collections.abc import Iterator, Sequence
+from contextlib import AbstractContextManager, contextmanager, redirect_stderr, redirect_stdout
 from importlib import import_module
 from typing import Any
 
@@ -36,7 +39,8 @@ def main(argv: Sequence[str] | None = None) -> int:
         with redirect_stdout(messages), redirect_stderr(messages), warnings.catch_warnings():
             command = import_module(f"odeformer.cli.{arguments.module}")
             _quieten()
-            command.run(arguments)
+            with _unwinding_on_signals(), _guarding_outputs(arguments):
+                command.run(arguments)
     except KeyboardInterrupt:
         return 130
     except BrokenPipeError:  # the reader, such as `head`, has seen enough
@@ -44,9 +48,33 @@ def main(argv: Sequence[str] | None = None) -> int:
     except Exception as error:
         if not _is_mistake(error) or os.environ.get("ODEFORMER_TRACEBACK"):
             raise
-        print(f"error: {error}", file=messages)
+        print("error:", *map(str.strip, str(error).splitlines()), file=messages)
         return 1
     return 0
+
+
+@contextmanager
+def _unwinding_on_signals() -> Iterator[None]:
+    """By default they end a process at once, which would leave its scratch files."""
+    names = ("SIGTERM", "SIGHUP") if threading.current_thread() is threading.main_thread() else ()
+    numbers = [getattr(signal, name) for name in names if hasattr(signal, name)]
+    heeded = [number for number in numbers if signal.getsignal(number) == signal.SIG_DFL]
+    for number in heeded:
+        signal.signal(number, lambda received, _frame: sys.exit(128 + received))
+    try:
+        yield
+    finally:
+        for number in heeded:
+            signal.signal(number, signal.SIG_DFL)
+
+
+def _guarding_outputs(arguments: Namespace) -> AbstractContextManager[None]:
+    """Each file that a flag names. A command that fills a folder looks at the files in it."""
+    from odeformer.files import outputs
+
+    paths = [path for name in ("out", "plot") if (path := getattr(arguments, name, None))]
+    paths += [path.with_name(f"{path.name}.data") for path in paths if path.suffix == ".onnx"]
+    return outputs(paths, arguments.module, getattr(arguments, "overwrite", False))
 
 
 def _is_mistake(error: Exception) -> bool:
@@ -58,7 +86,7 @@ def _is_mistake(error: Exception) -> bool:
 
 
 def _quieten() -> None:
-    """Show warnings as plain lines, and drop Lightning's advice that does not apply."""
+    """Show notes and warnings as plain lines, and drop Lightning's advice that does not apply."""
     warnings.showwarning = _show
     warnings.filterwarnings(
         "ignore", ".*(does not have many workers|LeafSpec|is smaller than the l)"
@@ -68,6 +96,9 @@ def _quieten() -> None:
     warnings.filterwarnings("ignore", "torch.distributed.nn.functional.all_gather is deprecated")
     for name in ("lightning.pytorch", "lightning.fabric"):
         logging.getLogger(name).setLevel(logging.WARNING)
+    notes = logging.getLogger("odeformer")
+    notes.handlers, notes.propagate = [logging.StreamHandler(sys.stderr)], False
+    notes.setLevel(logging.INFO)
 
 
 def _show(message: Warning | str, *_: Any, **__: Any) -> None:

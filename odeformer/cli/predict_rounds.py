@@ -20,8 +20,6 @@ _ADDED = ["prediction", "rounds", "confidence", "unsure"]
 
 def predict_rounds(arguments: Namespace, model: Reasoner) -> None:
     plot, out = arguments.plot, arguments.out
-    if plot is not None and plot.suffix.lower() not in (".png", ".svg"):
-        raise UsageError(f"--plot must end in .png or .svg, not {plot.name}.")
     table, column, places = _read(arguments, notation := model.notation or Notation())
     inputs = [text for text in table.column(column) if not notation.is_blank(text)]
     if not inputs:

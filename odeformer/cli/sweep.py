@@ -9,15 +9,16 @@ from typing import Any
 
 import torch
 
+from odeformer.cli.opening import open_run, save_plot
 from odeformer.cli.output import report
-from odeformer.cli.runs import Run, open_run
 from odeformer.diagnostics.drawings import rounds_figure
 from odeformer.diagnostics.gradients import first_examples
-from odeformer.diagnostics.plots import save_figure, sweep_figure
+from odeformer.diagnostics.plots import sweep_figure
 from odeformer.diagnostics.sweep import Budget, Quality, Row, candidates, explicit, sweep
 from odeformer.errors import UsageError
 from odeformer.integrate.solver import Solver, label
-from odeformer.models.saving import store_solver
+from odeformer.models.saving import store_choice
+from odeformer.runs.run import Run
 from odeformer.training.round_task import RoundTask
 
 _REPEATS = 3  # of the timed batch
@@ -29,9 +30,6 @@ def run(arguments: Namespace) -> None:
     budgeted = budget != Budget(None, None)
     if arguments.store and not budgeted:
         raise UsageError("--store needs a budget to pick by. Add --max_nfe or --max_drop.")
-    plot = arguments.plot or arguments.run / "sweep.png"
-    if plot.suffix.lower() not in (".png", ".svg"):
-        raise UsageError(f"--plot must end in .png or .svg, not {plot.name}.")
 
     opened = open_run(arguments)
     task, stored = opened.task, explicit(opened.task.solver, opened.depth)
@@ -63,17 +61,22 @@ def run(arguments: Namespace) -> None:
     finally:  # a budget that nothing meets should not cost the measurements
         report(arguments, rows)
         if own_rounds is None:
-            save_figure(sweep_figure(rows, task.metric), plot)
+            figure = sweep_figure(rows, task.metric)
         else:
             curves: dict[str, Any] = {}
             for (solver, _), row in zip(points, rows, strict=True):
                 curves.setdefault(label(solver, opened.depth), []).append(row)
-            save_figure(rounds_figure(curves, task.metric), plot)
-        print(f"These figures are on validation data. The plot is {plot}.")
+            figure = rounds_figure(curves, task.metric)
+        print("These figures are on validation data.")
+        if plot := save_plot(arguments, figure, "sweep.png"):
+            print(f"The plot is {plot}.")
     if budgeted:
         solver, rounds = points[[row["picked"] for row in rows].index(True)]
         if arguments.store:
-            store_solver(arguments.run, solver, **{"test_rounds": rounds} if rounds else {})
+            settings = {"test_rounds": rounds, "confidence": arguments.confidence}
+            with opened.locked():  # or a fit that is under way would write over it
+                given = {name: value for name, value in settings.items() if value is not None}
+                store_choice(opened.path, solver, **given)
         fate = "It is now the run's solver." if arguments.store else "Add --store to keep it."
         print(f"The pick is {_named(opened, solver, rounds)}. {fate}")
 

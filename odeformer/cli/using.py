@@ -26,6 +26,9 @@ def open_model(arguments: Namespace) -> Any:
             f"{arguments.run} holds a model for {model.task}. Use: odeformer {command} "
             f"{arguments.run}"
         )
+    for name, value in vars(arguments).items():
+        if name.startswith("data.") and value is not None and arguments.table is None:
+            raise UsageError(f"--{name} says how to read a --table. Give one, or leave it out.")
     if hasattr(arguments, "encoding"):
         _encode_output(arguments)
     if arguments.solver:

@@ -11,7 +11,7 @@ import numpy as np
 import torch
 from torch.utils.data import BatchSampler, DataLoader, Dataset, RandomSampler, Sampler
 
-from odeformer import checks
+from odeformer import checks, migrations
 from odeformer.data.workers import Fetch, Indices, Workers, foreseeing
 from odeformer.errors import UsageError
 from odeformer.inputs.report import Report, listed
@@ -117,9 +117,12 @@ class Data(lightning.LightningDataModule):
     Attributes:
         given: The spec that it follows. What that leaves open comes from the data.
         serves_trained: Whether that spec's model is scored or resumed, not just a start.
-        split: How examples are held out: by content, or by position as before format 3.
+        split: The name of the rule by which its run held examples out.
         run_saw: The `seen()` of the run that is scored. With it, `val` and `test` are all that
-            the run did not train on. Set it and `split` before anything is read.
+            the run did not train on.
+        resumed_saw: That of the run that is resumed, which keeps its parts.
+        ancestors_saw: Those of the runs that it descends from. What they trained on is never
+            held out. Set these four before anything is read.
     """
 
     given = InputSpec()
@@ -128,6 +131,9 @@ class Data(lightning.LightningDataModule):
     can_change = False  # as a user's files can, and a public set cannot
     split = "content"
     run_saw: Seen | None = None
+    resumed_saw: Seen | None = None
+    ancestors_saw: Sequence[Seen] = ()
+    run_columns: dict[str, str] | None = None  # of a table, as its run read them
     _worker_count = 0
 
     def __init__(self, batch_size: int, workers: int = 0) -> None:
@@ -162,6 +168,13 @@ class Data(lightning.LightningDataModule):
         return True
 
     @property
+    def part_names(self) -> tuple[str, ...]:
+        return ("train", "val", "test") if self.has_test else ("train", "val")
+
+    def may_name_a_part(self, path: Path) -> bool:
+        return migrations.may_name_a_part(self.split, path)
+
+    @property
     def holds_out(self) -> bool:
         """Whether the validation part is taken from the user's training files."""
         return False
@@ -181,6 +194,10 @@ class Data(lightning.LightningDataModule):
     def digest(self, part: str) -> str | None:
         """It changes with the part's examples, their order or their targets."""
         return None
+
+    def is_within(self, saw: Seen) -> bool:
+        """Whether it has nothing but what the run of that record read."""
+        return False
 
     def validated_share(self, part: str) -> float:
         """How much of the part also chose the run's model."""

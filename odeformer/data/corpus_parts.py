@@ -59,25 +59,29 @@ def unseen(whole: Span, saw: Seen) -> Span:
     if "sentences" not in saw or any(whole.matches(saw.get(part)) for part in ("val", "test")):
         return whole
     trained, held = int(saw["train"][0]), int(saw["val"][0])
-    if whole.length > trained and whole._replace(stop=trained).matches(saw["train"]):
-        return whole._replace(start=trained)
+    end = whole.start + trained
+    if end < whole.stop and whole._replace(stop=end).matches(saw["train"]):
+        return whole._replace(start=end)
     ours = _sentences(whole.pieces())
     shared = len(np.intersect1d(ours, saw["sentences"]))
     share = max(
         shared * _stride(trained) / max(1, len(ours)), shared / max(1, len(saw["sentences"]))
     )
-    if not whole.matches(saw["train"]) and (share <= _MOSTLY_NEW or shared <= _FEW):
+    few = shared <= min(_FEW, max(1, len(ours) // 2))  # as a title or a licence may be
+    if not whole.matches(saw["train"]) and (share <= _MOSTLY_NEW or few):
         if share > _MOSTLY_NEW:
             warnings.warn(
                 f"The run trained on sentences of {whole.path}, which flatters the score.",
                 stacklevel=2,
             )
         return whole
-    if (tail := whole._replace(start=whole.stop - held)).matches(saw["val"]):
+    if held <= whole.length and (tail := whole._replace(start=whole.stop - held)).matches(
+        saw["val"]
+    ):
         return tail
     raise UsageError(
-        f"{whole.path} holds text that the run trained on, and no part of it is known to be held "
-        "out. Put the text to score in a file of its own."
+        f"{whole.path} holds text that the run or its --init trained on, and no part of it is "
+        "known to be held out. Put new text in a file of its own: to score, or as valid.txt."
     )
 
 

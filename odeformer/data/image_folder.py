@@ -164,25 +164,24 @@ class ImageFolder(ImageData, ListedData):
 
     def _part_folders(self) -> dict[str, Path]:
         """Empty where the folders are classes, as "train" is beside "car" and "plane"."""
-        folders, strict = _folders(self.path), self.split == "position"
-        parts = by_part(folders, strict)
-        if strict or len(parts) == 1 < len(folders):  # "train_station" may be a class too
-            plain = [f for f in folders if only_a_part(f.name) and (f.name.isalpha() or not strict)]
-            parts = by_part(plain, strict)
+        folders = _folders(self.path)
+        parts = by_part(filter(self.may_name_a_part, folders))
+        if len(parts) == 1 < len(folders):  # "train_station" may be a class too
+            parts = by_part(f for f in filter(self.may_name_a_part, folders) if only_a_part(f.name))
         if not any(_folders(folder) for found in parts.values() for folder in found):
-            if not strict and len(parts) > 1 and all(only_a_part(f.name) for f in folders):
+            if len(parts) > 1 and all(only_a_part(f.name) for f in folders):
                 raise UsageError(
                     f"{listed([folder.name for folder in folders])} in {self.path} hold pictures "
                     "but no classes. Inside each, put the pictures in a folder for each class."
                 )
             return {}
         for part, found in parts.items():
-            if len(found) > 1 and not strict:
+            if len(found) > 1:
                 raise UsageError(
                     f"{self.path} has two folders for the {part} part, {found[0].name} and "
                     f"{found[1].name}. Join them, or move one away."
                 )
-        return {part: found[-1] for part, found in parts.items()}
+        return {part: found[0] for part, found in parts.items()}
 
 
 def _folders(folder: Path) -> list[Path]:

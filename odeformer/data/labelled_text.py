@@ -49,8 +49,6 @@ class LabelledText(TextData, ListedData):
         workers: Processes that prepare batches ahead. They change no result.
     """
 
-    run_columns: dict[str, str] | None = None
-
     def __init__(
         self,
         path: str | None = None,

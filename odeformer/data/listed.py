@@ -10,9 +10,12 @@ from typing import Any, ClassVar
 
 import numpy as np
 
+from odeformer import migrations
 from odeformer.data.base import Data, Seen, scored_from
 from odeformer.data.splitting import by_content, by_position, marks_of
 from odeformer.errors import UsageError
+
+_NO_MARKS = np.empty(0, np.uint64)
 
 
 class ListedData(Data):
@@ -60,6 +63,10 @@ class ListedData(Data):
         marks = self._marks_in(part).tobytes()
         return hashlib.sha256(marks + targets.encode(errors="surrogatepass")).hexdigest()[:32]
 
+    def is_within(self, saw: Seen) -> bool:
+        known = np.concatenate([*saw.values(), self._inherited])
+        return all(np.isin(marks, known).all() for marks in self._marks.values())
+
     def validated_share(self, part: str) -> float:
         if self.run_saw is None:
             return super().validated_share(part)
@@ -76,7 +83,8 @@ class ListedData(Data):
     def _choose(self, part: str) -> tuple[str, np.ndarray]:
         """The part of `found` that its examples come from, and which those are."""
         if self.run_saw is not None and part != "train":
-            return self._unseen(scored_from(part, self.found), self.run_saw)
+            source = scored_from(part, self.found)
+            return source, self._without_inherited(source, self._unseen(source, self.run_saw))
         if part != "test" and self.holds_out:
             source, chosen = "train", self._held == (part == "val")
         else:
@@ -86,19 +94,55 @@ class ListedData(Data):
                 f"{self.path} has no examples for the {part} part. Give a --data.path that has "
                 "some, with at least two of each class."
             )
-        if part != "train" and "train" in self.found:
-            self._warn_of_copies(part, self._marks[source][chosen], self._marks_in("train"))
-        return source, chosen
+        if (recorded := self._recorded(source, part, chosen)) is not None:
+            return source, recorded
+        if part == "train":
+            return source, self._without_held_out(chosen)
+        return source, self._without_inherited(source, chosen)
 
-    def _unseen(self, source: str, saw: Seen) -> tuple[str, np.ndarray]:
-        marks, none = self._marks[source], np.empty(0, np.uint64)
-        train, val, test = (saw.get(part, none) for part in ("train", "val", "test"))
-        fresh = ~np.isin(marks, train)
+    def _recorded(self, source: str, part: str, chosen: np.ndarray) -> np.ndarray | None:
+        """A resumed run keeps its parts, by whatever rule they came, if no example is new to it."""
+        saw, marks = self.resumed_saw or {}, self._marks[source]
+        if part not in saw or not self.is_within(saw):
+            return None
+        return chosen if _same(marks[chosen], saw[part]) else np.isin(marks, saw[part])
+
+    def _without_held_out(self, chosen: np.ndarray) -> np.ndarray:
+        held_out = [marks for part, marks in self._marks.items() if part != "train"]
+        shared = chosen & np.isin(self._marks["train"], np.concatenate([_NO_MARKS, *held_out]))
+        if shared.sum() == chosen.sum():
+            raise UsageError(
+                f"Every training example of {self.path} is also in a held-out part. Give those "
+                "parts other examples, or leave them out."
+            )
+        if shared.any():
+            what = f"training example(s) of {self.path} that are also among the held-out ones."
+            self.report.leave_out(int(shared.sum()), what)
+        return chosen & ~shared
+
+    def _without_inherited(self, source: str, chosen: np.ndarray) -> np.ndarray:
+        trained = chosen & np.isin(self._marks[source], self._inherited)
+        if trained.sum() == chosen.sum():
+            raise UsageError(
+                f"A run that this one descends from by --init trained on all {chosen.sum():,} "
+                f"held-out examples of {self.path}. Give data with new examples to hold out."
+            )
+        if trained.any():
+            what = f"held-out example(s) of {self.path} that the run of --init trained on."
+            self.report.leave_out(int(trained.sum()), what)
+        return chosen & ~trained
+
+    def _unseen(self, source: str, saw: Seen) -> np.ndarray:
+        marks = self._marks[source]
+        train, val, test = (saw.get(part, _NO_MARKS) for part in ("train", "val", "test"))
+        fresh, used = ~np.isin(marks, train), _trained_and_validated(saw)
+        for_testing = np.isin(marks, test) & ~np.isin(marks, used) & self.has_test
         # The run's own held-out parts stay as they were, or their scores would not compare.
         if _same(marks, val) or _same(marks, test):
             chosen = np.ones(len(marks), bool)
-        elif _same(marks, np.concatenate([train, val])):
-            chosen = self._held if source == "train" and _same(marks[self._held], val) else fresh
+        elif _same(marks[~for_testing], used):
+            by_rule = source == "train" and _same(marks[self._held], val)
+            chosen = self._held if by_rule else fresh & ~for_testing
         else:
             chosen = fresh
             if fresh.any() and not fresh.all():
@@ -112,16 +156,13 @@ class ListedData(Data):
                 f"The run trained on all {len(marks):,} examples of {self.path}, so none can be "
                 "scored as held out. Give other data, or see its answers with odeformer predict."
             )
-        self._warn_of_copies("scored", marks[chosen], train)
-        return source, chosen
-
-    def _warn_of_copies(self, part: str, marks: np.ndarray, train: np.ndarray) -> None:
-        if copies := int(np.isin(marks, train).sum()):
+        if copies := int((chosen & ~fresh).sum()):  # which fit once let through
             warnings.warn(
-                f"{copies:,} of the {len(marks):,} {part} examples of {self.path} are also "
-                "training examples, which flatters the score.",
+                f"{copies:,} of the {chosen.sum():,} scored examples of {self.path} are also "
+                "training examples, which flatters the score. A new run leaves them out.",
                 stacklevel=2,
             )
+        return chosen
 
     @cached_property
     def _chosen(self) -> dict[str, tuple[str, np.ndarray]]:
@@ -132,13 +173,31 @@ class ListedData(Data):
         return {part: marks_of(map(self.content, found)) for part, found in self.found.items()}
 
     @cached_property
+    def _inherited(self) -> np.ndarray:
+        """The marks that its ancestors trained on. Those of a corpus are of another kind."""
+        lists = [saw for saw in self.ancestors_saw if "train" in saw and "sentences" not in saw]
+        return np.concatenate([_NO_MARKS, *[saw["train"] for saw in lists]])
+
+    @cached_property
     def _held(self) -> np.ndarray:
-        classes, most = list(map(self.class_of, self.found["train"])), self.most_held_out
-        if self.split == "content":
-            held = by_content(self._marks["train"], classes, most)
-            if held.any():  # or else each class is copies of one example
-                return held
+        marks, most = self._marks["train"], self.most_held_out
+        classes = list(map(self.class_of, self.found["train"]))
+        if (held := migrations.held_out(self.split, classes, most)) is not None:
+            return held
+        fresh = ~np.isin(marks, self._inherited)
+        for saw in self.ancestors_saw:  # on an ancestor's own data, its validation part stays
+            if fresh.any() and _same(marks, _trained_and_validated(saw)):
+                return fresh
+        held = np.zeros(len(marks), bool)
+        held[fresh] = by_content(marks[fresh], list(compress(classes, fresh)), most)
+        if held.any():
+            return held
+        # Each class is copies of one example, or has none that is new.
         return by_position(classes, min(0.1, most / len(classes)) if most else 0.1)
+
+
+def _trained_and_validated(saw: Seen) -> np.ndarray:
+    return np.concatenate([saw.get(part, _NO_MARKS) for part in ("train", "val")])
 
 
 def _same(marks: np.ndarray, others: np.ndarray) -> bool:

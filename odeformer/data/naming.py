@@ -1,7 +1,7 @@
 """Telling from the names in a folder which part each file or folder is."""
 
 import re
-from collections.abc import Sequence
+from collections.abc import Callable, Iterable, Sequence
 from pathlib import Path
 
 from odeformer.errors import UsageError
@@ -20,10 +20,10 @@ def name_words(name: str) -> list[str]:
     return re.findall(r"[^\W_]+", name.lower())
 
 
-def part_word(name: str, strict: bool = False) -> str | None:
-    """Such as `valid` for `ptb.valid.txt`. Unless `strict`, also for `ValidSet2.txt`."""
+def part_word(name: str) -> str | None:
+    """Such as `valid` for `ptb.valid.txt` or `ValidSet2.txt`."""
     words = name_words(name)[::-1]
-    loose = [] if strict else [found[1] for word in words if (found := _PART.fullmatch(word))]
+    loose = [found[1] for word in words if (found := _PART.fullmatch(word))]
     return next((word for word in (*words, *loose) if word in PARTS), next(iter(loose), None))
 
 
@@ -33,9 +33,8 @@ def only_a_part(name: str) -> bool:
     return len(words) == 1 and part_word(words[0]) is not None
 
 
-def by_part(paths: Sequence[Path], strict: bool) -> dict[str, list[Path]]:
-    """`strict` reads names as runs from before format 3 did."""
-    words = {path: part_word(path.name, strict) for path in paths}
+def by_part(paths: Iterable[Path]) -> dict[str, list[Path]]:
+    words = {path: part_word(path.name) for path in paths}
     found: dict[str, list[Path]] = {}
     for path, word in words.items():
         if word in PARTS:
@@ -59,11 +58,14 @@ def report_unused(folder: Path, used: Sequence[Path], report: Report, advice: st
 
 
 def part_files(
-    folder: Path, report: Report, *, strict: bool, shards: bool
+    folder: Path, report: Report, *, shards: bool, candidate: Callable[[Path], bool] = bool
 ) -> dict[str, list[Path]]:
-    """Each part's files. With `shards`, those whose names differ only in a number go together."""
+    """Each part's files. With `shards`, those whose names differ only in a number go together.
+
+    Only a `candidate` is taken for a part by its name.
+    """
     every = data_files(folder)
-    found = by_part(every, strict) or ({"train": every} if len(every) == 1 else {})
+    found = by_part(filter(candidate, every)) or ({"train": every} if len(every) == 1 else {})
     for part, paths in found.items():
         stems = {re.sub(r"[\W\d_]", "", path.name.lower()) for path in paths}
         if len(paths) > 1 and (len(stems) > 1 or not shards):
@@ -72,8 +74,8 @@ def part_files(
                 f"{paths[1].name}. Join them, or move one away."
             )
     used = [path for paths in found.values() for path in paths]
-    if len(used) == 1 and not strict and not only_a_part(used[0].stem):
-        alike = [path.name for path in every if path.suffix == used[0].suffix]
+    if len(used) == 1 and not only_a_part(used[0].stem):
+        alike = [path.name for path in filter(candidate, every) if path.suffix == used[0].suffix]
         if len(alike) > 1:  # such as books, of which one is "The Night Train"
             raise UsageError(
                 f"It is not plain which of {listed(alike)} in {folder} to use. Join them into one "

@@ -124,7 +124,7 @@ class ParallelText(TextData, ListedData):
         if not self.path.is_dir():
             raise UsageError(f"{self.path} is a file. --data.path must be {_LAYOUT}.")
         every = data_files(self.path)
-        parts = by_part(every, self.split == "position")
+        parts = by_part(filter(self.may_name_a_part, every))
         named = [path for paths in parts.values() for path in paths]
         if "train" not in parts and (rest := [path for path in every if path not in named]):
             parts["train"] = rest

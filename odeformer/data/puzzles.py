@@ -23,7 +23,6 @@ TABLES = "a table, or a folder with tables named train, valid and test"
 class ProblemTable(ProblemData, ListedData):
     """Its examples are pairs of boards, with the place that each came from."""
 
-    run_columns: dict[str, str] | None = None
     most_held_out = 500  # each takes many rounds at every validation
 
     def _use_table(
@@ -60,15 +59,7 @@ class ProblemTable(ProblemData, ListedData):
         return parts
 
     def find(self) -> dict[str, list[Any]]:
-        parts = {part: self.marked(examples) for part, examples in self.parts().items()}
-        if "train" in parts and len(parts) > 1:
-            held = {self.content(one) for part in parts.keys() - {"train"} for one in parts[part]}
-            kept = [one for one in parts["train"] if self.content(one) not in held]
-            if shared := len(parts["train"]) - len(kept):
-                what = f"training example(s) of {self.path} that are also among the held-out ones."
-                self.report.leave_out(shared, what)
-            parts["train"] = kept
-        return parts
+        return {part: self.marked(examples) for part, examples in self.parts().items()}
 
     def read(self, part: str) -> Examples:
         return self.encoded(self.examples(part), held_out=part != "train")
@@ -91,7 +82,7 @@ class ProblemTable(ProblemData, ListedData):
     def _problems(self) -> dict[str, list[Problem]]:
         files: dict[str, list[Path]] = {"train": [self.path]}
         if self.path.is_dir():
-            files = part_files(self.path, self.report, strict=False, shards=True)
+            files = part_files(self.path, self.report, shards=True)
         if "train" not in files and not (files and self.serves_trained):
             raise UsageError(f"{self.path} has no train file. --data.path must be {TABLES}.")
         how = self.options, self.columns, self.run_columns, self.report

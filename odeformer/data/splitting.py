@@ -46,7 +46,7 @@ def by_content(
 def by_position(classes: Sequence[Hashable] | np.ndarray, share: float = 0.1) -> np.ndarray:
     """A fixed share of each class; at least one example, unless it is the only one.
 
-    One more example redraws it, so it serves sets that never change, and runs from before format 3.
+    One more example redraws it, so it serves sets that never change.
     """
     held = np.zeros(len(classes), dtype=bool)
     members: dict[Hashable, list[int]] = {}

@@ -23,14 +23,8 @@ _UNKNOWN_SHARE = 0.05  # of the tokens, up to which a converted model reads as i
 
 
 class TextData(Data):
-    """`tokenizer` and `context` are None where the user left them to a trained model or to us.
+    """`tokenizer` and `context` are None where the user left them to a trained model or to us."""
 
-    Attributes:
-        is_runs_own: Whether a stored run trained and validated on it. It is then read as it was
-            then, even where the run's tokenizer cannot spell it.
-    """
-
-    is_runs_own = False
     default_tokenizer: ClassVar[str] = "bpe"
     default_context: ClassVar[int] = 256
 
@@ -99,17 +93,24 @@ class TextData(Data):
         return replace(given, tokenizer=tokenizer, vocab_size=vocab_size, context=context)
 
     def require_known(self, texts: Iterable[str], source: str) -> None:
-        """An unknown token is easy to predict, and hides what a text says."""
-        if not self.is_runs_own:
+        """An unknown token is easy to predict, and hides what a text says.
+
+        A run's own data is read as it was in training, even where its tokenizer cannot spell it.
+        """
+        if not self._is_runs_own:
             allowed = _UNKNOWN_SHARE if self.tokenizer.conventions else 0
             self.tokenizer.require_known(texts, source, allowed)
+
+    @property
+    def _is_runs_own(self) -> bool:
+        return self.resumed_saw is not None or bool(self.run_saw and self.is_within(self.run_saw))
 
     def text_ids(self, texts: Sequence[str], source: str, ended: bool = False) -> list[list[int]]:
         self.require_known(texts, source)
         return sentence_ids(self.tokenizer, texts, self.context, source, ended=ended)
 
     def describe(self) -> dict[str, Any]:
-        for part in ("train", "val", "test")[: 2 + self.has_test]:  # to fail before training
+        for part in self.part_names:  # to fail before training
             self.part(part)
         return super().describe()
 
@@ -129,8 +130,7 @@ class TextData(Data):
         """Those of each part. A lone file is `train`, whatever its name."""
         if not self.path.is_dir():
             return {"train": [self.path]}
-        strict = self.split == "position"
-        found = part_files(self.path, self.report, strict=strict, shards=shards)
+        found = part_files(self.path, self.report, shards=shards, candidate=self.may_name_a_part)
         if "train" not in found and not (found and self.serves_trained):
             raise UsageError(
                 f"{self.path} has no train file. --data.path must be {layout}. To use several "

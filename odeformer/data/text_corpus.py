@@ -60,7 +60,7 @@ class TextCorpus(TextData):
         super().__init__(found, batch_size, tokenizer, vocab_size, context, encoding, workers)
         self._tokens: dict[str, np.ndarray] = {}
         self._words: dict[str, int] = {}
-        self._unseen: dict[str, Span] = {}
+        self._chosen: dict[str, Span] = {}
 
     @property
     def has_test(self) -> bool:
@@ -71,6 +71,13 @@ class TextCorpus(TextData):
 
     def digest(self, part: str) -> str:
         return self._seen[part].tobytes().hex()
+
+    def is_within(self, saw: Seen) -> bool:
+        parts = [saw.get(part) for part in ("train", "val", "test")]
+        return any(
+            all(any(map(span.matches, parts)) for span in spans.values())
+            for spans in (self._spans, self._wholes)
+        )
 
     def validated_share(self, part: str) -> float:
         if self.run_saw is None:
@@ -129,14 +136,17 @@ class TextCorpus(TextData):
         return self._fingerprints[path], *rest
 
     def _span(self, part: str) -> Span:
-        if self.run_saw is not None and part != "train":
-            if part not in self._unseen:
-                whole = self._wholes[scored_from(part, self._wholes)]
-                self._unseen[part] = unseen(whole, self.run_saw)
-            return self._unseen[part]
-        if part not in self._spans:
-            raise UsageError(f"{self.path} has no {part} part. Give a --data.path that has one.")
-        return self._spans[part]
+        if part not in self._chosen:
+            if self.run_saw is not None and part != "train":
+                span = unseen(self._wholes[scored_from(part, self._wholes)], self.run_saw)
+            elif part in self._spans:
+                span = self._spans[part]
+            else:
+                raise UsageError(f"{self.path} has no {part} part. Give a --data.path with one.")
+            for saw in self.ancestors_saw if part != "train" else ():
+                span = unseen(span, saw)
+            self._chosen[part] = span
+        return self._chosen[part]
 
     @cached_property
     def _seen(self) -> Seen:

@@ -1,6 +1,7 @@
 """A model on disk: `config.json`, `model.safetensors`, and for text `tokenizer.json`."""
 
 import json
+from collections.abc import Mapping
 from dataclasses import asdict
 from pathlib import Path
 from typing import Any
@@ -60,35 +61,49 @@ def stored_weights(model: Any) -> dict[str, torch.Tensor]:
     return plain_weights(model, built)
 
 
-def save(model: Any, folder: Path, notes: dict[str, str] | None = None, **chosen: Any) -> None:
-    """`chosen` is a `solver`, or settings that shape no weight, to store in place of its own."""
+def save(
+    model: Any, folder: Path, notes: dict[str, str] | None = None, chosen: Mapping[str, Any] = {}
+) -> None:
     weights, described = stored_weights(model), model.description()
     if any(weight.is_meta for weight in weights.values()):
         raise UsageError("The model is on the meta device, so it has no weights to store yet.")
-    _write_config(folder, described, **{"solver": model.solver, **chosen})
+    _write_config(folder, described | {"solver": asdict(model.solver)}, chosen)
     if described.get("tokenizer"):
         write_text(folder / TOKENIZER, model.tokenizer.to_json())
     _write_weights(folder, weights, notes)
 
 
 def save_module(
-    module: nn.Module, described: dict[str, Any], folder: Path, notes: dict[str, str], **chosen: Any
+    module: nn.Module,
+    described: dict[str, Any],
+    folder: Path,
+    notes: dict[str, str],
+    chosen: Mapping[str, Any],
 ) -> None:
     """Store a user's own module as it is. Only its class can open it again."""
-    _write_config(folder, described, **chosen)
+    _write_config(folder, described, chosen)
     _write_weights(folder, module.state_dict(), notes)
 
 
-def store_solver(folder: Path, solver: Solver, **settings: Any) -> None:
-    """With any settings that shape no weight."""
-    _write_config(folder, read_config(folder), solver, **settings)
+def store_choice(folder: Path, solver: Solver, **settings: Any) -> None:
+    """How to run the stored weights: a solver, and settings that shape no weight."""
+    chosen = read_choice(folder) | {"solver": asdict(solver)} | settings
+    _write_config(folder, read_config(folder), chosen)
 
 
-def _write_config(
-    folder: Path, described: dict[str, Any], solver: Solver | None, **settings: Any
-) -> None:
-    changes = {"settings": described["settings"] | settings, "solver": solver and asdict(solver)}
-    text = json.dumps(migrations.stamp(described | changes), indent=2, ensure_ascii=False)
+def read_choice(folder: Path) -> dict[str, Any]:
+    """What `store_choice` was given, which holds for the run's later weights too."""
+    described = read_config(folder)
+    values = described["settings"] | {"solver": described["solver"]}
+    return {name: values[name] for name in described.get("chosen", ()) if name in values}
+
+
+def _write_config(folder: Path, described: dict[str, Any], chosen: Mapping[str, Any]) -> None:
+    if chosen:
+        settings = described["settings"] | chosen
+        solver = settings.pop("solver")
+        described = described | {"settings": settings, "solver": solver, "chosen": list(chosen)}
+    text = json.dumps(migrations.stamp(described), indent=2, ensure_ascii=False)
     write_text(folder / CONFIG, text + "\n")
 
 
@@ -163,12 +178,3 @@ def read_notes(folder: Path) -> dict[str, str]:
             return weights.metadata() or {}
     except (safetensors.SafetensorError, FileNotFoundError):
         return {}
-
-
-def change_notes(folder: Path, notes: dict[str, str]) -> None:
-    path = folder / WEIGHTS
-    with replacing(path) as scratch:
-        weights = safetensors.torch.load_file(path)
-        safetensors.torch.save_file(weights, scratch, read_notes(folder) | notes)
-        del weights  # Windows does not replace a file that is mapped
-        scratch.chmod(path.stat().st_mode)

@@ -9,14 +9,16 @@ from odeformer.models.saving import read_weights
 
 
 def transfer(source: Model, folder: Path, target: Model) -> None:
-    """Copy all but the head, and that too if it gives the same classes or tokens.
+    """Copy all but the head, and that too if it gives the same tokens, or classes in any order.
 
     The weights come one by one from `source`'s folder, so that two models are never in memory.
     """
     old, new = source.state_dict(), target.state_dict()
     if _reading(source) != _reading(target):
         raise _mismatch(source, target, "the embedding")
-    same_head = source.task == target.task and source.classes == target.classes
+    same_head = source.task == target.task and set(source.classes or ()) == set(
+        target.classes or ()
+    )
     same_head = same_head and source.spec.labels == target.spec.labels
     copied: dict[str, int | None] = {}  # with the number of rows, if not all
     for name, weight in new.items():
@@ -47,6 +49,11 @@ def transfer(source: Model, folder: Path, target: Model) -> None:
     for name, rows in copied.items():
         part = ... if rows is None else slice(rows)
         new[name][part] = read_weights(folder)[name][part]
+    if same_head and source.classes and target.classes:
+        place = {name: n for n, name in enumerate(source.classes)}
+        order = [place[name] for name in target.classes]
+        for name in new.keys() & {"head.weight", "head.bias"}:
+            new[name].copy_(new[name][order])
     target.base_model, target.origin = source.base_model, source.origin
 
 

@@ -90,7 +90,9 @@ class ModelTask(Task):
             built_in = {one.name for one in fields(TransformerConfig) if "built_in" in one.metadata}
             return {name: value for name, value in defaults.items() if name not in built_in}
         if defaults.get("rotary"):
-            shape = defaults | dict(given) | {"rotary": None, "rotary_scaling": None}
+            shape: dict[str, Any] = (
+                defaults | dict(given) | {"rotary": None, "rotary_scaling": None}
+            )
             names = {one.name for one in fields(TransformerConfig)}
             width = TransformerConfig(**{k: v for k, v in shape.items() if k in names}).head_width
             if width % 2 or width < self.model_class.least_rotary_width:
@@ -118,9 +120,7 @@ class ModelTask(Task):
             checkpoint["hyper_parameters"] = checkpoint.get("hyper_parameters", {}) | changed
 
     @classmethod
-    def load_from_checkpoint(  # type: ignore[override]
-        cls, checkpoint_path: Any, *args: Any, **settings: Any
-    ) -> Self:
+    def load_from_checkpoint(cls, checkpoint_path: Any, *args: Any, **settings: Any) -> Self:
         """As Lightning's, and for a checkpoint of any earlier format too."""
         stored = pl_load(
             checkpoint_path, settings.get("map_location"), settings.get("weights_only")

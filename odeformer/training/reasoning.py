@@ -43,7 +43,7 @@ class Reasoning(RoundTask, ModelTask):
         depth: int = 4,
         mlp_ratio: float = 2.0,
         rotary: float | Literal["auto"] | None = "auto",
-        convolution: int | Literal["auto"] | None = "auto",
+        convolution: int | list[int] | Literal["auto"] | None = "auto",
         lr: float = 5e-3,
         optimizer: str = "muon",
         schedule: str = "linear",

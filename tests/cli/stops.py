@@ -13,7 +13,7 @@ import torch
 from lightning.pytorch.callbacks import Checkpoint
 from torch.utils.data import DataLoader, Dataset
 
-from odeformer.training.metrics_file import read_metrics
+from odeformer.runs.folder import Folder
 
 
 class Signal(lightning.Callback):
@@ -26,11 +26,6 @@ class Signal(lightning.Callback):
         self.left -= 1
         if self.left == 0 and trainer.global_rank == trainer.world_size - 1:
             os.kill(os.getpid(), self.number)
-
-
-class EarlySignal(lightning.Callback):
-    def on_validation_batch_start(self, *_):
-        os.kill(os.getpid(), signal.SIGTERM)
 
 
 class Copies(Checkpoint):
@@ -74,7 +69,7 @@ def outcome(run):
     """All that a resumed run shares with the unstopped one."""
     checkpoint = torch.load(run / "checkpoint.ckpt")
     last = {name: weight.tolist() for name, weight in checkpoint["state_dict"].items()}
-    log = [{k: v for k, v in row.items() if v and k != "seconds"} for row in read_metrics(run)]
+    log = [{k: v for k, v in row.items() if v and k != "seconds"} for row in Folder(run).metrics()]
     with safetensors.safe_open(run / "model.safetensors", "pt") as file:
         best = {name: file.get_tensor(name).tolist() for name in file.offset_keys()}
         return checkpoint["global_step"], log, file.metadata(), best, last

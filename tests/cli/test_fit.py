@@ -110,17 +110,59 @@ def test_a_broken_image_is_named_before_training(on_photos, photos, tmp_path):
     assert not (tmp_path / "run").exists()
 
 
+def test_flags_come_in_any_order_and_text_stays_text():
+    for name in ("#moves", "Q: text", "007", "1e3", "null", "[a]", "-x", "true"):
+        flags = ["--data.text_column", name, "--data.path", f"{name} ", "--model.dim", 8]
+        named = ["--data", "LabelledText", "--model", "TextClassification"]
+        data = yaml.safe_load(command("fit", *flags, *named, "--print_config").out)["data"]
+        assert (data["init_args"]["text_column"], data["init_args"]["path"]) == (name, f"{name} ")
+
+
+def test_python_trains_and_scores_a_run(photos, tmp_path):
+    model = {"class_path": "ImageClassification", "dim": 8, "depth": 1}
+    data = {"class_path": "ImageFolder", "path": photos}
+    of.fit({"model": model, "data": data, "trainer": {"max_steps": 1}}, tmp_path)
+    of.fit({"trainer": {"max_steps": 2}}, tmp_path, resume=True)
+    run = of.Run(tmp_path)
+    assert run.metrics()[-1]["step"] == "2"
+    assert run.score("val") == pytest.approx(run.best())
+
+
+def test_init_keeps_a_head_whose_classes_come_in_another_order(run, photos, tmp_path):
+    before = of.load(run)
+    before.classes = before.classes[::-1]
+    before.save_pretrained(tmp_path / "before")
+    short = ["--model.lr", 1e-9, "--trainer.max_steps", 1, "--out", tmp_path / "after"]
+    command("fit", "--init", tmp_path / "before", "--data.path", photos, *short)
+    after, images = of.load(tmp_path / "after"), torch.rand(2, 1, 16, 16)
+    assert after.classes == before.classes[::-1]
+    assert torch.allclose(after(images), before(images).flip(1), atol=1e-4)
+
+
+def test_the_trainer_can_be_told_to_keep_no_checkpoint_and_no_log(on_photos, tmp_path):
+    off = ["--trainer.enable_checkpointing", "false", "--trainer.logger", "false"]
+    command(*on_photos, *off, "--trainer.max_steps", 1, "--out", tmp_path)
+    assert not {"checkpoint.ckpt", "metrics.csv"} & set(contents(tmp_path))
+    assert of.load(tmp_path).classes == ["across", "down"]
+
+
 @pytest.mark.parametrize(
     ("flags", "message"),
     [
         (["--model.heads", 3], "not divisible by heads=3"),
-        (["--model.dim", "wide"], "dim"),
-        (["--model.dims", 3], "dims"),
+        (["--model.dim", "wide"], "--model.dim takes a whole number"),
+        (["--model.dims", 3], "Did you mean --model.dim?"),
         (["--model.solver.method", "rk5"], "Choose one of: euler"),
         (["--model.num_classes", 5], "the data has 2"),
         (["--model.elastic_steps", "[9,2]"], "reversed"),
         (["--data.path", "nowhere"], "nowhere does not exist"),
         (["--model", "Translation"], "ParallelText"),
+        (["--model", "translation"], "Choose one of"),
+        (["--data", "no_such.Data"], "cannot be imported"),
+        (["--model.lr"], "needs a value"),
+        (["--model.lr", 1, 2], "follows no flag"),
+        (["--teacher_share", 0.2], "needs a --teacher"),
+        (["--trainer.logger", "Nothing"], "Nothing"),
         (["--trainer.strategy", "fsdp"], "ddp"),
         (["--trainer.accelerator", "abacus"], "abacus"),
         (["--trainer.val_check_interval", 999], "val_check_interval"),
@@ -134,7 +176,9 @@ def test_a_broken_image_is_named_before_training(on_photos, photos, tmp_path):
     ],
 )
 def test_a_mistake_is_named_and_leaves_no_run(on_photos, tmp_path, flags, message):
-    assert message in refusal(*on_photos, *flags, "--out", tmp_path / "run")
+    said = refusal(*on_photos, *flags, "--out", tmp_path / "run").splitlines()[-1]
+    assert said.startswith("error: ")
+    assert message in said
     assert not (tmp_path / "run").exists()
 
 

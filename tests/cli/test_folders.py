@@ -2,17 +2,18 @@
 
 import os
 import shutil
+import signal
 from concurrent.futures import ThreadPoolExecutor
-from contextlib import contextmanager
+from contextlib import ExitStack, contextmanager
 
 import pytest
 import yaml
-from helpers import TINY, command, refusal, write_corpus
+from helpers import TINY, attempt, command, refusal, write_corpus
 
 import odeformer as of
-from odeformer.cli.claim import claimed, new_folder
-from odeformer.cli.trainer import fill_budget
-from odeformer.training.metrics_file import read_metrics
+from odeformer import files
+from odeformer.runs.fitting import fill_budget
+from odeformer.runs.folder import Folder, new_folder
 
 
 def contents(folder):
@@ -28,13 +29,13 @@ def on_text(tmp_path):
 def test_commands_started_together_get_folders_of_their_own(tmp_path, monkeypatch):
     monkeypatch.chdir(tmp_path)
     monkeypatch.setenv("ODEFORMER_OUT", "")
-    with ThreadPoolExecutor(8) as pool:
-        assert len(set(pool.map(new_folder, ["run"] * 16))) == 16
+    with ThreadPoolExecutor(8) as pool, ExitStack() as stack:
+        assert len(set(pool.map(stack.enter_context, map(new_folder, ["run"] * 16)))) == 16
 
 
 def test_a_folder_in_use_is_refused(run, on_photos, tmp_path):
     copy = shutil.copytree(run, tmp_path / "copy")
-    with claimed(tmp_path / "new"), claimed(copy):
+    with Folder(tmp_path / "new").locked(), Folder(copy).locked():
         assert "Another odeformer" in refusal(*on_photos, "--out", tmp_path / "new")
         assert "Another odeformer" in refusal("convert", "nothing", "--out", tmp_path / "new")
         assert "Another odeformer" in refusal("fit", "--out", copy, "--resume")
@@ -49,6 +50,69 @@ def test_a_users_file_is_not_overwritten(name, on_text, tmp_path):
     for resume in ([], ["--resume"]):
         assert "another --out" in refusal(*on_text, "--out", tmp_path, *resume)
     assert contents(tmp_path) == before
+
+
+def test_overwrite_replaces_a_run_but_nothing_that_it_reads(run, on_photos, tmp_path):
+    copy = shutil.copytree(run, tmp_path / "copy")
+    again = [*on_photos, "--trainer.max_steps", 1, "--out", copy, "--overwrite"]
+    assert "reads what it would overwrite" in refusal(*again, "--init", copy)
+    assert "heads=3" in refusal(*again, "--model.heads", 3)
+    assert contents(copy) == contents(run)
+    command(*again, "--model.dim", 8)
+    assert of.load(copy).settings["dim"] == 8
+    assert {row["step"] for row in Folder(copy).metrics()} == {"1"}
+
+
+@pytest.mark.parametrize(
+    ("words", "name"),
+    [
+        (["predict", "PHOTOS", "--out"], "a.csv"),
+        (["embed", "PHOTOS", "--out"], "a.npy"),
+        (["test", "--plot"], "a.png"),
+        (["sweep", "--methods", "euler", "--steps", 1, "--plot"], "a.svg"),
+        (["export", "--out"], "a.pt2"),
+    ],
+)
+def test_a_command_replaces_only_what_it_wrote(run, photos, tmp_path, words, name):
+    first, *rest = [photos / "down" if word == "PHOTOS" else word for word in words]
+    (path := tmp_path / name).write_text("mine")
+    assert "--overwrite" in refusal(first, run, *rest, path)
+    assert path.read_text() == "mine"
+    if first != "export":  # which is slow, and takes the same way
+        command(first, run, *rest, path, "--overwrite")
+        command(first, run, *rest, path)
+        path.write_bytes(path.read_bytes() + b"edited")
+        assert "--overwrite" in refusal(first, run, *rest, path)
+
+
+def test_a_plot_goes_beside_a_users_file_of_its_name(run, tmp_path):
+    copy = shutil.copytree(run, tmp_path / "copy")
+    (copy / "confusion.png").write_text("mine")
+    assert "confusion-2.png" in command("test", copy).err
+    assert (copy / "confusion.png").read_text() == "mine"
+
+
+def test_a_reader_that_holds_the_log_open_ends_no_training(run, tmp_path, monkeypatch):
+    copy, replace = shutil.copytree(run, tmp_path / "copy"), os.replace
+
+    def as_on_windows(source, target):
+        if os.path.basename(target) in ("metrics.csv", "training.png"):  # noqa: PTH119
+            raise PermissionError(13, "Access is denied")
+        replace(source, target)
+
+    with monkeypatch.context() as held:
+        held.setattr(os, "replace", as_on_windows)
+        held.setattr(files, "_WAITS", [0])
+        command("fit", "--out", copy, "--resume", "--trainer.max_steps", 61)
+    command("fit", "--out", copy, "--resume", "--trainer.max_steps", 62)
+    assert {"60", "61", "62"} <= {row["step"] for row in Folder(copy).metrics()}
+    assert contents(copy).keys() == contents(run).keys()
+
+
+def test_a_stop_leaves_no_scratch_file(run, photos, tmp_path, monkeypatch):
+    monkeypatch.setattr(os, "fsync", lambda _: os.kill(os.getpid(), signal.SIGTERM))
+    assert attempt("embed", run, photos, "--out", tmp_path / "a.npy").status == 143
+    assert not list(tmp_path.iterdir())
 
 
 def test_a_users_other_files_stay_beside_the_run(on_photos, tmp_path):
@@ -107,12 +171,12 @@ def test_the_tasks_budget_overrides_no_limit_of_the_users(given, wanted):
 
 
 def test_validation_once_an_epoch_is_heeded(on_photos, tmp_path, monkeypatch):
-    monkeypatch.setattr("odeformer.cli.trainer._LONG_EPOCH", 2)
+    monkeypatch.setattr("odeformer.runs.fitting._LONG_EPOCH", 2)
     fit = [*on_photos, "--trainer.max_epochs", 1]
     printed = command(*fit, "--print_config").out
     assert "check_val_every_n_epoch" not in yaml.safe_load(printed)["trainer"]
     (tmp_path / "printed.yaml").write_text(printed)
     for flags, steps in (([], "245"), (["--trainer.check_val_every_n_epoch", 1], "5")):
         command("fit", "--config", tmp_path / "printed.yaml", *flags, "--out", tmp_path / steps)
-        rows = read_metrics(tmp_path / steps)
+        rows = Folder(tmp_path / steps).metrics()
         assert [row["step"] for row in rows if row["val/loss"]] == list(steps)

@@ -9,7 +9,7 @@ from tensorboard.backend.event_processing.event_accumulator import EventAccumula
 from odeformer.cli import progress
 from odeformer.cli.main import main
 from odeformer.models.registry import TASKS
-from odeformer.training.metrics_file import read_metrics
+from odeformer.runs.folder import Folder
 
 
 class Terminal(io.StringIO):
@@ -18,7 +18,7 @@ class Terminal(io.StringIO):
 
 
 def logged(run, name):
-    return [float(row[name]) for row in read_metrics(run) if row.get(name)]
+    return [float(row[name]) for row in Folder(run).metrics() if row.get(name)]
 
 
 def test_the_short_help_fits_a_terminal_and_names_only_what_exists():

@@ -6,7 +6,7 @@ import shutil
 from pathlib import Path
 
 import pytest
-from helpers import TINY, WORDS, command, refusal, stripes
+from helpers import TINY, WORDS, command, refusal, sentences, stripes
 
 STOPPED = Path(__file__).parents[1] / "stopped"
 
@@ -72,7 +72,7 @@ def test_new_data_is_scored_whole_and_the_runs_own_never(tmp_path, kind):
     assert "validation" not in new.err
 
 
-def test_the_parts_that_a_user_made_stay_as_they_are(tmp_path):
+def test_a_users_held_out_parts_stay_whole_and_are_not_trained_on(tmp_path):
     (own := tmp_path / "own").mkdir()
     for part, numbers in {
         "train": range(40),
@@ -81,14 +81,52 @@ def test_the_parts_that_a_user_made_stay_as_they_are(tmp_path):
     }.items():
         table(own / f"{part}.csv", numbers)
     run, read = fit("TextClassification", "LabelledText", own)
-    assert [read[key] for key in ("train", "val", "test")] == [40, 10, 6]
-    assert read["classes"] == {"a": 28, "b": 28}
+    assert [read[key] for key in ("train", "val", "test")] == [38, 10, 6]
+    assert read["classes"] == {"a": 27, "b": 27}
     for result in (score(run), score(run, own / "test.csv")):
         assert result.json["count"] == 6
-        assert "2 of the 6" in result.err
-    assert "trained on all 40" in refusal("test", run, "--data.path", own / "train.csv")
-    shutil.copy(own / "train.csv", own / "test.csv")
-    assert "trained on all 40" in refusal("test", run)
+    table(own / "test.csv", range(38))
+    assert "trained on all 38" in refusal("test", run)
+
+
+def test_validation_stays_as_it_was_where_test_rows_were_left_out(tmp_path):
+    (own := tmp_path / "own").mkdir()
+    table(own / "train.csv", range(60)), table(own / "test.csv", range(50, 70))
+    run, read = fit("TextClassification", "LabelledText", own)
+    assert score(run, how="validate").json["count"] == read["val"]
+
+
+def tune(start, path, out):
+    command("fit", "--init", start, "--data.path", path, "--trainer.max_steps", 1, "--out", out)
+    return out, json.loads((out / "data.json").read_text())
+
+
+def test_a_run_remembers_what_its_ancestors_trained_on(tmp_path):
+    first, read = fit("TextClassification", "LabelledText", table(tmp_path / "a.csv", range(60)))
+    _, same = tune(first, tmp_path / "a.csv", tmp_path / "same")
+    assert same["digests"] == read["digests"]
+    second, _ = tune(first, table(tmp_path / "b.csv", range(100, 160)), tmp_path / "second")
+    shutil.rmtree(first)
+    (parts := tmp_path / "parts").mkdir()
+    table(parts / "train.csv", range(200, 220)), table(parts / "valid.csv", range(70))
+    third, last = tune(second, parts, tmp_path / "third")
+    shutil.rmtree(second)
+    assert last["val"] == read["val"] + 10
+    assert score(third, how="validate").json["count"] == last["val"]
+    assert score(third, tmp_path / "a.csv").json["count"] == read["val"]
+
+
+def test_a_run_remembers_the_corpus_of_its_ancestor(tmp_path):
+    for seed, name in enumerate("ab"):
+        (tmp_path / name).write_text(
+            "\n".join(map(" ".join, [sentences(4, n) for n in range(seed * 99, seed * 99 + 60)]))
+        )
+    first, read = fit("LanguageModeling", "TextCorpus", tmp_path / "a", "--data.context", 8)
+    second, _ = tune(first, tmp_path / "b", tmp_path / "second")
+    assert score(second, tmp_path / "a").json["count"] == read["val"]
+    (tmp_path / "half").write_text((tmp_path / "a").read_text()[:2500])
+    words = ["fit", "--init", first, "--data.path", tmp_path / "half", "--out", tmp_path / "x"]
+    assert "trained on" in refusal(*words, "--trainer.max_steps", 1)
 
 
 def test_a_corpus_is_known_again_wherever_it_grew(tmp_path):
@@ -121,10 +159,13 @@ def test_a_run_without_a_record_keeps_its_split_and_knows_its_data(tmp_path, mon
     run, own = "TextClassification", Path("inputs/table.csv")
     before, content = score(run), own.read_text()
     assert "no record" not in before.err
+    _, tuned = tune(run, own, Path("tuned"))
+    assert 0 < tuned["val"] <= before.json["count"]  # but for copies of what it trained on
     new = table(Path("new.csv"), range(30), ["dog", "other"])
     assert score(run, new).json["count"] == 30
     own.write_text(content + "one more,dog\n")
     assert "no longer gives its validation loss" in refusal("test", run)
+    assert "--init" in refusal("fit", "--out", run, "--resume")
     assert score(run, new).json["count"] == 30
     own.unlink()
     Path("moved.csv").write_text(content)

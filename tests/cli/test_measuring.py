@@ -99,6 +99,9 @@ def test_a_sweep_goes_on_past_a_failure_and_stores_its_pick(run, tmp_path):
         (["test", "--data", "Digits"], "other classes"),
         (["predict", "nowhere.png"], "nowhere.png does not exist"),
         (["predict"], "Give the image files"),
+        (["test", "--trainer.max_steps", 3], "does not take --trainer.max_steps"),
+        (["test", "--plot", "a.jpg"], ".png or .svg"),
+        (["predict", "a.png", "--data.header", "true"], "--table"),
         (["generate"], "odeformer predict"),
     ],
 )

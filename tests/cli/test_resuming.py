@@ -7,12 +7,13 @@ from pathlib import Path
 import pytest
 import torch
 from cli.stops import outcome, signal_in
-from helpers import attempt, command, write_table
+from helpers import attempt, command, refusal, write_table
 
 import odeformer as of
+from odeformer import files
 from odeformer.data import base
-from odeformer.training import run_folder
-from odeformer.training.best_model import best_figures
+from odeformer.runs import checkpoints
+from odeformer.runs.log import Plot
 
 INPUTS = Path(__file__).parents[1] / "stopped" / "inputs"
 SMALL = """--model.dim 8 --model.heads 2 --model.depth 1 --model.mlp_ratio 1 --model.dropout 0.1
@@ -38,7 +39,7 @@ RUNS = {
 @pytest.fixture(autouse=True)
 def quick(monkeypatch):
     monkeypatch.setattr(base, "_POOL", 3)  # so that these epochs have several
-    monkeypatch.setattr(run_folder.RunFolder, "_plot", lambda *_: None)
+    monkeypatch.setattr(Plot, "draw", lambda *_: None)
 
 
 def words(flags):
@@ -82,8 +83,8 @@ def test_a_users_own_loader_resumes_exactly(workers, tmp_path):
     ids=["epochs", "accumulated"],
 )
 def test_a_run_killed_before_any_batch_resumes_exactly(flags, tmp_path, monkeypatch):
-    monkeypatch.setattr(run_folder, "_CHECKPOINT_SECONDS", 0)
-    monkeypatch.setattr(run_folder, "_CHECKPOINT_SHARE", float("inf"))
+    monkeypatch.setattr(checkpoints, "_CHECKPOINT_SECONDS", 0)
+    monkeypatch.setattr(checkpoints, "_CHECKPOINT_SHARE", float("inf"))
     flags = words(f"{PHOTOS} --data.batch_size 3 --data.shift 1 {flags}")
     command(*flags, "--trainer.callbacks", "cli.stops.Copies", "--out", tmp_path / "whole")
     killed = list(tmp_path.glob("killed-*"))
@@ -106,13 +107,6 @@ def test_ctrl_c_and_a_closed_terminal_save_too(number, tmp_path):
     assert torch.load(tmp_path / "checkpoint.ckpt")["global_step"] == 3
 
 
-def test_sigterm_while_the_stored_model_is_scored_is_no_success(run, tmp_path):
-    resume = ["fit", "--out", shutil.copytree(run, tmp_path / "run"), "--resume"]
-    resume += ["--trainer.max_epochs", 13, "--data.batch_size", 1]
-    assert attempt(*resume, "--trainer.callbacks", "cli.stops.EarlySignal").status == 143
-    assert outcome(tmp_path / "run") == outcome(run)
-
-
 def test_a_longer_run_goes_on_in_its_epoch_and_a_jump_of_the_rate_is_named(tmp_path):
     flags = words(f"{PHOTOS} --data.batch_size 2 --model.warmup 0 --model.lr 0.01")
     steady = [*flags, "--model.schedule", "constant"]
@@ -126,43 +120,54 @@ def test_a_longer_run_goes_on_in_its_epoch_and_a_jump_of_the_rate_is_named(tmp_p
     assert "reached its limit after 4" in command(*longer, 4, "--out", tmp_path / "a").err
 
 
-def test_changed_data_is_named_and_the_best_model_is_scored_on_it(tmp_path):
+def test_a_resume_on_changed_data_is_refused_and_on_moved_data_is_not(tmp_path):
     table, run = write_table(tmp_path / "table.csv"), tmp_path / "run"
-    flags = f"{TABLE} --data.path {table} --data.batch_size 16 --model.lr 0.02 --model.ema 0.5"
-    command(*words(flags), "--model.schedule", "constant", "--trainer.max_steps", 40, "--out", run)
-    longer = ["fit", "--out", run, "--resume", "--trainer.max_steps"]
-    moved = shutil.copy(table, tmp_path / "moved.csv")
-    assert "has changed" not in command(*longer, 41, "--data.path", moved).err
+    command(*words(f"{TABLE} --data.path {table} --trainer.max_steps 1"), "--out", run)
+    longer = ["fit", "--out", run, "--resume", "--trainer.max_steps", 2]
+    moved = table.rename(tmp_path / "moved.csv")
+    command(*longer, "--data.path", moved)
+    before, rows = outcome(run), moved.read_text()
+    assert "data.vocab_size was 8000, not 9" in refusal(*longer, "--data.vocab_size", 9)
+    assert "the seed" in refusal(*longer, "--seed_everything", 5)
+    for changed in (rows + "dog dog,dog\n", rows.replace("dog,dog", "dog,other"), rows + "a,b\n"):
+        moved.write_text(changed)
+        assert f"--init {run}" in refusal(*longer)
+    assert outcome(run) == before
 
-    before, swap = best_figures(run), {"dog": "other", "other": "dog", "label": "label"}
-    rows = [line.split(",") for line in table.read_text().splitlines()]
-    moved.write_text("".join(f"{text},{swap[label]}\n" for text, label in rows))
-    weights = of.load(run).head.weight
-    said = attempt(*longer, 60, *signal_in(1)).err
-    assert "its training part differs; its validation part differs" in said
-    assert torch.equal(of.load(run).head.weight, weights)
-    assert best_figures(run)["accuracy"] == pytest.approx(1 - before["accuracy"])
-    assert best_figures(run)["loss"] == pytest.approx(
-        command("validate", run, "--json").json["loss"]
-    )
+
+def test_a_resume_keeps_what_sweep_stored(tmp_path):
+    command(*words(RUNS["rounds"]), "--trainer.max_steps", 1, "--out", tmp_path)
+    pick = ["--methods", "midpoint", "--steps", 1, "--rounds", 3, "--confidence", 0.5]
+    command("sweep", tmp_path, *pick, "--max_nfe", 99, "--store")
+    command("fit", "--out", tmp_path, "--resume", "--trainer.max_steps", 9)
+    model = of.load(tmp_path)
+    assert outcome(tmp_path)[2]["step"] == "9"
+    assert (model.solver.method, model.config.test_rounds) == ("midpoint", 3)
+    assert model.config.confidence == 0.5
+
+
+def test_a_kill_after_any_file_leaves_a_run_that_resumes(tmp_path, monkeypatch):
+    move, run = files._move, tmp_path / "run"
+
+    def copying(scratch, path):
+        if path.parent == run and not (copy := tmp_path / f"before-{path.name}").exists():
+            shutil.copytree(run, copy)
+        move(scratch, path)
+
+    monkeypatch.setattr(files, "_move", copying)
+    flags = [*words(RUNS["table"]), "--trainer.max_steps", 1]
+    command(*flags, "--out", run)
+    killed = list(tmp_path.glob("before-*"))
+    assert len(killed) == 8
+    for copy in killed:
+        command(*flags, "--out", copy, "--resume")
+        assert outcome(copy) == outcome(run), copy.name
+        assert {path.name for path in copy.iterdir()} == {path.name for path in run.iterdir()}
 
 
 def test_another_batch_size_keeps_the_share_of_the_epoch(tmp_path):
     flags = words(f"{PHOTOS} --data.batch_size 2 --trainer.max_epochs 1")
     attempt(*flags, "--out", tmp_path, *signal_in(3))
     said = command("fit", "--out", tmp_path, "--resume", "--data.batch_size", 1).err
-    assert "data.batch_size was 2, not 1" in said
     assert "after batch 6" in said
     assert outcome(tmp_path)[0] == 3 + 2
-
-
-def test_a_model_with_merged_adapters_gives_up_its_score_on_changed_data(tmp_path):
-    photos, run = shutil.copytree(INPUTS / "photos", tmp_path / "photos"), tmp_path / "run"
-    flags = words(f"{PHOTOS} --data.path {photos} --data.batch_size 2 --trainer.max_steps 1")
-    command(*flags, "--out", tmp_path / "start")
-    command(*flags, "--init", tmp_path / "start", "--model.lora", 2, "--out", run)
-    for old, new in (("across", "x"), ("down", "across"), ("x", "down")):
-        (photos / old).rename(photos / new)
-    said = attempt("fit", "--out", run, "--resume", "--trainer.max_steps", 9, *signal_in(1)).err
-    assert "the next validation replaces it" in said
-    assert best_figures(run) == {}

@@ -7,7 +7,7 @@ import torch
 from helpers import SOLUTION, TINY, command, gap, refusal
 
 import odeformer as of
-from odeformer.cli import demo_sudoku
+from odeformer.cli import demo
 
 FIT = ["fit", "--model", "Reasoning", *TINY, "--trainer.enable_progress_bar", "false"]
 WORDS = ["".join(word) for n in (2, 3, 4) for word in itertools.product("ab$", repeat=n)]
@@ -113,8 +113,8 @@ def test_a_model_of_small_mazes_runs_on_larger_ones(tmp_path):
 def test_the_demo_prints_its_table_and_draws_its_picture(tmp_path, monkeypatch):
     monkeypatch.setattr("odeformer.data.sudoku._GENERATED", {"val": 2, "test": 2})
     short = " --data.count 2 --trainer.max_steps 1 --model.test_rounds 2"
-    monkeypatch.setattr(demo_sudoku, "_RECIPE", demo_sudoku._RECIPE + short)
-    monkeypatch.setattr(demo_sudoku, "_ROUNDS", (1, 4))
+    monkeypatch.setattr(demo, "_SUDOKU", demo._SUDOKU + short)
+    monkeypatch.setattr(demo, "_ROUNDS", (1, 4))
     table = command("demo", "sudoku", "--out", tmp_path).out
     assert [line.split() for line in table.splitlines()[-2:]] == [["1", "0", "1"], ["4", "0", "4"]]
     assert of.load(tmp_path).solver.gradient == "reversible"

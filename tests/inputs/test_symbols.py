@@ -75,7 +75,7 @@ def test_only_a_runs_own_data_may_hold_what_its_model_cannot_read(tmp_path, kind
         data.follow(model_of(of.LanguageModeling).spec, trained=trained)
         with pytest.raises(UsageError, match="'ж'"):
             data.train_dataloader()
-    data.is_runs_own = True
+    data.resumed_saw = {}
     assert len(data.train_dataloader()) > 0
 
 

@@ -6,7 +6,7 @@ from lightning.pytorch.callbacks import Timer
 from torch.utils.data import DataLoader
 
 import odeformer as of
-from odeformer.training.metrics_file import read_metrics
+from odeformer.runs.folder import Folder
 from odeformer.training.muon import Muon, orthogonalised
 
 
@@ -128,7 +128,9 @@ def test_the_stored_model_is_the_one_that_was_scored(tmp_path, flags):
     data = ["--data", "TextCorpus", "--data.path", write_corpus(tmp_path / "a.txt")]
     flags = [*flags, "--data.context", 8, "--trainer.max_steps", 10, "--out", tmp_path / "run"]
     command("fit", "--model", "LanguageModeling", *TINY, *data, *flags)
-    losses = [float(row["val/loss"]) for row in read_metrics(tmp_path / "run") if row["val/loss"]]
+    losses = [
+        float(row["val/loss"]) for row in Folder(tmp_path / "run").metrics() if row["val/loss"]
+    ]
     stored = command("validate", tmp_path / "run", "--json").json["loss"]
     assert stored == pytest.approx(min(losses), rel=1e-5)
 

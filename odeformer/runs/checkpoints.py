@@ -1,51 +1,38 @@
-"""Keeping a run folder up to date while it trains."""
+"""Saving the state that a run resumes from."""
 
 import io
 import math
 import time
 import warnings
-from pathlib import Path
 from typing import Any
 
 import lightning
 import torch
-import yaml
 from lightning.pytorch.callbacks import Checkpoint
 
 from odeformer import migrations
-from odeformer.diagnostics.curves import training_figure
-from odeformer.diagnostics.plots import save_figure
-from odeformer.files import remove_leftovers, replacing, write_text
-from odeformer.models import saving
-from odeformer.training.best_model import best_figures
-from odeformer.training.metrics_file import METRICS, MetricsFile
+from odeformer.files import replacing
+from odeformer.runs.folder import CHECKPOINT, Folder
+from odeformer.runs.log import Log
+from odeformer.runs.stopping import Stopped, StopRequest
 from odeformer.training.place import Place, between_updates, epoch_is_over, validation_follows
 from odeformer.training.sharding import joined
-from odeformer.training.stopping import Stopped, StopRequest
 
-RUN_CONFIG, CHECKPOINT, PLOT = "config.yaml", "checkpoint.ckpt", "training.png"
 _CHECKPOINT_SECONDS = 60  # and after each validation
 _CHECKPOINT_SHARE = 0.02  # of the time, which makes a large model's rarer
-_PLOT_SECONDS = 60  # and at the end
 
 
-def holds_run(folder: Path) -> bool:
-    names = (RUN_CONFIG, CHECKPOINT, METRICS, saving.CONFIG, saving.WEIGHTS)
-    return any((folder / name).exists() for name in names)
-
-
-class RunFolder(Checkpoint):
-    """Writes the config, the checkpoint and the plot. After a signal it saves, and stops the run.
+class Checkpoints(Checkpoint):
+    """Saves now and then. After a signal it saves, and stops the run.
 
     A checkpoint is made only after an update and whatever validation is due, so that nothing is
     half done in it.
     """
 
-    def __init__(self, folder: Path, config: dict[str, Any]) -> None:
-        self.folder, self.config = folder, config
-        self.metrics, self.place, self.request = MetricsFile(folder), Place(), StopRequest()
-        self._plotted = time.monotonic()
-        self._due = self._plotted + _CHECKPOINT_SECONDS
+    def __init__(self, folder: Folder, log: Log, saves: bool) -> None:
+        self.folder, self._log, self._saves = folder, log, saves
+        self.place, self.request = Place(), StopRequest()
+        self._due = time.monotonic() + _CHECKPOINT_SECONDS
         self._stopping = 0  # the signal, once the run is saved
 
     def on_load_checkpoint(
@@ -57,16 +44,11 @@ class RunFolder(Checkpoint):
         self.request.listen_early(trainer)
 
     def on_train_start(self, trainer: lightning.Trainer, pl_module: Any) -> None:
-        self.metrics.updates = lambda: trainer.global_step
+        self._log.updates = lambda: trainer.global_step
         self.place.restore(trainer)
         self.request.listen(trainer)
         if trainer.is_global_zero:
             _warn_of_jump(trainer)
-            remove_leftovers(self.folder)
-            text = yaml.safe_dump(
-                migrations.stamp(self.config), sort_keys=False, allow_unicode=True
-            )
-            write_text(self.folder / RUN_CONFIG, text)
 
     def on_train_epoch_start(self, trainer: lightning.Trainer, pl_module: Any) -> None:
         self.place.epoch_starts(trainer)
@@ -87,15 +69,12 @@ class RunFolder(Checkpoint):
         self._due = -math.inf
         if not epoch_is_over(trainer):
             self._save_if_due(trainer)
-        if time.monotonic() > self._plotted + _PLOT_SECONDS:
-            self._plot(trainer)
 
     def on_train_epoch_end(self, trainer: lightning.Trainer, pl_module: Any) -> None:
         if self.place.moved:
             self._save_if_due(trainer)
 
     def on_train_end(self, trainer: lightning.Trainer, pl_module: Any) -> None:
-        self._plot(trainer)
         if self.place.moved:  # last of all, since a resume takes this one to mean that all is done
             self._checkpoint(trainer)
 
@@ -111,31 +90,18 @@ class RunFolder(Checkpoint):
             self._stopping = number
 
     def _checkpoint(self, trainer: lightning.Trainer) -> None:
+        if not self._saves:
+            return
         start = time.monotonic()
         checkpoint = joined(self.place.checkpoint(trainer), trainer.is_global_zero)
         if trainer.is_global_zero:
-            self.metrics.flush()
+            self._log.flush()
             content = io.BytesIO()  # torch hides the cause when its own write fails
             torch.save(migrations.stamp(checkpoint), content)
-            with replacing(self.folder / CHECKPOINT) as scratch:
+            with replacing(self.folder.path / CHECKPOINT) as scratch:
                 scratch.write_bytes(content.getbuffer())
         trainer.strategy.barrier()
         self._due = start + max(_CHECKPOINT_SECONDS, (time.monotonic() - start) / _CHECKPOINT_SHARE)
-
-    def _plot(self, trainer: lightning.Trainer) -> None:
-        if trainer.is_global_zero:
-            step = saving.read_notes(self.folder).get("step")
-            kept = None if step is None else int(step)
-            title = self._title(trainer.lightning_module, kept)
-            save_figure(training_figure(self.metrics.rows, title, kept), self.folder / PLOT)
-        self._plotted = time.monotonic()
-
-    def _title(self, task: Any, kept: int | None) -> str:
-        paths = [self.config[key]["class_path"] for key in ("model", "data") if key in self.config]
-        title = " on ".join(path.rpartition(".")[2] for path in paths)
-        if kept is not None and (score := best_figures(self.folder).get(task.metric)) is not None:
-            title += f"\nkept after update {kept:,}, with a validation {task.metric} of {score:.4g}"
-        return title
 
 
 def _warn_of_jump(trainer: lightning.Trainer) -> None:

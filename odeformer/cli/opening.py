@@ -1,0 +1,77 @@
+"""What the subcommands that measure a run share: opening it by their flags, and their plots."""
+
+import re
+import warnings
+from argparse import Namespace
+from dataclasses import replace
+from pathlib import Path
+
+import lightning
+from matplotlib.figure import Figure
+
+from odeformer import checks
+from odeformer.cli.flags import config_of, entries_of, own_flags
+from odeformer.diagnostics.plots import save_figure
+from odeformer.errors import UsageError
+from odeformer.files import free_name, outputs
+from odeformer.models.reasoner import Reasoner
+from odeformer.runs.folder import Folder
+from odeformer.runs.run import Run, usual_classes
+from odeformer.training.round_task import RoundTask
+
+_FOR_TRAINING = re.compile(
+    r"(?!model$|data\b|trainer\.|seed_everything$)"
+    r"|trainer\.(max_|min_|accumulate_|gradient_clip|val_check|check_val|limit_train)"
+)
+
+
+def open_run(arguments: Namespace) -> Run:
+    entries = entries_of(arguments.rest)
+    for name in [entry.name for entry in entries if entry.typed]:
+        if name.startswith("model."):
+            raise UsageError(
+                f"{arguments.command} takes the model from {arguments.run}. To change its solver, "
+                "give --solver.method and so on."
+            )
+        if _FOR_TRAINING.match(name):
+            raise UsageError(f"{arguments.command} does not take --{name}. See its --help.")
+    known = usual_classes(arguments.run) | Folder(arguments.run).config()
+    if (seed := own_flags(entries).get("seed_everything", False)) is not False:
+        lightning.seed_everything(None if seed is True else seed, verbose=False)
+    run = Run(arguments.run, config_of(entries, known))
+    if arguments.solver:
+        run.task.solver = run.task.solver.replace(**arguments.solver)
+    _set_rounds(arguments, run.task)
+    return run
+
+
+def _set_rounds(arguments: Namespace, task: lightning.LightningModule) -> None:
+    """`sweep` takes several counts, and sets each itself."""
+    rounds, confidence = (getattr(arguments, name, None) for name in ("rounds", "confidence"))
+    if rounds is not None:
+        if not isinstance(task, RoundTask):
+            raise UsageError(f"--rounds is for a task that has rounds, not {type(task).__name__}.")
+        for count in rounds if isinstance(rounds, list) else [rounds]:
+            checks.whole("--rounds", count)
+        if not isinstance(rounds, list):
+            task.test_rounds = rounds
+    if confidence is not None:
+        if not isinstance(model := getattr(task, "model", None), Reasoner):
+            raise UsageError(f"--confidence is for Reasoning, not {type(task).__name__}.")
+        model.config = replace(model.config, confidence=confidence)
+
+
+def save_plot(arguments: Namespace, figure: Figure, usual_name: str) -> Path | None:
+    """To --plot, or else into the run's folder, which may be read-only."""
+    if arguments.plot is not None:
+        save_figure(figure, arguments.plot)
+        return arguments.plot
+    path = arguments.run / usual_name
+    path = path if arguments.overwrite else free_name(path, arguments.module)
+    try:
+        with outputs([path], arguments.module, overwrite=True):
+            save_figure(figure, path)
+    except (OSError, UsageError) as error:
+        warnings.warn(f"There is no plot ({error}). Give --plot.", stacklevel=2)
+        return None
+    return path

@@ -1,0 +1,195 @@
+"""Building the task and the data that a config describes, from the earlier runs that it names."""
+
+import logging
+from dataclasses import asdict, replace
+from pathlib import Path
+from typing import Any
+
+from odeformer.data.base import Data
+from odeformer.errors import UsageError
+from odeformer.inputs.images import as_size
+from odeformer.inputs.spec import SIZES
+from odeformer.integrate.solver import merged
+from odeformer.models import saving
+from odeformer.models.base import Model, ode_transformers, solving_parts
+from odeformer.models.registry import TASKS, load_task_model
+from odeformer.models.transfer import transfer
+from odeformer.pretrained.heads import new_head
+from odeformer.runs.config import Config, settings_of
+from odeformer.runs.folder import CHECKPOINT, Folder
+from odeformer.runs.keywords import Keywords
+from odeformer.runs.run import build_data, lineage
+from odeformer.training.distillation import TEACHER_SHARE, Teacher
+from odeformer.training.model_task import ModelTask
+
+_PRETRAINED_RATE = 1e-4  # the tasks' own rates would undo what a converted model knows
+_PARTIAL_RATE = 1e-3  # for adapters and heads, which start from nothing
+_FOLLOW_THE_BLOCK = ("rotary", "convolution", "zero_init")  # unless given, the task decides
+
+
+class Assembly:
+    """It completes `config` in place, so that every setting is stored.
+
+    Args:
+        resumed: The run that goes on, if it has trained already.
+
+    Attributes:
+        data: The data module, or None for a task that has its own loaders.
+    """
+
+    def __init__(self, config: Config, resumed: Folder | None) -> None:
+        self.config, self.keywords = config, Keywords("model", config["model"]["class_path"])
+        self.settings = settings_of(config, "model")
+        kind = self.keywords.kind
+        self.task_name = kind.model_class.task if issubclass(kind, ModelTask) else None
+        for flag in ("init", "teacher"):
+            if config.get(flag) and self.task_name is None:
+                raise UsageError(f"--{flag} needs one of odeformer's tasks, not {kind.__name__}.")
+        self.freezes = bool(
+            self.task_name and (self.settings.get("lora") or self.settings.get("freeze"))
+        )
+        self.stored = _stored_model(resumed) if resumed else None
+        # A checkpoint holds neither the tokenizer nor frozen weights.
+        whole = self.stored and resumed and resumed.has(CHECKPOINT) and not self.freezes
+        self.source = None if whole else self._source()
+        self.teacher = self._teacher()
+        self.data = self._data(resumed)
+        if self.source is not None:
+            self._inherit(self.source)
+        try:
+            self._take_sizes(self.data.describe() if hasattr(self.data, "describe") else {})
+        except UsageError as error:
+            if resumed is None:
+                raise
+            raise UsageError(
+                f"{error} A run resumes only on its own data: for other data, give --init "
+                f"{resumed.path} and another --out."
+            ) from None
+
+    def task(self) -> Any:
+        settings = self.keywords.completed(self.settings)
+        undecided = [n for n in _FOLLOW_THE_BLOCK if n in settings and n not in self.settings]
+        undecided = undecided if self.task_name else []
+        task = self.keywords.build({k: v for k, v in settings.items() if k not in undecided})
+        if isinstance(getattr(task, "model", None), Model):
+            settings |= {name: task.model.settings[name] for name in undecided}
+        if "solver" in settings and solving_parts(task):
+            settings["solver"] = asdict(task.solver)
+        self.config["model"]["init_args"] = settings
+        if isinstance(self.data, Data) and self.task_name:
+            task.model.spec = task.model.spec.completed(self.data.spec)
+        if self.stored is not None:
+            task.model.base_model, task.model.origin = self.stored.base_model, self.stored.origin
+        if self.source is not None:
+            transfer(self.source, Path(self.config["init"]), task.model)
+            if self.freezes:
+                _freeze(self.source, task)
+        if self.teacher is not None:
+            self.teacher.check(task.model)
+            task.teacher = self.teacher
+        return task
+
+    def _source(self) -> Model | None:
+        init = self.config.get("init")
+        if self.freezes and not init:
+            raise UsageError(
+                "--model.lora and --model.freeze keep most weights as they are, so they need a "
+                "trained model: give --init."
+            )
+        if self.freezes and self.stored is not None and not Path(init or "").is_dir():
+            raise UsageError(
+                f"This run's checkpoint holds only what trains. The rest came from {init}, which "
+                "is gone. Give that model's new place as --init."
+            )
+        return self._earlier("init", weights=False) if init else None
+
+    def _teacher(self) -> Teacher | None:
+        share = self.config.get("teacher_share", TEACHER_SHARE)
+        if self.config.get("teacher"):
+            self.config["teacher_share"] = share
+            return Teacher(self._earlier("teacher", weights=True), share)
+        if share != TEACHER_SHARE:
+            raise UsageError("--teacher_share needs a --teacher. Give one, or leave it out.")
+        return None
+
+    def _earlier(self, flag: str, weights: bool) -> Model:
+        folder = Path(self.config[flag]).expanduser()
+        model = load_task_model(folder, weights)
+        self.config[flag] = str(folder.resolve())
+        return model
+
+    def _data(self, resumed: Folder | None) -> Any:
+        data = build_data(self.config, self.task_name)
+        if data is None:
+            return None
+        named = self.config["data"]
+        settings = Keywords("data", named["class_path"]).completed(named["init_args"])
+        named["init_args"] = settings
+        if not isinstance(data, Data):
+            return data
+        if settings.get("path"):
+            settings["path"] = str(Path(settings["path"]).expanduser().absolute())
+        if type(data).__init__.__module__.startswith("odeformer."):
+            settings.pop("workers", None)  # which suit a machine, and not a run
+        if resumed is not None:
+            data.split, data.run_columns = resumed.split(), resumed.columns()
+            data.resumed_saw, *data.ancestors_saw = resumed.seen() or [{}]
+        elif self.source is not None:
+            data.ancestors_saw = lineage(Folder(self.config["init"]))
+        teacher = self.teacher.model if self.teacher else None
+        if self.stored is not None:
+            data.follow(self.stored.spec)
+        elif earlier := self.source or teacher:
+            # A new head is for the data's classes, unless a teacher's logits number them.
+            shared = teacher is not None and earlier.classes == teacher.classes
+            classes = earlier.classes if shared else None
+            data.follow(replace(earlier.spec, classes=classes), trained=False)
+        return data
+
+    def _inherit(self, source: Model) -> None:
+        """`--init`: the earlier model's shape, solver and optimiser, where none was given."""
+        trained_with = settings_of(Folder(self.config["init"]).config(), "model")
+        inherited = source.settings | new_head(source, classifies="num_classes" in self.keywords)
+        inherited["causal"] = ode_transformers(source)[0].causal
+        kept = ["optimizer", "schedule"]
+        if source.config.pretrained:
+            rate = _PARTIAL_RATE if self.freezes else _PRETRAINED_RATE
+            inherited |= {"optimizer": "adamw", "schedule": "cosine", "lr": rate}
+            if "lr" not in self.settings:
+                logging.getLogger(__name__).info(f"For a pretrained model, using --model.lr {rate}")
+        elif source.task == self.task_name:
+            kept.append("lr")
+        inherited |= {name: trained_with[name] for name in kept if name in trained_with}
+        for name, value in inherited.items():
+            if name in self.keywords and name not in (*SIZES, "dropout"):
+                self.settings.setdefault(name, value)
+        self.settings["solver"] = merged(asdict(source.solver), self.settings.get("solver") or {})
+
+    def _take_sizes(self, described: Config) -> None:
+        for name, value in described.items():
+            if name not in self.keywords:
+                continue
+            given = self.settings.get(name)
+            if given is not None and name == "image_size":
+                given, value = list(as_size(given)), list(as_size(value))
+            if given is not None and given != value:
+                raise UsageError(
+                    f"The model has {name}={given}, but the data has {value}. Leave --model.{name} "
+                    "out, since the data sets it."
+                )
+            self.settings[name] = value
+
+
+def _stored_model(folder: Folder) -> Model | None:
+    ours = folder.has(saving.WEIGHTS) and saving.read_config(folder.path)["task"] in TASKS
+    return load_task_model(folder.path, weights=False) if ours else None
+
+
+def _freeze(source: Model, task: ModelTask) -> None:
+    new = task.model.state_dict().keys() - source.state_dict().keys()
+    if untrained := sorted(name for name in new if not name.startswith("head.")):
+        raise UsageError(
+            f"--init has no {untrained[0]}, which would stay frozen at its random start. Leave "
+            "--model.lora and --model.freeze out, or start from a model of the same task."
+        )
+    task._tuning.apply(task.model)

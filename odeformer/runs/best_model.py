@@ -1,0 +1,115 @@
+"""Keeping the model that does best on validation data."""
+
+import json
+import math
+from collections.abc import Iterator
+from contextlib import contextmanager
+from dataclasses import asdict
+from typing import Any
+
+import lightning
+from lightning.pytorch.callbacks import Checkpoint
+from torch import Tensor, nn
+
+from odeformer.errors import UsageError
+from odeformer.models import saving
+from odeformer.models.base import Model, solving_parts
+from odeformer.runs.folder import Folder
+from odeformer.training.sharding import unsharded
+
+
+def stored_model(task: Any) -> Model | None:
+    """The task's model, if that is one of ours, as built, and all that the task trains."""
+    model = getattr(task, "model", None)
+    if not isinstance(model, Model) or len(model.state_dict()) != len(task.state_dict()):
+        return None
+    try:
+        saving.stored_weights(model)
+    except UsageError:
+        return None
+    return model
+
+
+class BestModel(Checkpoint):
+    """Stores the model whenever it does better on validation data than the one that is there.
+
+    Args:
+        named: The `model` of the run's config.
+        resumed: Whether the folder's model, if it has one, is this run's.
+    """
+
+    def __init__(self, folder: Folder, named: dict[str, Any], resumed: bool) -> None:
+        self.path, self.named = folder.path, named
+        stored = resumed and folder.has(saving.WEIGHTS)
+        self.figures = folder.best() if stored else {}
+        self._chosen = saving.read_choice(self.path) if stored else {}
+        self._scored: dict[str, Tensor] = {}
+
+    def on_validation_batch_start(
+        self, trainer: lightning.Trainer, pl_module: Any, *_: Any, **__: Any
+    ) -> None:
+        """A callback may lend the task other weights, such as an average, for validation alone."""
+        if not self._scored and trainer.is_global_zero:
+            self._scored = _copy_weights(pl_module)
+
+    def on_validation_end(self, trainer: lightning.Trainer, pl_module: Any) -> None:
+        scored, self._scored = self._scored, {}
+        logged = trainer.callback_metrics.items()
+        figures = {name[4:]: float(value) for name, value in logged if name.startswith("val/")}
+        if trainer.sanity_checking or math.isnan(figures.get("loss", 0)):
+            return
+        if figures and pl_module.metric not in figures:
+            raise UsageError(
+                f"The task's metric, {pl_module.metric}, is none of its figures, so no best model "
+                f"can be chosen. Set it to one of: {', '.join(figures)}."
+            )
+        if not self.figures or _rank(pl_module, figures) < _rank(pl_module, self.figures):
+            self.figures = figures
+            if trainer.is_global_zero:
+                self._store(pl_module, scored, trainer.global_step)
+
+    def on_train_end(self, trainer: lightning.Trainer, pl_module: Any) -> None:
+        if not self.figures:  # there is no validation data
+            with unsharded(pl_module, "cpu"):
+                if trainer.is_global_zero:
+                    self._store(pl_module, {}, trainer.global_step)
+
+    def _store(self, task: Any, weights: dict[str, Tensor], step: int) -> None:
+        notes = {"validation": json.dumps(self.figures), "step": str(step)}
+        with _holding(task, weights):
+            if (model := stored_model(task)) is not None:
+                saving.save(model, self.path, notes, self._chosen)
+            else:
+                described = {"task": self.named["class_path"], "settings": self.named["init_args"]}
+                described["solver"] = asdict(task.solver) if solving_parts(task) else None
+                saving.save_module(task, described, self.path, notes, self._chosen)
+
+
+def _weights(module: nn.Module) -> dict[str, Tensor]:
+    """Those that training can change, under each of their names."""
+    parameters = module.named_parameters(remove_duplicate=False)
+    trained = {name: weight for name, weight in parameters if weight.requires_grad}
+    return trained | dict(module.named_buffers(remove_duplicate=False))
+
+
+def _copy_weights(module: nn.Module) -> dict[str, Tensor]:
+    return {name: w.detach().to("cpu", copy=True) for name, w in _weights(module).items()}
+
+
+@contextmanager
+def _holding(module: nn.Module, values: dict[str, Tensor]) -> Iterator[None]:
+    """For a while, give the module these weights."""
+    before = [(name, w, w.data) for name, w in _weights(module).items() if name in values]
+    try:
+        for name, weight, own in before:
+            weight.data = values[name].to(own)
+        yield
+    finally:
+        for _, weight, own in before:
+            weight.data = own
+
+
+def _rank(task: Any, figures: dict[str, float]) -> tuple[float, float]:
+    """Lower is better. The loss settles a tie."""
+    value = figures.get(task.metric, math.nan)
+    return -value if task.higher_is_better else value, figures.get("loss", math.nan)

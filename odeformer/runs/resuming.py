@@ -1,0 +1,133 @@
+"""A resumed run is the run that was stopped. Whatever would make it another is refused."""
+
+import pickle
+import warnings
+from dataclasses import asdict
+from pathlib import Path
+from typing import Any, NoReturn
+
+import torch
+
+from odeformer.data.base import Data
+from odeformer.errors import UsageError
+from odeformer.integrate.solver import Solver
+from odeformer.runs.config import CLASSES, Config, layered, names_a_class, require_named
+from odeformer.runs.folder import CHECKPOINT, Folder
+from odeformer.runs.keywords import Keywords
+from odeformer.runs.run import Run
+
+_LIMITS = ("max_epochs", "max_steps")
+_OBJECTS = ("callbacks", "logger", "plugins", "profiler", "strategy", "accelerator")
+_FREE = ("model.watch", "model.compile", "data.batch_size", "data.workers", "data.num_workers")
+_PARTS = {"train": "training", "val": "validation", "test": "test"}
+
+
+def resumed_config(folder: Folder, given: Config) -> Config:
+    """`given` on top of the stored config, from which no class is imported."""
+    stored = folder.config()
+    for key in CLASSES:
+        require_named(stored, given, key, folder.path)
+    trainer = stored["trainer"]
+    objects = [name for name, value in trainer.items() if _is_object(name, value)]
+    if lost := [name for name in objects if name not in given["trainer"]]:
+        warnings.warn(
+            f"The run's trainer.{', trainer.'.join(lost)} names classes, which are never imported "
+            "on a file's word. Give it again to keep it.",
+            stacklevel=3,
+        )
+    new_limit = any(name in given["trainer"] for name in _LIMITS)
+    for name in [*objects, *(_LIMITS if new_limit else ())]:
+        trainer.pop(name, None)
+    config = layered(stored, given)
+    if config.get("seed_everything") is True:  # and the run has drawn one
+        config["seed_everything"] = stored["seed_everything"]
+    for name, value in stored["model"]["init_args"].items():
+        if config["model"]["init_args"].get(name) == "auto":  # and the run has chosen
+            config["model"]["init_args"][name] = value
+    return config
+
+
+def _is_object(name: str, value: object) -> bool:
+    if name in _OBJECTS and isinstance(value, str):
+        return not value.isidentifier()
+    return names_a_class(value) or (name in _OBJECTS and isinstance(value, dict | list))
+
+
+def checkpoint_in(folder: Folder) -> Path | None:
+    path = folder.path / CHECKPOINT
+    if not path.exists():
+        return None
+    try:
+        torch.load(path, map_location="meta", weights_only=True)
+    except (RuntimeError, OSError, EOFError, KeyError, IndexError, pickle.UnpicklingError):
+        raise UsageError(
+            f"{path} is damaged, or holds more than weights and plain values. Delete it to start "
+            f"afresh, or start from the run's model with --init {folder.path} and another --out."
+        ) from None
+    return path
+
+
+def refuse_changes(folder: Folder, config: Config, data: Any) -> None:
+    stored = folder.config()
+    if changes := _changes(stored, config, "model"):
+        _refuse(folder, "the model", changes)
+    if config["seed_everything"] != stored.get("seed_everything"):
+        _refuse(folder, "the seed", [f"it was {stored.get('seed_everything')}"])
+    if config.get("init") and not stored.get("init"):
+        _refuse(folder, "the first weights", ["it had no --init"])
+    before, now = (each["trainer"].get("limit_val_batches") for each in (stored, config))
+    if before != now and folder.best():
+        _refuse(folder, "how the best model is chosen", [f"limit_val_batches was {before}"])
+    changes = _changes(stored, config, "data")
+    if isinstance(data, Data):  # which is known by its content, wherever it lies
+        changes = [change for change in changes if not change.startswith("data.path ")]
+        changes = changes or _changed_parts(folder, config, data)
+    elif changes and folder.best() and _reopened(folder, config).gives_stored_loss(data):
+        changes = []  # a user's own module, whose files have moved
+    if changes:
+        _refuse(folder, "the data", changes)
+
+
+def _changes(stored: Config, config: Config, key: str) -> list[str]:
+    old, new = stored.get(key, {}), config.get(key, {})
+    if old.get("class_path") != new.get("class_path"):
+        return [f"--{key} was {old.get('class_path')}, not {new.get('class_path')}"]
+    if not old:
+        return []
+    keywords = Keywords(key, new["class_path"])
+    old, new = (_flat(keywords.completed(each["init_args"])) for each in (old, new))
+    changed = [name for name in old if old[name] != new.get(name) and f"{key}.{name}" not in _FREE]
+    return [f"{key}.{name} was {old[name]}, not {new.get(name)}" for name in changed]
+
+
+def _flat(settings: Config) -> Config:
+    if isinstance(side := settings.get("image_size"), int):
+        settings["image_size"] = [side, side]
+    solver = asdict(Solver(**settings.pop("solver", None) or {}))
+    return settings | {f"solver.{name}": value for name, value in solver.items()}
+
+
+def _changed_parts(folder: Folder, config: Config, data: Data) -> list[str]:
+    if digests := folder.summary().get("digests"):
+        now = {part: data.digest(part) for part in data.part_names}
+        changed = [name for part, name in _PARTS.items() if digests.get(part) != now.get(part)]
+        return [f"its {name} part differs" for name in changed]
+    if data.holds_out and folder.best():
+        _reopened(folder, config)  # which refuses data that no longer gives the stored loss
+    elif data.can_change:
+        warnings.warn(
+            f"{folder.path} kept no record of its data, which is taken to be unchanged.",
+            stacklevel=4,
+        )
+    return []
+
+
+def _reopened(folder: Folder, config: Config) -> Run:
+    return Run(folder.path, {key: config[key] for key in CLASSES})
+
+
+def _refuse(folder: Folder, what: str, changes: list[str]) -> NoReturn:
+    raise UsageError(
+        f"--resume cannot change {what}: {'; '.join(changes)}. Put that back, or start from the "
+        f"run's weights with --init {folder.path} and another --out."
+    )
