@@ -86,7 +86,9 @@ def _checked(
             wanted, found = (each[inputs["attention_mask"].bool()] for each in (wanted, found))
         gaps.append((found - wanted).abs().max())
         largest = max(largest, float(wanted.abs().max()))
-    difference, allowed = float(torch.stack(gaps).max()), _tolerance(model) * largest
+    # Under a method that rounds its states, a last bit can move one to the next point of the grid.
+    allowed = (_TOLERANCE + 4 * resolution(model.solver)) * largest
+    difference = float(torch.stack(gaps).max())
     if not difference <= allowed:
         raise UsageError(
             f"The exported logits differ from the model's by {difference:.3g}, where "
@@ -101,13 +103,6 @@ def _as_one_tensor(outputs: Any) -> Tensor:
     if isinstance(outputs, Tensor):
         return outputs
     return outputs[0] if len(outputs) == 1 else torch.cat([part.flatten() for part in outputs])
-
-
-def _tolerance(model: Model) -> float:
-    """Under leapfrog, the last bit can round an increment to the next point of the grid."""
-    if model.solver.method != "leapfrog":
-        return _TOLERANCE
-    return _TOLERANCE + 4 * resolution(model.solver)
 
 
 def _write_program(model: Model, path: Path) -> Callable[[Inputs], Tensor]:

@@ -35,6 +35,11 @@ def write(model: Model, target: Original, folder: Path) -> Callable[[Inputs], Te
         _write_json(folder / pictures.FILES[0], _processor(model.preprocessing))
     if model.tokenizer is not None:
         _write_text_files(model, target, folder)
+    if isinstance(model, LanguageModel) and model.conventions:
+        options = generation.as_options(model.conventions)
+        _write_json(
+            folder / generation.FILE, options | {"pad_token_id": target.config.pad_token_id}
+        )
     opened = target.model_class.from_pretrained(folder)
     return lambda inputs: opened(**{_ARGUMENTS[name]: value for name, value in inputs.items()})[0]
 
@@ -79,10 +84,6 @@ def _write_text_files(model: Model, target: Original, folder: Path) -> None:
     _write_json(folder / "tokenizer_config.json", settings)
     if conventions.chat_template:
         write_text(folder / "chat_template.jinja", conventions.chat_template)
-    if isinstance(model, LanguageModel):
-        ids = {"bos_token_id": conventions.start_id, "eos_token_id": conventions.stop_ids or None}
-        ids["pad_token_id"] = target.config.pad_token_id
-        _write_json(folder / generation.FILE, ids | generation.as_options(conventions.sampling))
     if not target.head.classifies:
         for name, content in origin.get("sentences", {}).items():
             _write_json(folder / name, content)

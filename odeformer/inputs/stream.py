@@ -12,11 +12,14 @@ class TextStream:
     """Called with each further id, it gives the text that no later id can change.
 
     A token's text depends on its neighbours, by spaces and by characters of several bytes, so new
-    ids are decoded behind those of the last piece.
+    ids are decoded behind those of the last piece. One bad byte spoils its whole run of bytes, so
+    to give exactly what `decode` does, it `holds_bytes` until their run ends.
     """
 
-    def __init__(self, inner: tokenizers.Tokenizer, earlier: Sequence[int]) -> None:
-        self._inner = inner
+    def __init__(
+        self, inner: tokenizers.Tokenizer, earlier: Sequence[int], holds_bytes: bool
+    ) -> None:
+        self._inner, self._holds_bytes = inner, holds_bytes
         self._shown: list[int] = list(earlier)
         self._held: list[int] = []
 
@@ -24,8 +27,8 @@ class TextStream:
         if not self._inner.decode([token, token]):  # a special token, which ends no run of bytes
             return ""
         self._held.append(token)
-        if _BYTE.fullmatch(self._inner.id_to_token(token) or ""):
-            return ""  # one bad byte spoils its whole run
+        if self._holds_bytes and _BYTE.fullmatch(self._inner.id_to_token(token) or ""):
+            return ""
         piece = self.rest()
         if not piece or piece.endswith("\ufffd"):
             return ""

@@ -148,7 +148,7 @@ class Tokenizer:
 
     def stream(self, earlier: Sequence[int]) -> TextStream:
         """A function that gives the text which each further token completes."""
-        return TextStream(self._inner, earlier)
+        return TextStream(self._inner, earlier, holds_bytes=self.conventions is not None)
 
     @property
     def joins_spaces(self) -> bool:

@@ -12,6 +12,7 @@ from odeformer import checks
 from odeformer.errors import UsageError
 from odeformer.inputs.chat import render
 from odeformer.inputs.tokenizer import MASK
+from odeformer.integrate.solver import Solver
 from odeformer.models.config import MaskedConfig, TokenConfig
 from odeformer.models.decoding import Decoder, Sampling, evaluating, seeded
 from odeformer.models.text import TextModel, TokenHead, ids_and_mask, padded
@@ -55,6 +56,7 @@ class LanguageModel(_TokenModel):
         seed: int | None = None,
         cache: bool = True,
         chat: bool = False,
+        solver: Solver | None = None,
     ) -> Any:
         """The prompt with its continuation, in the form that the prompt has.
 
@@ -72,18 +74,21 @@ class LanguageModel(_TokenModel):
             cache: Whether to keep keys and values, where the solver has a fixed grid.
             chat: Give only the model's reply, through its chat template. The prompt is then the
                 user's message, or a list of dicts with a `role` and a `content`.
+            solver: For this call alone, so that threads with different ones may share the model.
         """
         sampling = self._sampling(chat, temperature=temperature, top_k=top_k, top_p=top_p)
         if isinstance(prompt, Tensor) and not chat:
             self.embedding.check_shapes(prompt)
             rows = [row[row >= 0].tolist() for row in prompt]
-            steps = self._new_tokens(rows, max_new_tokens, sampling, seed, cache)
+            steps = self._new_tokens(
+                rows, max_new_tokens, sampling, seed, cache=cache, solver=solver
+            )
             return torch.cat([prompt, *[prompt.new_tensor(ids)[:, None] for ids in steps]], 1)
         prompts: list[Any] = [prompt] if isinstance(prompt, str) else list(prompt)
         single = isinstance(prompt, str) or any(isinstance(each, Mapping) for each in prompts)
         prompts = [prompt] if single else prompts
         rows = [self._prompt_ids(each, chat) for each in prompts]
-        steps = self._new_tokens(rows, max_new_tokens, sampling, seed, cache)
+        steps = self._new_tokens(rows, max_new_tokens, sampling, seed, cache=cache, solver=solver)
         starts = [""] * len(prompts) if chat else prompts
         pieces = self._new_text(rows, steps, chat)
         texts = ["".join(parts) for parts in zip(starts, *pieces, strict=True)]
@@ -99,11 +104,12 @@ class LanguageModel(_TokenModel):
         top_p: float | None = None,
         seed: int | None = None,
         chat: bool = False,
+        solver: Solver | None = None,
     ) -> Iterator[str]:
         """As `generate` for one text, but yields the continuation piece by piece."""
         sampling = self._sampling(chat, temperature=temperature, top_k=top_k, top_p=top_p)
         rows = [self._prompt_ids(prompt, chat)]
-        steps = self._new_tokens(rows, max_new_tokens, sampling, seed, cache=True)
+        steps = self._new_tokens(rows, max_new_tokens, sampling, seed, cache=True, solver=solver)
         return (pieces[0] for pieces in self._new_text(rows, steps, chat))
 
     @property
@@ -148,9 +154,9 @@ class LanguageModel(_TokenModel):
             yield rest
 
     def _new_tokens(
-        self, rows: list[list[int]], count: int, sampling: Sampling, seed: int | None, cache: bool
+        self, rows: list[list[int]], count: int, sampling: Sampling, seed: int | None, **how: Any
     ) -> Iterator[list[int]]:
-        """For each step, a token for each row. Bad input is refused before the first is taken."""
+        """For each step, a token for each row. `how` is for the `Decoder`."""
         checks.whole("max_new_tokens", count, 0)
         if not rows or not all(rows):
             raise UsageError("A prompt has no tokens to start from. Give it a text.")
@@ -161,22 +167,22 @@ class LanguageModel(_TokenModel):
                 f"the model reads only the last {most} tokens.",
                 stacklevel=3,
             )
+        rows = [row[-most:] for row in rows]
+        needed = min(most, max(map(len, rows)) + count)
+        decoder = Decoder(self.encoder, self.embedding, window=self.window, most=needed, **how)
         generator = seeded(seed, self.embedding.tokens.device)
-        return self._continue(
-            [row[-most:] for row in rows], most, count, sampling, generator, cache
-        )
+        return self._continue(rows, most, count, decoder, sampling, generator)
 
     def _continue(
         self,
         rows: list[list[int]],
         most: int,
         count: int,
+        decoder: Decoder,
         sampling: Sampling,
         generator: torch.Generator | None,
-        cache: bool,
     ) -> Iterator[list[int]]:
-        needed = min(most, max(map(len, rows)) + count)
-        decoder = Decoder(self.encoder, self.embedding, cache, window=self.window, most=needed)
+        """Apart from `_new_tokens`, so that `stream` refuses bad input at once."""
         cache_slides = self.window is not None and decoder.caches
         modules, ids, keep = list(self.modules()), None, None
         ended: dict[int, int] = {}  # by row, the token that ended it and now pads it
@@ -231,15 +237,24 @@ class MaskedLanguageModel(_TokenModel):
         top_k: int | None = None,
         top_p: float | None = None,
         seed: int | None = None,
+        solver: Solver | None = None,
     ) -> Any:
         """The prompt, or each of a list, with a token for each `[MASK]`, from left to right."""
         sampling = Sampling(temperature, top_k, top_p)
         generator = seeded(seed, self.embedding.tokens.device)
-        if isinstance(prompt, str):
-            return self._fill(prompt, sampling, generator)
-        return [self._fill(text, sampling, generator) for text in prompt]
+        texts = []
+        for text in [prompt] if isinstance(prompt, str) else prompt:
+            ids = self._ids_with_gaps(text)
+            for gap in (ids[0] == self.mask_id).nonzero()[:, 0].tolist():
+                first = max(0, min(gap - self.context // 2, ids.shape[1] - self.context))
+                with evaluating(self):
+                    states = self.encode(ids[:, first : first + self.context], solver=solver)
+                    token = sampling.draw(self._text_logits(states[:, gap - first]), generator)
+                ids[0, gap] = int(token)
+            texts.append(self.tokenizer.decode(ids[0].tolist()))
+        return texts[0] if isinstance(prompt, str) else texts
 
-    def _fill(self, prompt: str, sampling: Sampling, generator: torch.Generator | None) -> str:
+    def _ids_with_gaps(self, prompt: str) -> Tensor:
         tokenizer = self.require_tokenizer()
         if self.conventions:
             prompt = prompt.replace(self.conventions.tokens.get("mask_token", MASK), MASK)
@@ -253,10 +268,4 @@ class MaskedLanguageModel(_TokenModel):
         parts = prompt.split(MASK)
         tokenizer.require_known(parts, "the prompt")  # or the answer would lack what is unknown
         row = [token for ids in tokenizer.encode_batch(parts) for token in (*ids, self.mask_id)]
-        ids = torch.tensor([tokenizer.framed(row[:-1])], device=self.embedding.tokens.device)
-        with evaluating(self):
-            for gap in (ids[0] == self.mask_id).nonzero()[:, 0].tolist():
-                first = max(0, min(gap - self.context // 2, ids.shape[1] - self.context))
-                state = self.encode(ids[:, first : first + self.context])[:, gap - first]
-                ids[0, gap] = int(sampling.draw(self._text_logits(state), generator))
-        return tokenizer.decode(ids[0].tolist())
+        return torch.tensor([tokenizer.framed(row[:-1])], device=self.embedding.tokens.device)

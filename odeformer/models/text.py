@@ -16,7 +16,7 @@ from odeformer.fields.masks import as_mask
 from odeformer.fields.products import linear
 from odeformer.inputs.conventions import Conventions
 from odeformer.inputs.tokenizer import Tokenizer
-from odeformer.internals import batching
+from odeformer.integrate.solver import Solver
 from odeformer.models.base import Model
 from odeformer.models.config import HEAD_ACTIVATIONS, TextClassifierConfig, TokenConfig
 from odeformer.models.modes import without_dropout
@@ -83,7 +83,7 @@ class Embedding(nn.Module):
             )
 
     def _check_values(self, ids: Tensor, keep: Tensor | None) -> None:
-        if torch.compiler.is_compiling() or batching() or ids.is_meta or not ids.numel():
+        if torch.compiler.is_compiling() or internals.batching() or ids.is_meta or not ids.numel():
             return  # their values cannot be read, and the lookup refuses any out of range
         longest = ids.shape[1] if keep is None else int(keep.sum(1).max())
         low, high = map(int, (ids if keep is None else ids * keep).aminmax())
@@ -172,7 +172,9 @@ class TextModel(Model):
 
     @property
     def conventions(self) -> Conventions | None:
-        """Those of a converted model."""
+        """Those of a converted model. Without a tokenizer, it has only those of generating."""
+        if self.tokenizer is None and self.origin:
+            return Conventions(**self.origin.get("generation", {}))
         return self.tokenizer and self.tokenizer.conventions
 
     @property
@@ -181,11 +183,13 @@ class TextModel(Model):
         longest = (self.conventions and self.conventions.longest) or self.context
         return longest if self.window else min(longest, self.context)
 
-    def encode(self, ids: Tensor, attention_mask: Tensor | None = None) -> Tensor:
+    def encode(
+        self, ids: Tensor, attention_mask: Tensor | None = None, *, solver: Solver | None = None
+    ) -> Tensor:
         """The tokens' final states, (batch, tokens, dim)."""
-        return self.norm(self._states(self.encoder, ids, attention_mask))
+        return self.norm(self._states(self.encoder, ids, attention_mask, solver=solver))
 
-    def _states(self, part: nn.Module, ids: Tensor, mask: Tensor | None, *context: Any) -> Tensor:
+    def _states(self, part: nn.Module, ids: Tensor, mask: Tensor | None, **more: Any) -> Tensor:
         """A transformer's output for the ids, through the window where they may outgrow it."""
         x, window, visible = self.embedding(ids, mask), self.window, mask
         if window and (internals.exporting() or ids.shape[1] > window):  # an export has any length
@@ -194,7 +198,7 @@ class TextModel(Model):
             queries, keys = positions[:, :, None], positions[:, None]
             near = (keys > queries - window) & (keys < queries + window)
             visible = near & real[:, None] & real[..., None]
-        x = part(x, visible, *context)
+        x = part(x, visible, **more)
         if window and mask is not None:  # the two kinds of mask differ only at padding
             return torch.where(mask.bool()[..., None], x, 0)
         return x
@@ -220,7 +224,7 @@ class TextModel(Model):
 
     def require_tokenizer(self) -> Tokenizer:
         if self.tokenizer is None:
-            raise UsageError("The model was trained on ids and has no tokenizer to read text with.")
+            raise UsageError("The model has no tokenizer to read text with. Give it ids.")
         return self.tokenizer
 
 

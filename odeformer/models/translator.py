@@ -9,6 +9,7 @@ import torch
 from torch import Tensor
 
 from odeformer import checks
+from odeformer.integrate.solver import Solver
 from odeformer.models.config import TranslatorConfig
 from odeformer.models.decoding import Decoder, evaluating
 from odeformer.models.text import TextModel, TokenHead, ids_and_mask, padded
@@ -48,13 +49,20 @@ class Translator(TextModel):
     ) -> Tensor:
         """The target tokens' final states."""
         context = self.encode(source, source_mask)
-        states = self._states(self.decoder, target, target_mask, context, source_mask)
+        states = self._states(
+            self.decoder, target, target_mask, context=context, context_mask=source_mask
+        )
         return self.target_norm(states)
 
-    def translate(self, texts: str | Sequence[str], *, beam: int = 4) -> Any:
-        """The translation of a sentence, or of each in a list. `beam=1` is greedy."""
+    def translate(
+        self, texts: str | Sequence[str], *, beam: int = 4, solver: Solver | None = None
+    ) -> Any:
+        """The translation of a sentence, or of each in a list. `beam=1` is greedy.
+
+        `solver` serves this call alone.
+        """
         if isinstance(texts, str):
-            return self.translate([texts], beam=beam)[0]
+            return self.translate([texts], beam=beam, solver=solver)[0]
         checks.whole("beam", beam)
         sources = self.text_ids(texts, may_cut=False)
         filled = [n for n, text in enumerate(texts) if text.strip()]
@@ -63,21 +71,24 @@ class Translator(TextModel):
         for first in range(0, len(filled), _BATCH):
             batch = filled[first : first + _BATCH]
             ids = padded([sources[n] for n in batch]).to(self.embedding.tokens.device)
-            for n, target in zip(batch, self.search(*ids_and_mask(ids), beam), strict=True):
+            targets = self.search(*ids_and_mask(ids), beam, solver=solver)
+            for n, target in zip(batch, targets, strict=True):
                 results[n] = " ".join(self.tokenizer.decode(target).split())
         return results
 
     def search(
-        self, source: Tensor, source_mask: Tensor, beam: int, *, cache: bool = True
+        self, source: Tensor, source_mask: Tensor, beam: int, *, solver: Solver | None = None
     ) -> list[list[int]]:
         """For each source, the target ids of the highest mean log-probability that were found."""
         with evaluating(self):
-            context = self.encode(source, source_mask).repeat_interleave(beam, 0)
+            context = self.encode(source, source_mask, solver=solver).repeat_interleave(beam, 0)
             keep = source_mask.repeat_interleave(beam, 0)
             limits = (self.config.length_ratio * keep.sum(1)).ceil().long() + SPARE_TOKENS
             limits = limits.clamp(max=self.context)
             most = int(limits.max())
-            decoder = Decoder(self.decoder, self.embedding, cache, context, keep, most=most)
+            decoder = Decoder(
+                self.decoder, self.embedding, True, context, keep, most=most, solver=solver
+            )
             ids = source.new_full((len(keep), 1), self.end_id)
             first_beams = beam * torch.arange(len(source), device=ids.device)[:, None]
             scores = context.new_full((len(source), beam), -math.inf, dtype=torch.float32)

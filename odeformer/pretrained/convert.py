@@ -1,6 +1,5 @@
 """`from_pretrained`: any model that we can open, by folder or Hub name."""
 
-import warnings
 from os import PathLike
 from pathlib import Path
 from typing import Any
@@ -76,14 +75,14 @@ def _converted(source: Original, stored: dict[str, Any], folder: Path) -> Model:
     if origin["sentences"]:  # whose config often names a head that it was saved without
         source = source.without_head()
     found = weights.read(folder, source)
+    if source.head.model is LanguageModel:
+        origin["generation"] = generation.read(folder, source.config.to_dict() | stored)
     preprocessing, tokenizer = None, None
     if source.head.model is ImageClassifier:
         preprocessing = pictures.read_preprocessing(folder, source)
         source.config.image_size = list(preprocessing.size)
     elif text.has_tokenizer(folder):
         tokenizer = _read_tokenizer(source, folder, origin)
-    else:
-        warnings.warn(f"{folder} has no tokenizer, so the model takes only ids.", stacklevel=3)
 
     settings = source.settings() | sentences.pooling_settings(origin["sentences"])
     if "pooler.dense.weight" in found:
@@ -106,12 +105,9 @@ def _read_tokenizer(source: Original, folder: Path, origin: dict[str, Any]) -> T
     """What only the way back needs goes into `origin`."""
     config, settings, theirs = source.config, source.settings(), text.open_tokenizer(folder)
     origin["tokenizer"] = {name: getattr(theirs, name) for name in text.OPTIONS.harmless.split()}
-    generating = {}
-    if source.head.model is LanguageModel:
-        generating = generation.read(folder, config.to_dict() | origin["config"])
     longest = config.max_position_embeddings if settings.get("sliding") else settings["context"]
     options = sentences.options_in(origin["sentences"])
-    tokenizer = text.converted(theirs, longest, options, **generating)
+    tokenizer = text.converted(theirs, longest, options, **origin.pop("generation", {}))
     reads_last = source.head.classifies and settings["pooling"] == "last"
     if reads_last and tokenizer.framed([-1])[-1] == config.pad_token_id:
         reason = "Each text ends with that token, which transformers would take for padding."

@@ -3,6 +3,7 @@
 from pathlib import Path
 from typing import Any
 
+from odeformer.inputs.conventions import Conventions
 from odeformer.pretrained.options import Options, is_there, read_json
 
 FILE = "generation_config.json"
@@ -65,9 +66,11 @@ def _sampling(options: dict[str, Any]) -> dict[str, Any]:
     return sampling
 
 
-def as_options(sampling: dict[str, Any]) -> dict[str, Any]:
-    """The inverse of `_sampling`."""
+def as_options(conventions: Conventions) -> dict[str, Any]:
+    """The inverse of `read`."""
+    sampling = conventions.sampling
     options = {name: value for name, value in sampling.items() if value}
+    options |= {"bos_token_id": conventions.start_id, "eos_token_id": conventions.stop_ids or None}
     if "temperature" in sampling:
         options["do_sample"] = sampling["temperature"] > 0
     if "top_k" in sampling:

@@ -38,7 +38,7 @@ class Options:
             if option in self.only and value not in self.only[option]:
                 valid = " or ".join(map(str, self.only[option]))
                 raise unsupported(option, value, f"In {file}, it must be {valid}.")
-            if value and not self.knows(option):
+            if value not in (None, {}, []) and not self.knows(option):
                 raise unsupported(option, value, f"odeformer knows no such option of {file}.")
 
 

@@ -51,7 +51,7 @@ def test_pieces_are_tokenized_as_the_whole_text_would_be(tmp_path, monkeypatch, 
 def test_a_new_tokenizer_gives_back_any_text_whole_or_streamed(tokenizer, sample):
     ids, stream = tokenizer.encode(sample), tokenizer.stream([])
     assert tokenizer.decode(ids) == sample
-    assert "".join(map(stream, ids)) + stream.rest() == sample
+    assert "".join(map(stream, ids)) == sample
 
 
 @pytest.mark.parametrize("make", [Tokenizer.characters, lambda texts: Tokenizer.bpe(texts, 300)])

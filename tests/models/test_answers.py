@@ -1,8 +1,11 @@
 """What a model answers does not depend on its mode, and nothing of a translation is cut."""
 
+from concurrent.futures import ThreadPoolExecutor
+
 import pytest
 import torch
 from helpers import gap, shaken
+from vocabularies import only_characters
 
 import odeformer as of
 from odeformer.errors import UsageError
@@ -10,7 +13,7 @@ from odeformer.export.checked import export
 from odeformer.inputs.tokenizer import Tokenizer
 
 SMALL = {"dim": 16, "heads": 2, "depth": 1, "dropout": 0.5}
-TOKENIZER = Tokenizer.characters(["abc"])
+TOKENIZER = Tokenizer(only_characters("abcdefghijkl"))
 
 
 def text_model(task, context=12, **settings):
@@ -34,6 +37,28 @@ def test_a_text_model_answers_without_dropout(task, answer):
     model = text_model(task)
     assert answer(model.eval()) == answer(model.train())
     assert all(part.training for part in model.modules())
+
+
+@pytest.mark.parametrize(
+    ("task", "answer"),
+    [
+        (of.LanguageModeling, lambda model, **how: model.generate("ab", 9, temperature=0, **how)),
+        (of.LanguageModeling, lambda model, **how: list(model.stream("ab", 9, seed=0, **how))),
+        (of.MaskedLanguageModeling, lambda model, **how: model.generate("a[MASK]" * 5, **how)),
+        (of.Translation, lambda model, **how: model.translate("cab", beam=2, **how)),
+    ],
+    ids=["generate", "stream", "fill", "translate"],
+)
+def test_threads_may_share_a_model_with_a_solver_for_each_answer(task, answer):
+    model, solvers = text_model(task).eval(), [of.Solver("midpoint", steps=2), of.Solver()]
+    wanted = []
+    for model.solver in solvers:
+        wanted.append(answer(model))
+    assert wanted[0] != wanted[1]
+    with ThreadPoolExecutor(2) as threads:
+        found = threads.map(lambda solver: answer(model, solver=solver), solvers * 2)
+    assert list(found) == wanted * 2
+    assert model.solver == solvers[1]
 
 
 def test_an_export_has_no_dropout(tmp_path):

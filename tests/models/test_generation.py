@@ -136,9 +136,8 @@ def test_a_masked_model_fills_each_gap_with_its_likeliest_token():
 
 
 @pytest.mark.parametrize("block", BLOCKS)
-@pytest.mark.parametrize("cache", [True, False])
 @torch.no_grad()
-def test_a_wide_beam_finds_what_trying_every_target_finds(block, cache):
+def test_a_wide_beam_finds_what_trying_every_target_finds(block):
     model = shaken(of.Translation(3, 3, block=block, **SMALL).model, 0.4).double().eval()
     source, keep = torch.randint(3, (4, 3)), torch.arange(3) < torch.tensor([[3], [1], [2], [3]])
     targets = [[*t, 2][:3] for n in range(4) for t in itertools.product((0, 1), repeat=n)]
@@ -148,4 +147,4 @@ def test_a_wide_beam_finds_what_trying_every_target_finds(block, cache):
         return float(logits.log_softmax(1)[range(len(target)), target].mean())
 
     wanted = [max(targets, key=lambda target: score(row, target)) for row in range(4)]
-    assert model.search(source, keep, 16, cache=cache) == [[n for n in t if n != 2] for t in wanted]
+    assert model.search(source, keep, 16) == [[n for n in t if n != 2] for t in wanted]

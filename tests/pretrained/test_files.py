@@ -56,6 +56,20 @@ def test_generation_follows_its_config_there_and_back(tmp_path):
     assert of.from_pretrained(back).tokenizer.conventions == model.tokenizer.conventions
 
 
+def test_a_model_without_a_tokenizer_still_generates_as_its_config_says(tmp_path):
+    write(first := tmp_path / "first", "LlamaForCausalLM")
+    for file in first.glob("tokenizer*"):
+        file.unlink()
+    rewrite(first / "generation_config.json", repetition_penalty=0.4, do_sample=False)
+    command("convert", first, "--out", ours := tmp_path / "ours")
+    command("export", ours, "--format", "transformers", "--out", back := tmp_path / "back")
+    ids = torch.tensor([[7, 8, 9]])
+    for folder in (first, back):
+        theirs = transformers.AutoModelForCausalLM.from_pretrained(folder)
+        assert torch.equal(of.load(ours).generate(ids, 9), theirs.generate(ids, max_new_tokens=9))
+    assert "no tokenizer" in refusal("generate", ours)
+
+
 def test_chat_gives_the_reply_that_transformers_gives(tmp_path, gpt2):
     write(first := tmp_path / "first", "MistralForCausalLM", "fallback")
     command("convert", first, "--out", ours := tmp_path / "ours")
