@@ -16,6 +16,7 @@ from odeformer.inputs.images import Size, as_size, read_image
 from odeformer.inputs.preprocessing import as_input
 from odeformer.models.base import Model
 from odeformer.models.config import ImageConfig
+from odeformer.models.modes import without_dropout
 
 _GRID = 8  # by default a picture becomes at most 8 × 8 tokens
 
@@ -113,10 +114,11 @@ class ImageClassifier(Model):
         if isinstance(self.entry_norm, nn.LayerNorm | nn.RMSNorm):
             nn.init.constant_(self.entry_norm.weight, content)
         width, classes = dim * (1 + config.pool_patches), config.num_classes
-        self.head = nn.Linear(width, classes) if classes else nn.Identity()
+        pooler = {"project": nn.Linear(dim, config.pooler_width)} if config.pooler_width else {}
+        self.head = nn.Linear(width, classes) if classes else nn.ModuleDict(pooler)
 
     def forward(self, images: Tensor) -> Tensor:
-        return self.head(self.pooled(images)) if self.config.num_classes else self.encode(images)
+        return self.head(self._pooled(images)) if self.config.num_classes else self.encode(images)
 
     def encode(self, images: Tensor) -> Tensor:
         """The tokens' final states, (batch, tokens, dim)."""
@@ -124,7 +126,11 @@ class ImageClassifier(Model):
         return self.norm(self.encoder(self.embed(images), **grid))
 
     def pooled(self, images: Tensor) -> Tensor:
-        """A vector for each image: what the head reads."""
+        """A vector for each image: what the head reads, without dropout."""
+        with without_dropout(self.modules()):
+            return self._pooled(images)
+
+    def _pooled(self, images: Tensor) -> Tensor:
         states = self.encode(images)
         if not self.config.pool_patches:
             return self.tokens.pool(states)

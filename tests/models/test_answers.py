@@ -44,7 +44,10 @@ def test_a_text_model_answers_without_dropout(task, answer):
     [
         (of.LanguageModeling, lambda model, **how: model.generate("ab", 9, temperature=0, **how)),
         (of.LanguageModeling, lambda model, **how: list(model.stream("ab", 9, seed=0, **how))),
-        (of.MaskedLanguageModeling, lambda model, **how: model.generate("a[MASK]" * 5, **how)),
+        (
+            of.MaskedLanguageModeling,
+            lambda model, **how: model.generate("ab[MASK]" * 9, temperature=1, seed=0, **how),
+        ),
         (of.Translation, lambda model, **how: model.translate("cab", beam=2, **how)),
     ],
     ids=["generate", "stream", "fill", "translate"],
@@ -59,6 +62,13 @@ def test_threads_may_share_a_model_with_a_solver_for_each_answer(task, answer):
         found = threads.map(lambda solver: answer(model, solver=solver), solvers * 2)
     assert list(found) == wanted * 2
     assert model.solver == solvers[1]
+
+
+def test_pooled_pictures_have_no_dropout_but_the_call_that_trains_has():
+    model = shaken(of.ImageClassification(3, 8, **SMALL).model).train()
+    images = torch.rand(2, 3, 8, 8)
+    assert gap(model(images), model(images)) > 0.01
+    assert torch.equal(model.pooled(images), model.eval().pooled(images))
 
 
 def test_an_export_has_no_dropout(tmp_path):

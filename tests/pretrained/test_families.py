@@ -38,6 +38,7 @@ CASES = [
     ("DistilBertForMaskedLM", None, {"sinusoidal_pos_embds": True}),
     ("DistilBertForSequenceClassification", None, THREE),
     ("ViTForImageClassification", {"size": {"height": 21, "width": 18}}, {"qkv_bias": False}),
+    ("ViTModel", {}, {"pooler_output_size": 6}),
     ("Dinov2Model", {"crop_size": {"height": 12, "width": 12}}, {}),
     ("Dinov2ForImageClassification", {}, {"use_swiglu_ffn": True, **THREE}),
 ]
