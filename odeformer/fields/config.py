@@ -105,7 +105,7 @@ class TransformerConfig:
     )
     edge_kinds: int | None = setting(
         None,
-        "For the near blocks, the kinds of neighbour: 2 for a sequence (the default), 4 for a grid.",
+        "For near blocks, the kinds of neighbour: by default 2, for a sequence. A grid has 4.",
         checks.whole,
     )
 
