@@ -14,7 +14,7 @@ from odeformer.cli.using import open_model, texts_of
 from odeformer.errors import UsageError
 from odeformer.inputs.columns import Table
 from odeformer.inputs.rows import Row
-from odeformer.inputs.writing import names_apart, require_table_path, write_table
+from odeformer.inputs.writing import PREDICTION, names_apart, require_table_path, write_table
 from odeformer.models.image import ImageClassifier
 from odeformer.models.reasoner import Reasoner
 
@@ -71,32 +71,34 @@ def _answers(model: Any, inputs: list[str], every: bool) -> Iterator[Answer]:
 
 
 def _write(model: Any, table: Table, column: int, out: Path) -> None:
-    names, added = _names(model), ["prediction"]
+    names, added = _names(model), [PREDICTION]
     every = len(names) <= _PROBABILITIES
     if model.spec.labels != "numbers":
         added += [f"probability_{name}" for name in names] if every else ["probability"]
-    header = table.header or [
-        "text" if n == column else f"column_{n + 1}" for n in range(table.width)
-    ]
-    header = names_apart(header, added)
+    own_names = ["text" if n == column else f"column_{n + 1}" for n in range(table.width)]
+    header = names_apart(table.header or own_names, added)
     texts = [text.strip() for text in table.column(column)]
     answers = _answers(model, list(filter(None, texts)), every)
-
-    def cells(row: Row) -> list[str]:
-        if not row.cells[column].strip():
-            return row.cells + [""] * len(added)
-        label, chances = next(answers)
-        shown = [f"{chance:.6g}" for chance in chances]
-        label = ";".join(label) if isinstance(label, list) else label
-        label = f"{label:.7g}" if isinstance(label, float) else label
-        return [*row.cells, label, *(shown if every else [";".join(shown)])]
-
+    rows = (
+        row.cells + (_cells(next(answers), every) if text else [""] * len(added))
+        for row, text in zip(table.rows, texts, strict=True)
+    )
     given = itertools.chain(header, names, *[row.cells for row in table.rows])
-    marked = not all(map(str.isascii, given))
-    write_table(out, itertools.chain([header + added], map(cells, table.rows)), marked=marked)
+    write_table(
+        out, itertools.chain([header + added], rows), marked=not all(map(str.isascii, given))
+    )
     if blank := [row.line for row in table.rows if not row.cells[column].strip()]:
         warnings.warn(
             f"{len(blank):,} row(s) have no text, such as line {blank[0]}, and got no prediction.",
             stacklevel=2,
         )
     print(f"Wrote {len(texts):,} row(s) to {out}.")
+
+
+def _cells(answer: Answer, every: bool) -> list[str]:
+    label, chances = answer
+    if isinstance(label, float):
+        return [f"{label:.7g}"]
+    shown = [f"{chance:.6g}" for chance in chances]
+    name = ";".join(label) if isinstance(label, list) else label
+    return [name, *shown] if every else [name, ";".join(shown)]

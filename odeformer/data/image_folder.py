@@ -30,7 +30,7 @@ from odeformer.inputs.report import Report, listed
 from odeformer.inputs.spec import InputSpec
 
 MAX_SIDE = 64  # of the size chosen by default
-_LAYOUT = "a folder with a folder of images for each class, or with train/, val/ and test/ of those"
+_FOLDER = "a folder with a folder of images for each class, or with train/, val/ and test/ of those"
 
 Labelled = list[tuple[Path, str]]
 
@@ -63,7 +63,7 @@ class ImageFolder(ImageData, ListedData):
         workers: int = 0,
     ) -> None:
         super().__init__(batch_size, shift, flip, workers)
-        self.path = existing(path, _LAYOUT)
+        self.path = existing(path, _FOLDER)
         self._size = None if image_size is None else as_size(image_size)
         if white is not None:
             checks.positive("white", white)
@@ -101,7 +101,7 @@ class ImageFolder(ImageData, ListedData):
             if len(names) < 2:
                 raise UsageError(
                     f"{self.path} has only one class, {names[0]!r}. Training needs at least two: "
-                    f"--data.path must be {_LAYOUT}."
+                    f"--data.path must be {_FOLDER}."
                 )
             self._classes = names
         return self._classes
@@ -151,7 +151,7 @@ class ImageFolder(ImageData, ListedData):
 
     def find(self) -> dict[str, Labelled]:
         if not self.path.is_dir():
-            raise UsageError(f"{self.path} is a file. --data.path must be {_LAYOUT}.")
+            raise UsageError(f"{self.path} is a file. --data.path must be {_FOLDER}.")
         if parts := self._part_folders():
             advice = "Only folders named train, val or test are read."
             report_unused(self.path, list(parts.values()), self.report, advice)
@@ -159,7 +159,7 @@ class ImageFolder(ImageData, ListedData):
             parts = {"train": self.path}
         files = {part: _by_class(_unpacked(folder), self.report) for part, folder in parts.items()}
         if not any(files.values()):
-            raise UsageError(f"{self.path} has no images in class folders. It must be {_LAYOUT}.")
+            raise UsageError(f"{self.path} has no images in class folders. It must be {_FOLDER}.")
         return {part: found for part, found in files.items() if found}
 
     def _part_folders(self) -> dict[str, Path]:

@@ -173,10 +173,11 @@ class LabelledText(TextData, ListedData):
 
     def _tag_numbers(self, labels: tuple[tuple[str, ...], ...], source: str) -> list[list[int]]:
         number = {name: n for n, name in enumerate(self.class_names())}
-        if unknown := sorted({name for names in labels for name in names} - set(number)):
-            self.report.note(
-                f"The model has no output for {len(unknown)} tag(s) of {source}, so its figures "
-                f"leave them out: {listed(unknown)}."
+        unknown = sorted({name for names in labels for name in names} - set(number))
+        if unknown and not self._is_runs_own:
+            raise UsageError(
+                f"The model has no output for {len(unknown)} tag(s) of {source}: "
+                f"{listed(unknown)}. Rename or remove them, or train with them."
             )
         return [[number[name] for name in names if name in number] for names in labels]
 

@@ -192,7 +192,12 @@ class ListedData(Data):
         held[fresh] = by_content(marks[fresh], list(compress(classes, fresh)), most)
         if held.any():
             return held
-        # Each class is copies of one example, or has none that is new.
+        if fresh.all() and not self.serves_trained:
+            raise UsageError(
+                f"No example of {self.path} can be held out, since each class is copies of one. "
+                "Give a --data.path with at least two different examples of each class."
+            )
+        # A stored run's, or an ancestor has trained on all that could be held out.
         return by_position(classes, min(0.1, most / len(classes)) if most else 0.1)
 
 

@@ -10,10 +10,10 @@ from odeformer.inputs.report import Report, listed
 
 PARTS = {"train": "train", "training": "train", "test": "test", "testing": "test"}
 PARTS |= dict.fromkeys(("val", "valid", "validation", "dev"), "val")
-_EITHER = ("eval", "evaluation", "holdout", "heldout")  # the first held-out part that is free
+_HELD_OUT = ("eval", "evaluation", "holdout", "heldout")  # the first held-out part that is free
 _FILLERS = "set|data|dataset|split|images|imgs"
-_PART = re.compile(rf"({'|'.join([*PARTS, *_EITHER])})(?:{_FILLERS})?\d*")
-_PAPERS = ("readme", "license", "licence", "copying", "citation")
+_PART = re.compile(rf"({'|'.join([*PARTS, *_HELD_OUT])})(?:{_FILLERS})?\d*")
+_NOT_DATA = ("readme", "license", "licence", "copying", "citation")
 
 
 def name_words(name: str) -> list[str]:
@@ -24,7 +24,8 @@ def part_word(name: str) -> str | None:
     """Such as `valid` for `ptb.valid.txt` or `ValidSet2.txt`."""
     words = name_words(name)[::-1]
     loose = [found[1] for word in words if (found := _PART.fullmatch(word))]
-    return next((word for word in (*words, *loose) if word in PARTS), next(iter(loose), None))
+    certain = [word for word in (*words, *loose) if word in PARTS]
+    return next(iter(certain + loose), None)
 
 
 def only_a_part(name: str) -> bool:
@@ -40,14 +41,14 @@ def by_part(paths: Iterable[Path]) -> dict[str, list[Path]]:
         if word in PARTS:
             found.setdefault(PARTS[word], []).append(path)
     free = next((part for part in ("val", "test") if part not in found), None)
-    if free and (either := [path for path, word in words.items() if word in _EITHER]):
-        found[free] = either
+    if free and (held_out := [path for path, word in words.items() if word in _HELD_OUT]):
+        found[free] = held_out
     return found
 
 
 def data_files(folder: Path) -> list[Path]:
     files = [path for path in entries(folder) if path.is_file()]
-    return [path for path in files if "".join(name_words(path.name)[:1]) not in _PAPERS]
+    return [path for path in files if "".join(name_words(path.name)[:1]) not in _NOT_DATA]
 
 
 def report_unused(folder: Path, used: Sequence[Path], report: Report, advice: str) -> None:

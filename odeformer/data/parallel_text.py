@@ -26,7 +26,7 @@ from odeformer.inputs.tokenizer import visible_start
 from odeformer.models.text import padded
 from odeformer.models.translator import SPARE_TOKENS
 
-_LAYOUT = "a folder with a file for each language, such as train.en and train.de"
+_FOLDER = "a folder with a file for each language, such as train.en and train.de"
 _SOURCES = ("src", "source", "en")  # in the order that they are taken for the source
 # A language with its script or region: after a dot in any letter case, elsewhere as in en-US.
 _REGIONAL = re.compile(
@@ -70,11 +70,10 @@ class ParallelText(TextData, ListedData):
         encoding: str = "utf-8",
         workers: int = 0,
     ) -> None:
-        found = existing(path, _LAYOUT)
+        found = existing(path, _FOLDER)
         super().__init__(found, batch_size, tokenizer, vocab_size, context, encoding, workers)
-        self.source, self.target = (
-            name and "-".join(name_words(name)) for name in (source, target)
-        )
+        self.source = source and "-".join(name_words(source))
+        self.target = target and "-".join(name_words(target))
 
     def texts(self, kind: str) -> list[str]:
         pairs = self.examples("train")
@@ -122,7 +121,7 @@ class ParallelText(TextData, ListedData):
     def _files(self) -> dict[str, dict[str, Path]]:
         """By part, then by language."""
         if not self.path.is_dir():
-            raise UsageError(f"{self.path} is a file. --data.path must be {_LAYOUT}.")
+            raise UsageError(f"{self.path} is a file. --data.path must be {_FOLDER}.")
         every = data_files(self.path)
         parts = by_part(filter(self.may_name_a_part, every))
         named = [path for paths in parts.values() for path in paths]
@@ -138,28 +137,34 @@ class ParallelText(TextData, ListedData):
                         f"{found[language].name} and {path.name}. Join them, or move one away."
                     )
         if not files or ("train" not in files and not self.serves_trained):
-            raise UsageError(f"{self.path} has no train files. --data.path must be {_LAYOUT}.")
+            raise UsageError(f"{self.path} has no train files. --data.path must be {_FOLDER}.")
         return files
 
     def _languages(self, found: list[str]) -> tuple[str, str]:
-        source, target = (n and (_meant(n, found) or n) for n in (self.source, self.target))
-        if len(found) == 2 and not source and not target:
-            source = next(filter(None, (_meant(name, found) for name in _SOURCES)), None)
-            if source and source not in _SOURCES[:2] and not self.serves_trained:
-                warnings.warn(
-                    f"Translating from {source}. For the other direction, give --data.target "
-                    f"{source}.",
-                    stacklevel=2,
-                )
-        if len(found) == 2 and bool(source) != bool(target) and (source or target) in found:
-            (other,) = set(found) - {source, target}
-            source, target = source or other, target or other
+        """The source and the target. Of two languages, one need not be named."""
+        source = self.source and (_meant(self.source, found) or self.source)
+        target = self.target and (_meant(self.target, found) or self.target)
+        if len(found) == 2:
+            if not source and not target:
+                source = self._usual_source(found)
+            other = dict(zip(found, reversed(found), strict=True))
+            source = source or other.get(target or "")
+            target = target or other.get(source or "")
         if not source or not target or source == target:
             raise UsageError(
                 f"{self.path} has files for the language(s) {listed(found)}. Pick two of them "
-                f"with --data.source and --data.target. --data.path must be {_LAYOUT}."
+                f"with --data.source and --data.target. --data.path must be {_FOLDER}."
             )
         return source, target
+
+    def _usual_source(self, found: list[str]) -> str | None:
+        source = next(filter(None, (_meant(name, found) for name in _SOURCES)), None)
+        if source not in (None, "src", "source") and not self.serves_trained:
+            warnings.warn(
+                f"Translating from {source}. For the other direction, give --data.target {source}.",
+                stacklevel=2,
+            )
+        return source
 
     def _aligned(self, source: Path, target: Path) -> list[tuple[str, str]]:
         sources, targets = read_lines(source, self.encoding), read_lines(target, self.encoding)
@@ -182,11 +187,15 @@ class ParallelText(TextData, ListedData):
 def _language(path: Path) -> str | None:
     """Such as `de` for `train.de.txt`, and `en-us` for `train.en-US`."""
     pieces = [piece for piece in path.name.split(".") if piece.lower() != "txt"]
-    name = ".".join(pieces[:-1] if pieces[1:] and only_a_part(pieces[-1]) else pieces)
+    if len(pieces) > 1 and only_a_part(pieces[-1]):  # as in en-US.train
+        pieces.pop()
+    name = ".".join(pieces)
     words = [word for word in name_words(name) if not part_word(word)]
-    regional = name_words(found[0]) if (found := _REGIONAL.search(name)) else []
-    whole = regional and regional == words[-len(regional) :]
-    return "-".join(regional if whole else words[-1:]) or None
+    if found := _REGIONAL.search(name):
+        regional = name_words(found[0])
+        if words[-len(regional) :] == regional:
+            return "-".join(regional)
+    return words[-1] if words else None
 
 
 def _meant(name: str, found: list[str]) -> str | None:

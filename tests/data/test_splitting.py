@@ -56,9 +56,9 @@ def test_a_limit_only_ever_gives_examples_back_to_training():
     assert not (after[:1000] & ~before).any()
 
 
-def test_a_table_of_nothing_but_copies_still_trains_and_says_so(tmp_path):
-    with pytest.warns(UserWarning, match="also training examples"):
-        assert parts(tmp_path, ROWS[:2] * 10) == [{"text 0", "text 1"}] * 2
+def test_a_table_of_nothing_but_copies_is_refused(tmp_path):
+    with pytest.raises(ValueError, match="each class is copies of one"):
+        parts(tmp_path, ROWS[:2] * 10)
 
 
 def test_the_split_by_position_is_the_one_that_stored_runs_had():

@@ -163,3 +163,8 @@ def test_a_tag_that_only_held_out_rows_have_is_among_their_targets(tmp_path):
     (tmp_path / "valid.csv").write_text("text,tags\nthree,a;c\n")
     data = of.LabelledText(tmp_path, labels="tags")
     assert next(iter(data.val_dataloader()))[1].tolist() == [[1, 0, 1]]
+    (tmp_path / "valid.csv").write_text("text,tags\nthree,a;d\n")
+    later = of.LabelledText(tmp_path)
+    later.follow(data.spec)
+    with pytest.raises(ValueError, match="no output for 1 tag.*'d'"):
+        later.part("val")
