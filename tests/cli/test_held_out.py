@@ -161,7 +161,8 @@ def test_a_run_without_a_record_keeps_its_split_and_knows_its_data(tmp_path, mon
     assert "no record" not in before.err
     _, tuned = tune(run, own, Path("tuned"))
     assert 0 < tuned["val"] <= before.json["count"]  # but for copies of what it trained on
-    new = table(Path("new.csv"), range(30), ["dog", "other"])
+    new = Path("new.csv")  # in the letters that the run knows
+    new.write_text("text,label\n" + "".join(f"old {'d' * n}og,dog\n" for n in range(30)))
     assert score(run, new).json["count"] == 30
     own.write_text(content + "one more,dog\n")
     assert "no longer gives its validation loss" in refusal("test", run)

@@ -41,7 +41,7 @@ def test_part_folders_in_any_letter_case_keep_the_training_classes_numbers(tmp_p
     write_photos(tmp_path / "Train", 3)
     for part in ("valid", "TEST"):
         (tmp_path / part / "down").mkdir(parents=True)
-        stripes("down", 0).save(tmp_path / part / "down" / "a.png")
+        stripes("down", 9).save(tmp_path / part / "down" / "a.png")
     data = of.ImageFolder(tmp_path)
     assert len(data.part("train")) == 6
     assert next(iter(data.test_dataloader()))[1].tolist() == [1]
@@ -58,9 +58,9 @@ def test_part_folders_in_any_letter_case_keep_the_training_classes_numbers(tmp_p
     ],
 )
 def test_a_folder_that_cannot_train_is_named(tmp_path, files, message):
-    for name in files:
+    for n, name in enumerate(files):
         (tmp_path / name).parent.mkdir(parents=True, exist_ok=True)
-        stripes("down", 0).save(tmp_path / name)
+        stripes("down", n).save(tmp_path / name)
     with pytest.raises(ValueError, match=message):
         of.ImageFolder(tmp_path).describe()
 
@@ -121,12 +121,12 @@ def test_a_failed_download_says_which_files_to_put_where(tmp_path, monkeypatch, 
     [("training_set", "test_set"), ("TrainData", "TestData"), ("x_train/x_train", "x_test")],
 )
 def test_part_folders_under_other_names_are_no_classes(tmp_path, names):
-    for name in names:
-        write_photos(tmp_path / name, 3)
+    for name, count in zip(names, (4, 1), strict=True):
+        write_photos(tmp_path / name, count)
     (tmp_path / "labels.csv").touch()
     data = of.ImageFolder(tmp_path)
     assert (data.class_names(), data.has_test) == (["across", "down"], True)
-    assert data.report.left_out == 1
+    assert data.report.left_out == 3  # labels.csv, and the training copies of the test pictures
 
 
 def test_a_class_with_train_in_its_name_is_no_part(tmp_path):
