@@ -4,6 +4,7 @@ import shlex
 from argparse import Namespace
 from collections.abc import Sequence
 from contextlib import nullcontext
+from itertools import pairwise
 from pathlib import Path
 from typing import Any, TextIO
 
@@ -22,9 +23,9 @@ from odeformer.errors import UsageError
 from odeformer.inputs.report import shortened
 from odeformer.inputs.spec import SIZES
 from odeformer.runs.config import CLASSES, Config, class_of, settings_of
-from odeformer.runs.fitting import fit, whole_config
+from odeformer.runs.fitting import KEYS, fit, whole_config
 from odeformer.runs.folder import CHECKPOINT, Folder, first_process, new_folder
-from odeformer.runs.keywords import Keywords, built_in
+from odeformer.runs.keywords import Keywords, built_in, suggestion
 from odeformer.runs.run import usual_classes
 from odeformer.runs.stopping import Stopped
 
@@ -49,6 +50,9 @@ def fit_with_flags(argv: Sequence[str], stdout: TextIO) -> None:
     init = flags.get("init")
     known = stored or (usual_classes(Path(init).expanduser()) if init else {})
     given = flags | config_of(entries, known)
+    _refuse_unknown(flags, given)
+    if resume and not stored and "model" not in given and not init:
+        raise UsageError(f"{out} holds no run to resume. Check --out, or give --model and --data.")
     if prints:
         config = whole_config(given, Folder(out) if stored else None) if known else given
         yaml.safe_dump(_printable(config), stdout, sort_keys=False, allow_unicode=True)
@@ -63,18 +67,29 @@ def fit_with_flags(argv: Sequence[str], stdout: TextIO) -> None:
                 raise
 
 
+def _refuse_unknown(flags: Config, given: Config) -> None:
+    """A flag that `fit` lacks is most often a setting without its prefix."""
+    known = (*KEYS, "out", "resume", "overwrite", "print_config")
+    for name in [name for name in flags if name not in known]:
+        hint = suggestion(name, known, "--")
+        owners = [Keywords(key, kind) for key in CLASSES if (kind := class_of(given, key))]
+        for owner in [Keywords("trainer"), *owners]:
+            if name.partition(".")[0] in owner:
+                hint = f"Did you mean --{owner.key}.{name}? "
+        raise UsageError(f"fit does not take --{name}. {hint}See: odeformer fit --help")
+
+
 def _help(argv: Sequence[str]) -> str | None:
     words = [part for word in argv for part in word.split("=", 1)]
     if "--help_all" in words:
         return f"{MORE_HELP}\n\n{Keywords('trainer').help()}"
+    values = {flag: value for flag, value in pairwise(words) if not value.startswith("--")}
     for key in CLASSES:
-        for flag in (f"--{key}.help", f"--{key}") if f"--{key}.help" in words else ():
-            following = words[words.index(flag) + 1 :] if flag in words else []
-            if following and not following[0].startswith("--"):
-                entries_of([])  # which makes a user's own classes importable
-                return Keywords(key, following[0]).help()
         if f"--{key}.help" in words:
-            raise UsageError(f"After --{key}.help, name one of: {', '.join(built_in(key))}")
+            name = values.get(f"--{key}.help") or values.get(f"--{key}")
+            if name is None:
+                raise UsageError(f"After --{key}.help, name one of: {', '.join(built_in(key))}")
+            return Keywords(key, name).help()
     return None
 
 

@@ -3,16 +3,17 @@
 The classes are found first, so the flags may come in any order. A later one overrides an earlier.
 """
 
-import sys
 from collections.abc import Iterator, Sequence
 from pathlib import Path
 from typing import Any, NamedTuple
 
 import yaml
 
+from odeformer import migrations
 from odeformer.cli.arguments import number_or_text, pairs_of
 from odeformer.errors import UsageError
 from odeformer.integrate.solver import merged
+from odeformer.models.registry import TASKS
 from odeformer.runs.config import CLASSES, Config, class_of, public_name, read_config, tidied
 from odeformer.runs.keywords import Keywords, built_in
 from odeformer.training.task import solver_settings
@@ -29,8 +30,6 @@ class Entry(NamedTuple):
 
 
 def entries_of(argv: Sequence[str]) -> list[Entry]:
-    if str(Path.cwd()) not in sys.path:  # for the user's own classes, as `python -m` would
-        sys.path.append(str(Path.cwd()))
     entries: list[Entry] = []
     for name, text in pairs_of(["--config" if word == "-c" else word for word in argv], _SWITCHES):
         if name == "config":
@@ -59,6 +58,8 @@ def _yaml_in(text: str) -> Any:
 
 def _entries_in(config: Config) -> Iterator[Entry]:
     for key, value in config.items():
+        if key in migrations.stamp({}):
+            continue
         if key not in _SECTIONS:
             yield Entry(key.replace(".init_args.", ".", 1), value, False)
             continue
@@ -76,6 +77,8 @@ def own_flags(entries: Sequence[Entry]) -> Config:
 
 def _own_value(name: str, text: str) -> Any:
     if name in _PATHS:
+        if not text:
+            raise UsageError(f"--{name} is empty. Give a folder.")
         return text
     value = {"true": True, "false": False}.get(text.lower(), number_or_text(text))
     kind = {"seed_everything": int, "teacher_share": int | float}.get(name, object)
@@ -94,11 +97,12 @@ def config_of(entries: Sequence[Entry], known: Config) -> Config:
             continue
         name = names[-1] if names else class_of(known, key)
         if name is None or (not names and name not in built_in(key)):  # or it would be imported
-            choice = name or f"with one of: {', '.join(built_in(key))}"
+            task = TASKS.get(class_of(config, "model") or "")
+            choice = name or " or ".join(task.data if task else built_in(key))
             raise UsageError(f"--{flags[0]} needs its class. Add --{key} {choice}")
         settings = _settings(entries, Keywords(key, name))
         config[key] = {"class_path": name if names else None, "init_args": settings}
-    return config
+    return migrations.stamp(config)
 
 
 def _settings(entries: Sequence[Entry], keywords: Keywords) -> Config:
@@ -113,8 +117,7 @@ def _settings(entries: Sequence[Entry], keywords: Keywords) -> Config:
                 raise UsageError("--trainer takes a file. Give its settings as --trainer.NAME.")
         elif flag.startswith("solver."):
             change = {flag.removeprefix("solver."): number_or_text(value) if typed else value}
-            settings["solver"] = settings.get("solver") or {}
-            settings["solver"] = _changed_solver(settings["solver"], change, entries)
+            settings["solver"] = _changed_solver(settings.get("solver"), change, entries)
         elif typed and flag.partition(".")[0].rstrip("+") in keywords:
             settings |= keywords.from_flag(flag, value, settings)
         else:

@@ -13,6 +13,7 @@ from argparse import Namespace
 from collections.abc import Iterator, Sequence
 from contextlib import AbstractContextManager, contextmanager, redirect_stderr, redirect_stdout
 from importlib import import_module
+from pathlib import Path
 from typing import Any
 
 from odeformer.cli.arguments import parse
@@ -31,6 +32,8 @@ _CHECKS_OF_FLAGS = re.compile(
 def main(argv: Sequence[str] | None = None) -> int:
     if isinstance(sys.stdout, io.TextIOWrapper):  # a name that it cannot encode costs no result
         sys.stdout.reconfigure(errors="backslashreplace")
+    if str(Path.cwd()) not in sys.path:  # for the user's own classes, as `python -m` would
+        sys.path.append(str(Path.cwd()))
     results, messages = PrintableStream(sys.stdout), PrintableStream(sys.stderr, bars=True)
     try:
         with redirect_stderr(messages):
@@ -82,6 +85,8 @@ def _is_mistake(error: Exception) -> bool:
         return True
     *_, (frame, _line) = traceback.walk_tb(error.__traceback__)
     origin = frame.f_globals.get("__name__", "")
+    if origin.endswith(("accelerators.cpu", "callbacks.early_stopping")):
+        return isinstance(error, ValueError | TypeError | RuntimeError)
     return isinstance(error, ValueError) and bool(_CHECKS_OF_FLAGS.match(origin))
 
 

@@ -32,7 +32,7 @@ def tidied(config: Any, source: object = "The config") -> Config:
         raise UsageError(
             f"{source} is not a config. For an example, see: odeformer fit --print_config"
         ) from None
-    return migrations.config(config, source)
+    return migrations.stamp(migrations.config(config, source))  # so that none is migrated twice
 
 
 def _section(given: str | Config) -> Config:

@@ -10,6 +10,7 @@ from typing import Any
 import lightning
 from lightning.pytorch.callbacks import ProgressBar
 
+from odeformer import migrations
 from odeformer.data.base import Data
 from odeformer.errors import UsageError
 from odeformer.files import remove_leftovers
@@ -20,7 +21,6 @@ from odeformer.runs.best_model import BestModel
 from odeformer.runs.checkpoints import Checkpoints
 from odeformer.runs.config import CLASSES, Config, class_of, layered, tidied
 from odeformer.runs.folder import CHECKPOINT, CONFIG, FILES, SEEN, SUMMARY, Folder, first_process
-from odeformer.runs.keywords import suggestion
 from odeformer.runs.log import Log, Plot
 from odeformer.runs.run import data_path, trainer_objects, usual_classes
 from odeformer.runs.stopping import reporting_stops
@@ -81,10 +81,8 @@ def fit(
 
 def whole_config(given: Config, resumed: Folder | None) -> Config:
     """With what follows from the run that it resumes or starts from."""
-    for name in given.keys() - KEYS:
-        raise UsageError(
-            f"fit has no setting {name}. {suggestion(name, KEYS, '--')}See its --help."
-        )
+    if unknown := given.keys() - migrations.stamp(dict.fromkeys(KEYS)).keys():
+        raise UsageError(f"A config has no key {min(unknown)}. It takes: {', '.join(KEYS)}.")
     if resumed is not None:
         config = resuming.resumed_config(resumed, given)
     else:
@@ -160,7 +158,9 @@ class _Start(lightning.Callback):
     def __init__(
         self, folder: Folder, config: Config, data: Any, replaced: list[str], started: bool
     ) -> None:
-        self.folder, self.config, self.replaced = folder, config, replaced
+        self.folder, self.replaced = folder, replaced
+        unused = resuming.trainer_objects_in(folder.config()) if started else {}
+        self.config = config | {"trainer": unused | config["trainer"]}
         self.record = None
         if isinstance(data, Data) and not (started and folder.seen()):
             self.record = _summary(data), [data.seen(), *filter(None, data.ancestors_saw)]

@@ -9,8 +9,8 @@ from copy import deepcopy
 from os import PathLike
 from pathlib import Path
 from pkgutil import resolve_name
-from types import NoneType
-from typing import Any, get_args
+from types import NoneType, UnionType
+from typing import Any, Literal, Union, get_args, get_origin
 
 import jsonargparse
 import lightning
@@ -23,6 +23,7 @@ from odeformer.training.task import Task
 
 _BASES = {"model": Task, "data": lightning.LightningDataModule}
 _STAND_IN = "text"  # for a user's text, which the parser would read as YAML
+_PARSER_NOISE = re.compile(r"Given value|Errors:|Subtypes:|Expected an? (<class|dict|list|bool)")
 _IN_WORDS = {
     int: "a whole number",
     float: "a number",
@@ -122,7 +123,7 @@ class Keywords:
         try:
             built = self._parser.instantiate(self._parsed(settings, defaults=True))[self.key]
         except (ValueError, TypeError, ArgumentError) as error:  # of a class that the user named
-            raise UsageError(str(error)) from error
+            raise UsageError(f"Check --{self.key}.*: {_cause(error)}") from error
         return {name: built[name] for name in settings} | self._texts(settings)
 
     def build(self, settings: Config) -> Any:
@@ -171,25 +172,25 @@ class Keywords:
 
     def _refusal(self, flag: str, value: object, error: Exception) -> UsageError:
         hint = self._types.get(flag)
-        options = [_in_words(one) for one in get_args(hint) if "Union" in str(type(hint))]
-        options = options or [_in_words(hint)]
+        alternatives = get_args(hint) if get_origin(hint) in (Union, UnionType) else [hint]
+        options = list(dict.fromkeys(map(_in_words, alternatives)))
         if all(options):
-            wanted = " or ".join(dict.fromkeys(options))
-            return UsageError(f"--{self.key}.{flag} takes {wanted}, not {value!r}.")
-        causes = re.findall(
-            r"(?m)^ *- (?!Expected a <class '(?:list|NoneType|bool)'>)(.*)", str(error)
-        )
-        cause = causes[-1] if causes else str(error).splitlines()[-1].strip()
-        return UsageError(
-            f"--{self.key}.{flag} cannot be {value!r}: {cause.rstrip(':.')}. Check it."
-        )
+            return UsageError(f"--{self.key}.{flag} takes {' or '.join(options)}, not {value!r}.")
+        return UsageError(f"--{self.key}.{flag} cannot be {value!r}: {_cause(error)}")
+
+
+def _cause(error: Exception) -> str:
+    """The parser lists its complaint for each type that a setting may have. One of them matters."""
+    lines = [line.strip(" -") for line in str(error).splitlines()]
+    telling = [line for line in lines if line and not _PARSER_NOISE.match(line)]
+    return (telling or lines)[-1]
 
 
 def _in_words(hint: Any) -> str:
     """Empty for a class, whose own error says more."""
     inner = get_args(hint)
-    if str(hint).startswith("typing.Literal"):
-        return " or ".join(map(str, inner))
+    if get_origin(hint) is Literal:
+        return ", ".join(map(str, inner))
     if inner in ((int,), (float,)):
-        return "a list of numbers, such as [2,8]"
+        return "a list such as [2,8]"
     return _IN_WORDS.get(hint, "")

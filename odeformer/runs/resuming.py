@@ -8,6 +8,7 @@ from typing import Any, NoReturn
 
 import torch
 
+from odeformer import migrations
 from odeformer.data.base import Data
 from odeformer.errors import UsageError
 from odeformer.integrate.solver import Solver
@@ -28,7 +29,7 @@ def resumed_config(folder: Folder, given: Config) -> Config:
     for key in CLASSES:
         require_named(stored, given, key, folder.path)
     trainer = stored["trainer"]
-    objects = [name for name, value in trainer.items() if _is_object(name, value)]
+    objects = trainer_objects_in(stored)
     if lost := [name for name in objects if name not in given["trainer"]]:
         warnings.warn(
             f"The run's trainer.{', trainer.'.join(lost)} names classes, which are never imported "
@@ -45,6 +46,10 @@ def resumed_config(folder: Folder, given: Config) -> Config:
         if config["model"]["init_args"].get(name) == "auto":  # and the run has chosen
             config["model"]["init_args"][name] = value
     return config
+
+
+def trainer_objects_in(config: Config) -> Config:
+    return {name: value for name, value in config["trainer"].items() if _is_object(name, value)}
 
 
 def _is_object(name: str, value: object) -> bool:
@@ -73,8 +78,8 @@ def refuse_changes(folder: Folder, config: Config, data: Any) -> None:
         _refuse(folder, "the model", changes)
     if config["seed_everything"] != stored.get("seed_everything"):
         _refuse(folder, "the seed", [f"it was {stored.get('seed_everything')}"])
-    if config.get("init") and not stored.get("init"):
-        _refuse(folder, "the first weights", ["it had no --init"])
+    if config.get("init") and _is_another_start(stored, Path(config["init"])):
+        _refuse(folder, "the first weights", [f"--init was {stored.get('init')}"])
     before, now = (each["trainer"].get("limit_val_batches") for each in (stored, config))
     if before != now and folder.best():
         _refuse(folder, "how the best model is chosen", [f"limit_val_batches was {before}"])
@@ -86,6 +91,15 @@ def refuse_changes(folder: Folder, config: Config, data: Any) -> None:
         changes = []  # a user's own module, whose files have moved
     if changes:
         _refuse(folder, "the data", changes)
+
+
+def _is_another_start(stored: Config, init: Path) -> bool:
+    """The first one may have moved. Frozen weights are checked by their content."""
+    first, settings = stored.get("init"), stored["model"]["init_args"]
+    if first is None:
+        return True
+    moved = not Path(first).exists() or settings.get("lora") or settings.get("freeze")
+    return not moved and init.expanduser().resolve() != Path(first).resolve()
 
 
 def _changes(stored: Config, config: Config, key: str) -> list[str]:
@@ -123,7 +137,7 @@ def _changed_parts(folder: Folder, config: Config, data: Data) -> list[str]:
 
 
 def _reopened(folder: Folder, config: Config) -> Run:
-    return Run(folder.path, {key: config[key] for key in CLASSES})
+    return Run(folder.path, migrations.stamp({key: config[key] for key in CLASSES}))
 
 
 def _refuse(folder: Folder, what: str, changes: list[str]) -> NoReturn:

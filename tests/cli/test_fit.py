@@ -12,6 +12,7 @@ import yaml
 from helpers import command, refusal
 
 import odeformer as of
+from odeformer.runs.folder import Folder
 
 
 def metrics(run):
@@ -44,6 +45,7 @@ def test_the_saved_model_is_the_best_on_validation(run):
 def test_the_stored_config_trains_the_same_model_again(run, tmp_path):
     command("fit", "--config", run / "config.yaml", "--out", tmp_path)
     assert torch.equal(of.load(tmp_path).head.weight, of.load(run).head.weight)
+    assert Folder(tmp_path).config() == Folder(run).config()
 
 
 def test_a_new_method_drops_what_it_cannot_use_from_a_config_file(on_photos, tmp_path):
@@ -159,6 +161,10 @@ def test_the_trainer_can_be_told_to_keep_no_checkpoint_and_no_log(on_photos, tmp
         (["--model", "Translation"], "ParallelText"),
         (["--model", "translation"], "Choose one of"),
         (["--data", "no_such.Data"], "cannot be imported"),
+        (["--lr", 1], "Did you mean --model.lr?"),
+        (["--recipe", "classic"], "does not take --recipe"),
+        (["--trainer.devices", "all"], "devices"),
+        (["--trainer.callbacks", "EarlyStopping"], "'monitor'"),
         (["--model.lr"], "needs a value"),
         (["--model.lr", 1, 2], "follows no flag"),
         (["--teacher_share", 0.2], "needs a --teacher"),

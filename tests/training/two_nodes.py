@@ -11,6 +11,7 @@ import lightning
 import torch
 from cli.stops import signal_in
 from helpers import QUIET, TINY, attempt, command, gap, shaken
+from odeformer.training.run_folder import RunFolder
 from torch import distributed, nn
 from torch.distributed.device_mesh import init_device_mesh
 from torch.distributed.fsdp import MixedPrecisionPolicy, fully_shard
@@ -18,7 +19,6 @@ from torch.distributed.fsdp._fully_shard import _fsdp_param_group as group
 from torch.utils.data import DataLoader, TensorDataset
 
 import odeformer as of
-from odeformer.training.run_folder import RunFolder
 
 REVERSIBLE = of.Solver("leapfrog", steps=6, gradient="reversible")
 SOLVERS = {
