@@ -1,7 +1,7 @@
 """What the text data modules share: their files, their tokenizer and their context."""
 
 import copy
-import warnings
+import inspect
 from collections.abc import Iterable, Sequence
 from dataclasses import replace
 from functools import cached_property
@@ -110,6 +110,8 @@ class TextData(Data):
         return sentence_ids(self.tokenizer, texts, self.context, source, ended=ended)
 
     def describe(self) -> dict[str, Any]:
+        if not self.serves_trained:
+            self._check_vocab_size()
         for part in self.part_names:  # to fail before training
             self.part(part)
         return super().describe()
@@ -119,11 +121,25 @@ class TextData(Data):
             raise UsageError(f"{type(self).__name__} cannot feed a picture model. Change --data.")
         if spec.tokenizer is None:
             raise UsageError("The model was trained on ids and has no tokenizer to read text with.")
-        if self._tokenizer_name and not trained:
-            warnings.warn(
-                f"--init brings its own tokenizer, so --data.tokenizer {self._tokenizer_name} is "
-                "not used.",
-                stacklevel=3,
+        if self._tokenizer_name and not trained and not self._names(spec.tokenizer):
+            raise UsageError(
+                f"The earlier model brings its own tokenizer, which is not {self._tokenizer_name}. "
+                "Leave --data.tokenizer out."
+            )
+
+    def _names(self, tokenizer: Tokenizer) -> bool:
+        """Whether --data.tokenizer means that one."""
+        if (name := str(self._tokenizer_name).lower()) in ("char", "bpe"):
+            return name == tokenizer.kind
+        return self._chosen_tokenizer.to_json() == tokenizer.to_json()
+
+    def _check_vocab_size(self) -> None:
+        holds = self.tokenizer.kind == "bpe" and self.tokenizer.vocab_size <= self.vocab_size
+        declared = inspect.signature(type(self)).parameters.get("vocab_size")
+        if declared and self.vocab_size != declared.default and not holds:
+            raise UsageError(
+                "--data.vocab_size limits only a new --data.tokenizer bpe. Leave it out, or give "
+                "that without --init."
             )
 
     def files(self, layout: str, *, shards: bool = False) -> dict[str, list[Path]]:

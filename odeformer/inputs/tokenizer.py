@@ -155,6 +155,12 @@ class Tokenizer:
         """Whether the space before a word belongs to the word's token."""
         return self._inner.pre_tokenizer is not None
 
+    @property
+    def kind(self) -> str:
+        if self.conventions:
+            return "converted"
+        return "bpe" if self.joins_spaces else "char"
+
     @cached_property
     def _speller(self) -> Speller:
         return Speller(self._inner)

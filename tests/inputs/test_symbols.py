@@ -105,3 +105,13 @@ def test_a_converted_model_is_tuned_only_on_text_that_it_mostly_spells(tmp_path)
         describe(ENGLISH + RUSSIAN)
     with pytest.raises(UsageError, match="'🙂'"):  # which the filled text would lack
         model.generate("the 🙂 [MASK]")
+
+
+def test_a_flag_of_the_tokenizer_acts_or_is_refused(tmp_path):
+    book, earlier = write_corpus(tmp_path / "book.txt"), model_of(of.LanguageModeling).spec
+    with pytest.raises(UsageError, match="--data.vocab_size"):
+        of.TextCorpus(book, vocab_size=300).describe()
+    assert of.TextCorpus(book, "bpe", vocab_size=260).describe()["vocab_size"] == 260
+    of.TextCorpus(book, "char").follow(earlier, trained=False)
+    with pytest.raises(UsageError, match="Leave --data.tokenizer out"):
+        of.TextCorpus(book, "bpe").follow(earlier, trained=False)

@@ -142,6 +142,18 @@ def test_a_conversion_of_format_2_goes_back(gpt2, vit, tmp_path, pictures):
     assert of.from_pretrained(back / "gpt2").conventions.stop_ids == [0]
 
 
+def test_a_conversion_of_format_4_keeps_its_conventions(tmp_path):
+    write(tmp_path / "first", "MistralForCausalLM", sliding_window=4)
+    model = of.from_pretrained(tmp_path / "first")
+    model.save_pretrained(ours := tmp_path / "ours")
+    stored = json.loads((ours / "config.json").read_text())
+    stored |= {"format_version": 4, "stop_ids": stored["conventions"].pop("stop_ids")}
+    del stored["conventions"]["longest"], stored["settings"]["sliding"]
+    (ours / "config.json").write_text(json.dumps(stored))
+    assert of.load(ours).conventions == model.conventions
+    assert (of.load(ours).window, of.load(ours).longest) == (4, 64)
+
+
 def test_what_transformers_cannot_hold_does_not_go_back(gpt2, tmp_path, monkeypatch):
     monkeypatch.chdir(tmp_path)
     back = ["--format", "transformers", "--out", "back"]
