@@ -1,6 +1,6 @@
 """Every use of torch's private interface, and torchdiffeq's.
 
-If one of them moves, tests/test_internals.py fails, or for `fully_shard` test_sharding.py.
+If one of them moves, tests/test_internals.py fails, or for `fully_shard` test_devices.py.
 """
 
 from collections import OrderedDict
@@ -234,20 +234,38 @@ def hooks_without_sharding(module: nn.Module) -> dict[str, Any]:
     def own(hook: object) -> bool:
         return not str(getattr(hook, "__module__", "")).startswith("torch.distributed.fsdp")
 
-    names = ("_forward_pre_hooks", "_forward_hooks", "_state_dict_pre_hooks")
+    names = ["_forward_pre_hooks", "_forward_hooks", "_state_dict_pre_hooks"]
+    names += ["_load_state_dict_pre_hooks", "_load_state_dict_post_hooks"]
     return {n: OrderedDict(e for e in getattr(module, n).items() if own(e[1])) for n in names}
 
 
 @contextmanager
 def without_sharding(module: nn.Module, weights: Mapping[Any, nn.Parameter]) -> Iterator[None]:
     """For a while it has its own class and hooks, and of `weights` the values for the keys."""
-    tables = hooks_without_sharding(module)
-    tables["_parameters"] = {name: weights.get(w, w) for name, w in module._parameters.items()}
-    kind, before = type(module), {name: getattr(module, name) for name in tables}
-    module.__class__ = own_class(module)
-    vars(module).update(tables)
+    kind, replaced = type(module), _make_plain(module, weights)
     try:
         yield
     finally:
         module.__class__ = kind
-        vars(module).update(before)
+        vars(module).update(replaced)
+
+
+def remove_sharding(module: nn.Module, weights: Mapping[Any, nn.Parameter]) -> None:
+    """As `without_sharding`, but for good, so that it can be copied or sharded anew."""
+    from torch.distributed._composable_state import _module_state_mapping
+
+    _make_plain(module, weights)
+    _module_state_mapping.pop(module, None)
+    for name in list(vars(module)):
+        if name.startswith(("__composable_api", "_is_fsdp", "_fsdp")):
+            del vars(module)[name]
+
+
+def _make_plain(module: nn.Module, weights: Mapping[Any, nn.Parameter]) -> dict[str, Any]:
+    """Gives the attributes that it replaced."""
+    tables = hooks_without_sharding(module)
+    tables["_parameters"] = {name: weights.get(w, w) for name, w in module._parameters.items()}
+    replaced = {name: getattr(module, name) for name in tables}
+    module.__class__ = own_class(module)
+    vars(module).update(tables)
+    return replaced

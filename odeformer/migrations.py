@@ -93,6 +93,15 @@ class To5(Step):
         if described.get("white"):  # it was trained on deep pictures as Pillow gives them
             described["white"]["raw"] = 1
 
+    def checkpoint(self, checkpoint: Values) -> None:
+        if place := checkpoint.get("place"):
+            loaders = checkpoint["loops"]["fit_loop"]["state_dict"].get("combined_loader", [])
+            devices = [
+                {"random": own["now"], "random_at_epoch_start": own["start"], "loaders": loaders}
+                for own in place["devices"]
+            ]
+            checkpoint["place"] = {"shape": place["shape"], "devices": devices}
+
 
 _CHAIN = {3: To3(), 5: To5()}
 

@@ -2,12 +2,14 @@
 
 import json
 import shutil
+from contextlib import nullcontext
 from pathlib import Path
 
 import pytest
 import torch
 import yaml
 from helpers import command, refusal
+from stopped.on_one_batch import one_batch
 
 import odeformer as of
 from odeformer import migrations
@@ -16,6 +18,11 @@ from odeformer.runs.log import Plot
 
 STOPPED = Path(__file__).parent / "stopped"
 RUNS = sorted(f"{run.parent.name}/{run.name}" for run in STOPPED.glob("[1-9]/*/"))
+ONE_BATCH_AN_EPOCH = [
+    f"{version}/{task}"
+    for version in (1, 3)
+    for task in ("ImageClassification", "TextClassification", "Translation")
+]
 CLASSIC = {"activation": "gelu", "rotary": None, "tied_head": True, "optimizer": "adamw"}
 
 
@@ -49,7 +56,11 @@ def test_a_stopped_run_scores_and_resumes_as_it_did(name, copy):
         assert (run / stored.name).read_bytes() == stored.read_bytes()
     assert torch.load(run / "checkpoint.ckpt")["global_step"] == 3
     continuous = of.load(run).solver.gradient == "adjoint"  # as that name then meant
-    command("fit", "--out", run, "--resume", *["--model.solver.gradient=backsolve"] * continuous)
+    if name not in ONE_BATCH_AN_EPOCH:
+        scores |= json.loads((STOPPED / "on_one_batch.json").read_text())[name]
+    with nullcontext() if name in ONE_BATCH_AN_EPOCH else one_batch():
+        flags = ["--model.solver.gradient=backsolve"] * continuous
+        command("fit", "--out", run, "--resume", *flags)
     scores_as("resumed")
     checkpoint = torch.load(run / "checkpoint.ckpt")
     assert (checkpoint["global_step"], checkpoint["format_version"]) == (6, migrations.FORMAT)

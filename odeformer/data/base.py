@@ -1,7 +1,6 @@
 """What the data modules share."""
 
-from collections.abc import Callable, Collection, Iterator, Sequence
-from dataclasses import dataclass
+from collections.abc import Collection, Sequence
 from functools import cached_property
 from pathlib import Path
 from typing import Any
@@ -9,102 +8,17 @@ from typing import Any
 import lightning
 import numpy as np
 import torch
-from torch.utils.data import BatchSampler, DataLoader, Dataset, RandomSampler, Sampler
+from lightning.pytorch.overrides.distributed import UnrepeatedDistributedSampler
+from torch.utils.data import DataLoader
 
 from odeformer import checks, migrations
-from odeformer.data.workers import Fetch, Indices, Workers, foreseeing
+from odeformer.data.loader import Examples as Examples
+from odeformer.data.loader import SeededLoader, as_is, leave_signals_to_parent
 from odeformer.errors import UsageError
 from odeformer.inputs.report import Report, listed
 from odeformer.inputs.spec import InputSpec
 
-_POOL = 50  # batches that are sorted by length together
-
 Seen = dict[str, np.ndarray]  # what a run keeps of its data, to know each part again
-
-
-def _as_is(batch: Any) -> Any:
-    return batch
-
-
-@dataclass(frozen=True)
-class Stages:
-    """Makes a batch: `fetch` may run early and elsewhere, so only `vary` draws random numbers."""
-
-    fetch: Fetch
-    vary: Callable[[Any], Any] = _as_is
-
-    def __call__(self, indices: list[int]) -> Any:
-        return self.vary(self.fetch(indices))
-
-
-class Examples(Dataset[Any]):
-    """A data set that makes a whole batch at once, which costs far less than one by one."""
-
-    def __init__(
-        self, count: int, batch: Callable[[list[int]], Any], lengths: Sequence[int] | None = None
-    ) -> None:
-        self.count, self.batch, self.lengths = count, batch, lengths
-
-    def __len__(self) -> int:
-        return self.count
-
-    def __getitems__(self, indices: list[int]) -> Any:
-        return self.batch(indices)
-
-    @property
-    def stages(self) -> Stages:
-        return self.batch if isinstance(self.batch, Stages) else Stages(self.batch)
-
-
-class ByLength(BatchSampler):
-    """Batches of similar length, in random order, so that little time goes into padding."""
-
-    def __init__(
-        self, sampler: Sampler[int], batch_size: int, drop_last: bool, lengths: Sequence[int]
-    ) -> None:
-        super().__init__(sampler, batch_size, drop_last)
-        self.lengths = lengths
-        self.order: list[int] = []  # of the batches that are left in the pool; a resume sets it
-
-    def __iter__(self) -> Iterator[list[int]]:
-        size = self.batch_size
-        for pool in BatchSampler(self.sampler, size * _POOL, drop_last=False):
-            pool.sort(key=self.lengths.__getitem__)
-            batches = [pool[first : first + size] for first in range(0, len(pool), size)]
-            self.order = torch.randperm(len(batches)).tolist()
-            while self.order:
-                yield Indices(batches[self.order.pop(0)], map(batches.__getitem__, self.order))
-
-
-class _WithWorkers(DataLoader[Any]):
-    def __init__(self, dataset: Examples, workers: int, **settings: Any) -> None:
-        super().__init__(dataset, **settings)
-        self.workers = workers
-
-    def __iter__(self) -> Any:
-        examples: Any = self.dataset
-        sampler: Any = self.batch_sampler
-        stages = examples.stages
-        workers = Workers(stages.fetch, self.workers)
-
-        def batch(indices: Any) -> Any:
-            passed_over = examples.batch is list  # by a resume
-            return list(indices) if passed_over else stages.vary(workers(indices))
-
-        def closing(batches: Iterator[Any]) -> Iterator[Any]:
-            try:
-                yield from batches
-            finally:
-                workers.close()
-
-        plain = DataLoader(
-            Examples(len(examples), batch),
-            batch_sampler=sampler if isinstance(sampler, ByLength) else foreseeing(sampler),
-            collate_fn=self.collate_fn,
-            pin_memory=self.pin_memory,
-            generator=self.generator,
-        )
-        return closing(iter(plain))
 
 
 class Data(lightning.LightningDataModule):
@@ -209,11 +123,7 @@ class Data(lightning.LightningDataModule):
         return self._parts[name]
 
     def train_dataloader(self) -> DataLoader[Any]:
-        examples = self.part("train")
-        if examples.lengths is None:
-            return self._batch_loader(examples, batch_size=self.batch_size, shuffle=True)
-        batches = ByLength(RandomSampler(examples), self.batch_size, False, examples.lengths)
-        return self._batch_loader(examples, batch_sampler=batches)
+        return self.shuffled(self.part("train"))
 
     def val_dataloader(self) -> DataLoader[Any]:
         return self.in_order(self.part("val"))
@@ -221,16 +131,30 @@ class Data(lightning.LightningDataModule):
     def test_dataloader(self) -> DataLoader[Any]:
         return self.in_order(self.part("test" if self.has_test else "val"))
 
-    def in_order(self, examples: Examples) -> DataLoader[Any]:
-        # With its own generator, starting a pass takes no number from the training's.
-        return self._batch_loader(examples, batch_size=self.batch_size, generator=torch.Generator())
+    def shuffled(self, examples: Examples) -> DataLoader[Any]:
+        return SeededLoader(examples, self.batch_size, shuffle=True, **self._loader_settings())
 
-    def _batch_loader(self, examples: Examples, **settings: Any) -> DataLoader[Any]:
-        to_gpu = self.trainer is None or self.trainer.strategy.root_device.type == "cuda"
-        settings.setdefault("pin_memory", to_gpu and torch.cuda.is_available())
-        if self._worker_count:
-            return _WithWorkers(examples, workers=self._worker_count, collate_fn=_as_is, **settings)
-        return DataLoader(examples, collate_fn=_as_is, **settings)
+    def in_order(self, examples: Examples, batch_size: int | None = None) -> DataLoader[Any]:
+        """Among several devices each example is scored once; Lightning would repeat some."""
+        sampler = None
+        if self.trainer is not None and 1 < self.trainer.world_size <= len(examples):
+            devices, rank = self.trainer.world_size, self.trainer.global_rank
+            sampler = UnrepeatedDistributedSampler(examples, devices, rank, shuffle=False)
+        return DataLoader(
+            examples,
+            batch_size or self.batch_size,
+            sampler=sampler,
+            generator=torch.Generator(),  # so that a pass takes no number from the training's
+            **self._loader_settings(),
+        )
+
+    def _loader_settings(self) -> dict[str, Any]:
+        return {
+            "num_workers": self._worker_count,
+            "worker_init_fn": leave_signals_to_parent,
+            "collate_fn": as_is,
+            "pin_memory": bool(self.trainer and self.trainer.strategy.root_device.type == "cuda"),
+        }
 
 
 def existing(path: str | Path | None, what: str) -> Path:

@@ -8,13 +8,12 @@ import torch
 from torch import Tensor
 
 from odeformer import checks
-from odeformer.data.base import Data, Examples, Stages
+from odeformer.data.base import Data, Examples
 from odeformer.errors import UsageError
 from odeformer.inputs.preprocessing import Preprocessing, as_input
 from odeformer.inputs.spec import InputSpec
 
 Pictures = tuple[np.ndarray, np.ndarray]  # bytes of (count, channels, height, width), and labels
-Batch = tuple[Tensor, Tensor]
 
 
 class ImageData(Data):
@@ -40,9 +39,8 @@ class ImageData(Data):
         self._counts[part] = np.bincount(labels, minlength=len(self.class_names()))
         shift = round(min(pixels.shape[2:]) / 20) if self.shift is None else self.shift
         augmentation = (shift, self.flip) if part == "train" else (0, False)
-        finish = partial(_finished, *augmentation, self.given.preprocessing)
-        batch = Stages(partial(_bytes, pixels, labels), finish)
-        return Examples(len(labels), batch if part == "train" else Stages(batch))
+        batch = partial(_batch, pixels, labels, *augmentation, self.given.preprocessing)
+        return Examples(len(labels), batch)
 
     @property
     def spec(self) -> InputSpec:
@@ -64,12 +62,16 @@ class ImageData(Data):
             )
 
 
-def _bytes(pixels: np.ndarray, labels: np.ndarray, indices: list[int]) -> Batch:
-    return torch.from_numpy(np.asarray(pixels[indices])), torch.from_numpy(labels[indices]).long()
-
-
-def _finished(shift: int, flip: bool, preprocessing: Preprocessing | None, batch: Batch) -> Batch:
-    return as_input(augment(batch[0], shift, flip), preprocessing), batch[1]
+def _batch(
+    pixels: np.ndarray,
+    labels: np.ndarray,
+    shift: int,
+    flip: bool,
+    preprocessing: Preprocessing | None,
+    indices: list[int],
+) -> tuple[Tensor, Tensor]:
+    images = augment(torch.from_numpy(np.asarray(pixels[indices])), shift, flip)
+    return as_input(images, preprocessing), torch.from_numpy(labels[indices]).long()
 
 
 def augment(images: Tensor, shift: int, flip: bool) -> Tensor:

@@ -10,7 +10,7 @@ import torch
 from torch import Tensor
 from torch.utils.data import DataLoader
 
-from odeformer.data.base import Data, Examples, Stages
+from odeformer.data.base import Data, Examples
 from odeformer.errors import UsageError
 from odeformer.inputs.notation import NoRoom, Notation, stacked
 from odeformer.inputs.puzzles import Example
@@ -73,13 +73,12 @@ class ProblemData(Data):
         """An update has room for few new examples, so a small set is offered many times over."""
         examples = self.part("train")
         count = len(examples) * -(-_EPOCH * self.batch_size // len(examples))
-        repeated = Examples(count, Stages(partial(_repeated, examples), examples.stages.vary))
-        return self._batch_loader(repeated, batch_size=self.batch_size, shuffle=True)
+        return self.shuffled(Examples(count, partial(_repeated, examples)))
 
-    def in_order(self, examples: Examples) -> DataLoader[Any]:
+    def in_order(self, examples: Examples, batch_size: int | None = None) -> DataLoader[Any]:
         """In large batches, since they shrink as their inputs halt."""
         size = max(self.batch_size, _CELLS_AT_ONCE // max(examples.lengths or [_CELLS_AT_ONCE]))
-        return self._batch_loader(examples, batch_size=size, generator=torch.Generator())
+        return super().in_order(examples, batch_size or size)
 
 
 def _batch(pairs: list[tuple[np.ndarray, np.ndarray]], indices: list[int]) -> tuple[Tensor, Tensor]:
@@ -88,4 +87,4 @@ def _batch(pairs: list[tuple[np.ndarray, np.ndarray]], indices: list[int]) -> tu
 
 
 def _repeated(examples: Examples, indices: list[int]) -> Any:
-    return examples.stages.fetch([n % len(examples) for n in indices])
+    return examples.batch([n % len(examples) for n in indices])

@@ -10,7 +10,7 @@ import torch
 from torch import Tensor
 
 from odeformer import checks
-from odeformer.data.base import Examples, Stages
+from odeformer.data.base import Examples
 from odeformer.data.puzzles import ProblemTable
 from odeformer.data.sudoku_grids import dug, fingerprints, random_solution, transformed
 from odeformer.errors import UsageError
@@ -104,7 +104,7 @@ class Sudoku(ProblemTable):
         examples = super().read(part)
         if part != "train":
             return examples
-        batch = Stages(examples.batch, partial(_varied, self.shown))
+        batch = partial(_varied, examples, self.shown)
         return Examples(len(examples), batch, examples.lengths)
 
     def _generate(self, part: str, count: int) -> list[Example]:
@@ -116,9 +116,9 @@ class Sudoku(ProblemTable):
         return [Example(puzzle, solution, "a generated Sudoku") for puzzle, solution in boards]
 
 
-def _varied(shown: float, batch: tuple[Tensor, Tensor]) -> tuple[Tensor, Tensor]:
+def _varied(examples: Examples, shown: float, indices: list[int]) -> tuple[Tensor, Tensor]:
     rng = np.random.default_rng(int(torch.randint(2**62, ())))
-    ids, targets = batch
+    ids, targets = examples.batch(indices)
     pairs = torch.stack([ids, targets + 1], 1).flatten(2).numpy()  # as digits
     puzzles, solutions = transformed(pairs, rng).reshape(-1, 2, 9, 9).swapaxes(0, 1)
     given = rng.random(puzzles.shape) < shown * rng.random((len(puzzles), 1, 1))

@@ -12,7 +12,7 @@ import torch
 from torch import Tensor
 from torch.utils.data import DataLoader
 
-from odeformer.data.base import Examples, Seen, Stages, existing, scored_from
+from odeformer.data.base import Examples, Seen, existing, scored_from
 from odeformer.data.corpus_parts import Span, seen_in, unseen
 from odeformer.data.text import TextData
 from odeformer.data.token_cache import cached_tokenizer, cached_tokens, fingerprint
@@ -107,7 +107,7 @@ class TextCorpus(TextData):
                 f"the context is {self.context}. Give more text, or a shorter --data.context."
             )
         if part == "train":
-            batch = Stages(partial(_stretches, tokens, self.context), _shifted)
+            batch = partial(_shifted_windows, tokens, self.context)
             return Examples((len(tokens) - 1) // self.context, batch)
         return self._evenly(tokens, 1)
 
@@ -173,19 +173,11 @@ class TextCorpus(TextData):
         return self._wholes | {"train": whole._replace(stop=cut), "val": whole._replace(start=cut)}
 
 
-def _stretches(tokens: np.ndarray, context: int, indices: list[int]) -> tuple[Tensor, np.ndarray]:
-    """Twice the context from each start, and the places at which a window can start there."""
-    starts = context * np.array(indices)
-    return _windows(tokens, starts, 2 * context), np.minimum(
-        context, len(tokens) - context - starts
-    )
-
-
-def _shifted(stretches: tuple[Tensor, np.ndarray]) -> Tensor:
+def _shifted_windows(tokens: np.ndarray, context: int, indices: list[int]) -> Tensor:
     """Each window starts anywhere in its own stretch, so an epoch covers the text."""
-    ids, room = stretches
-    shifts = (torch.rand(len(ids), dtype=torch.float64) * torch.from_numpy(room)).long()
-    return ids.gather(1, shifts[:, None] + torch.arange(ids.shape[1] // 2 + 1))
+    stretches = context * np.array(indices)
+    room = np.minimum(context, len(tokens) - context - stretches)
+    return _windows(tokens, stretches + np.random.randint(room), context)
 
 
 def _windows_at(tokens: np.ndarray, starts: np.ndarray, context: int, indices: list[int]) -> Tensor:

@@ -71,17 +71,3 @@ def check_parts(module: nn.Module | None) -> None:
 def is_shard(value: object) -> bool:
     """Whether it is a `DTensor`, whose module takes a second to import."""
     return isinstance(value, Tensor) and hasattr(type(value), "full_tensor")
-
-
-def whole(value: Any) -> Tensor:
-    """A tensor with all its parts. Every device must ask."""
-    return value.detach().full_tensor() if is_shard(value) else value
-
-
-def shard_like(value: Tensor, like: Any) -> Tensor:
-    """This device's part of a tensor that every device has, if `like` is sharded."""
-    if is_shard(value) or not is_shard(like):
-        return value
-    from torch.distributed.tensor import distribute_tensor
-
-    return distribute_tensor(value, like.device_mesh, like.placements, src_data_rank=None)

@@ -15,7 +15,6 @@ from odeformer.errors import UsageError
 from odeformer.models import saving
 from odeformer.models.base import Model, solving_parts
 from odeformer.runs.folder import Folder
-from odeformer.training.sharding import unsharded
 
 
 def stored_model(task: Any) -> Model | None:
@@ -69,10 +68,8 @@ class BestModel(Checkpoint):
                 self._store(pl_module, scored, trainer.global_step)
 
     def on_train_end(self, trainer: lightning.Trainer, pl_module: Any) -> None:
-        if not self.figures:  # there is no validation data
-            with unsharded(pl_module, "cpu"):
-                if trainer.is_global_zero:
-                    self._store(pl_module, {}, trainer.global_step)
+        if not self.figures and trainer.is_global_zero:  # there is no validation data
+            self._store(pl_module, {}, trainer.global_step)
 
     def _store(self, task: Any, weights: dict[str, Tensor], step: int) -> None:
         notes = {"validation": json.dumps(self.figures), "step": str(step)}

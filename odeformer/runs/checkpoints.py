@@ -16,7 +16,6 @@ from odeformer.runs.folder import CHECKPOINT, Folder
 from odeformer.runs.log import Log
 from odeformer.runs.stopping import Stopped, StopRequest
 from odeformer.training.place import Place, between_updates, epoch_is_over, validation_follows
-from odeformer.training.sharding import joined
 
 _CHECKPOINT_SECONDS = 60  # and after each validation
 _CHECKPOINT_SHARE = 0.02  # of the time, which makes a large model's rarer
@@ -93,7 +92,7 @@ class Checkpoints(Checkpoint):
         if not self._saves:
             return
         start = time.monotonic()
-        checkpoint = joined(self.place.checkpoint(trainer), trainer.is_global_zero)
+        checkpoint = self.place.checkpoint(trainer)
         if trainer.is_global_zero:
             self._log.flush()
             content = io.BytesIO()  # torch hides the cause when its own write fails

@@ -24,7 +24,7 @@ from odeformer.models.registry import TASKS, load_task_model
 from odeformer.runs.config import Config, class_of, layered, require_named, settings_of, tidied
 from odeformer.runs.folder import CONFIG, Folder, Seen
 from odeformer.runs.keywords import Keywords
-from odeformer.training.callbacks import check_strategy
+from odeformer.training.sharding import check_strategy
 
 
 class Run(Folder):

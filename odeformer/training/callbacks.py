@@ -6,25 +6,7 @@ from typing import Any
 
 import lightning
 import torch
-from lightning.pytorch import strategies
 from lightning.pytorch.callbacks import Timer
-
-from odeformer.errors import UsageError
-
-_UNUSABLE = (
-    strategies.FSDPStrategy,
-    strategies.ModelParallelStrategy,
-    strategies.DeepSpeedStrategy,
-)
-
-
-def check_strategy(strategy: object) -> None:
-    name = strategy if isinstance(strategy, str) else type(strategy).__name__
-    if isinstance(strategy, _UNUSABLE) or any(s in name.lower() for s in ("fsdp", "deepspeed")):
-        raise UsageError(
-            f"The strategy {name} shards the weights in a way that a solve cannot use, since it "
-            "calls the field many times in both passes. Use strategy='fully_shard', or 'ddp'."
-        )
 
 
 class Preparation(lightning.Callback):

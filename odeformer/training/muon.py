@@ -2,14 +2,12 @@
 
 import math
 from collections import defaultdict
-from collections.abc import Callable
+from collections.abc import Callable, Sequence
 from typing import Any
 
 import torch
 from torch import Tensor
 from torch.optim.adamw import adamw
-
-from odeformer.integrate.sharding import is_shard, shard_like, whole
 
 _MOMENTUM = 0.95
 _QUINTIC = 3.4445, -4.7750, 2.0315
@@ -30,6 +28,7 @@ class Muon(torch.optim.Optimizer):
         # `fused` also tells `load_state_dict` to keep AdamW's step counts on the weights' device.
         defaults = {"lr": lr, "betas": betas, "weight_decay": decay, "muon": False, "fused": True}
         super().__init__(groups, defaults)
+        self.orthogonalised = orthogonalised  # a strategy may have its own way
 
     def step(self, closure: Callable[[], Any] | None = None) -> Any:
         with torch.enable_grad():
@@ -41,21 +40,20 @@ class Muon(torch.optim.Optimizer):
         return loss
 
     def _muon(self, weights: list[Any], group: dict[str, Any]) -> None:
-        alike = defaultdict(list)
+        alike = defaultdict(list)  # matrices of one shape are orthogonalised together
         for weight in weights:
             state = self.state[weight]
             if not state:
                 state["momentum"] = torch.zeros_like(weight)
             momentum = state["momentum"].lerp_(weight.grad, 1 - _MOMENTUM)
-            pair = weight, weight.grad.lerp(momentum, _MOMENTUM)  # Nesterov's look ahead
-            wide = pair if weight.shape[0] <= weight.shape[1] else (pair[0].T, pair[1].T)
-            alone = is_shard(weight) and id(weight)  # so that only one matrix is whole at a time
-            alike[wide[0].shape, weight.dtype, weight.device, alone].append(wide)
-        for (shape, *_), pairs in alike.items():
+            matrix, direction = weight, weight.grad.lerp(momentum, _MOMENTUM)  # Nesterov's
+            if matrix.shape[0] > matrix.shape[1]:
+                matrix, direction = matrix.T, direction.T
+            alike[matrix.shape, matrix.dtype, matrix.device].append((matrix, direction))
+        for pairs in alike.values():
             matrices, directions = zip(*pairs, strict=True)
-            rate = group["lr"] * _ADAMW_SIZE * math.sqrt(shape[1])
-            updates = orthogonalised(tuple(map(whole, directions)))
-            for matrix, update in zip(matrices, map(shard_like, updates, matrices), strict=True):
+            rate = group["lr"] * _ADAMW_SIZE * math.sqrt(matrices[0].shape[1])
+            for matrix, update in zip(matrices, self.orthogonalised(directions), strict=True):
                 matrix.mul_(1 - group["lr"] * group["weight_decay"]).add_(update, alpha=-rate)
 
     def _adamw(self, weights: list[Any], group: dict[str, Any]) -> None:
@@ -85,17 +83,16 @@ class Muon(torch.optim.Optimizer):
         )
 
 
-def orthogonalised(matrices: tuple[Tensor, ...]) -> Tensor:
-    """Wide matrices of one shape, stacked, with every singular value pushed towards 1."""
-    x = torch.stack(matrices)
+def orthogonalised(matrices: Sequence[Tensor]) -> Sequence[Tensor]:
+    """Wide matrices of one shape, with every singular value pushed towards 1."""
+    x = torch.stack(list(matrices))
     x = x.to(torch.promote_types(x.dtype, torch.float32))
     x = x / x.norm(dim=(1, 2), keepdim=True).clamp(min=1e-7)
     if x.is_cuda and x.dtype == torch.float32 and torch.cuda.is_bf16_supported(False):
         x = x.bfloat16()
     a, b, c = _QUINTIC
-    zero = x.new_zeros(len(x), x.shape[1], x.shape[1])
     with torch.autocast(x.device.type, enabled=False):
         for _ in range(_ITERATIONS):  # X ← aX + (bG + cG²)X, with G = XXᵀ
-            gram = torch.baddbmm(zero, x, x.mT, beta=0)
+            gram = x @ x.mT
             x = torch.baddbmm(x, torch.baddbmm(gram, gram, gram, beta=b, alpha=c), x, beta=a)
-    return x
+    return x.unbind()

@@ -34,7 +34,9 @@ def _adamw(task: Any, params: list[nn.Parameter]) -> torch.optim.Optimizer:
 
 def _muon(task: Any, params: list[nn.Parameter]) -> torch.optim.Optimizer:
     bodies = ode_transformers(task) or [part for part in task.modules() if isinstance(part, Loop)]
-    if not bodies:
+    if task._muon_resumes_empty:  # a stored state keeps its groups
+        bodies = []
+    elif not bodies:
         raise UsageError(
             "optimizer='muon' trains the matrices of an ODETransformer or a Loop, and "
             f"{type(task).__name__} holds neither. Give optimizer='adamw'."

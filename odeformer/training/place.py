@@ -6,8 +6,6 @@ private loops.
 
 import random
 import warnings
-from collections.abc import Iterator
-from contextlib import contextmanager
 from typing import Any
 
 import lightning
@@ -15,92 +13,83 @@ import numpy as np
 import torch
 from lightning.fabric.utilities.data import _set_sampler_epoch
 from lightning.pytorch.callbacks import GradientAccumulationScheduler, ProgressBar
-from lightning.pytorch.utilities.seed import isolate_rng
 
-from odeformer.data.base import ByLength, Examples
+from odeformer.data.loader import SeededLoader
 
 _KEY = "place"  # in the checkpoint
 
 
 class Place:
-    """An epoch's order follows from the random state at its start, so a resume draws it again and
-    passes over the batches that were trained on.
+    """Keeps each device's random state, and the state of its loaders.
+
+    Attributes:
+        moved: Whether this process has trained on a batch.
     """
 
     def __init__(self) -> None:
-        self.moved = False  # whether this process has trained on a batch
+        self.moved = False
         self._stored: dict[str, Any] | None = None
-        self._epoch = self._drawn = 0  # the latter counts the batches of the loader's iterator
-        self._start: dict[str, Any] = {}  # the random state before those
-        self._renewed = False  # whether the iterator is newer than that state
+        self._epoch = 0  # of the latest batch
+        self._at_epoch_start: dict[str, Any] = {}  # the random state
 
     def load(self, checkpoint: dict[str, Any]) -> None:
         self._stored = checkpoint.get(_KEY)
 
-    def restore(self, trainer: lightning.Trainer) -> None:
+    def restore(self, trainer: Any) -> None:
         """When training starts."""
-        stored, loop = self._stored, trainer.fit_loop
-        devices = stored["devices"] if stored else []
-        own = devices[trainer.global_rank] if trainer.global_rank < len(devices) else None
-        if own is not None:
-            _set_random_state(own["now"], trainer)
-        elif offset := trainer.global_step * trainer.world_size + trainer.global_rank:
-            # Or all devices would draw the same masks, and an old run its first batches again.
-            torch.manual_seed(torch.initial_seed() + offset * 1_000_003 & (2**63 - 1))
-        self._start = _random_state(trainer)
-        if stored is None:
-            if trainer.global_step:
-                _warn(
-                    trainer,
-                    "The checkpoint does not hold the order of the data, so the rest of its epoch "
-                    "is drawn anew.",
-                )
-        elif stored["drawn"]:
-            self._go_into_epoch(trainer, stored, own or {"start": self._start, "now": self._start})
-        else:  # the next epoch starts as any other does
-            loop.epoch_loop.restarting = False
+        if offset := trainer.global_step * trainer.world_size + trainer.global_rank:
+            # For a device with no stored state. Or all devices would draw the same dropout masks.
+            torch.manual_seed((torch.initial_seed() + offset * 1_000_003) % 2**63)
+        self._at_epoch_start = now = _random_state(trainer)
+        if self._stored is None:
+            return
+        own = {"random": now, "random_at_epoch_start": now, "loaders": []}
+        if trainer.global_rank < len(self._stored["devices"]):
+            own = self._stored["devices"][trainer.global_rank]
+        self._at_epoch_start = own["random_at_epoch_start"]
+        loop = trainer.fit_loop
+        loop._combined_loader._load_state_dicts(own["loaders"])
+        if loop.epoch_loop.batch_progress.current.ready:
+            self._go_into_epoch(trainer, self._stored["shape"])
+        else:
+            iter(loop._data_fetcher)  # so that the loaders take up their state
+            loop.epoch_loop.restarting = False  # and the next epoch starts as any other does
             loop.on_iteration_done()
+        _set_random_state(own["random"], trainer)
 
-    def _go_into_epoch(self, trainer: Any, stored: dict[str, Any], own: dict[str, Any]) -> None:
-        loop, task = trainer.fit_loop, trainer.lightning_module
+    def _go_into_epoch(self, trainer: Any, shape_before: dict[str, float]) -> None:
         for callback in trainer.callbacks:  # Lightning tells none of an epoch that had begun
             if isinstance(callback, ProgressBar | GradientAccumulationScheduler):
-                callback.on_train_epoch_start(trainer, task)
-        self._drawn, self._renewed, self._start = stored["drawn"], stored["renewed"], own["start"]
-        if not (same := stored["shape"] == _shape(trainer)):
-            self._drawn = _keep_share(trainer, stored["shape"]["batches"])
-        loaders, fetcher = loop._combined_loader, loop._data_fetcher
+                callback.on_train_epoch_start(trainer, trainer.lightning_module)
+        if shape_before != _shape(trainer):
+            _keep_share(trainer, shape_before["batches"])
+        loaders, fetcher = trainer.fit_loop._combined_loader, trainer.fit_loop._data_fetcher
+        done = trainer.fit_loop.epoch_loop.batch_progress.current.ready
         for loader in loaders.flattened:
             _set_sampler_epoch(loader, trainer.current_epoch)
-        _set_random_state(self._start, trainer)
-        if not loaders._state_dicts():
-            if self._renewed:
-                iter(fetcher)
-            with _unbuilt(loaders.flattened):
-                for _ in range(self._drawn):
-                    next(fetcher, None)
-            fetcher.fetched -= self._drawn  # which Lightning adds by itself
-        elif loop._combined_loader_states_to_load:  # loaders that keep their own place
-            loaders._load_state_dicts(loop._combined_loader_states_to_load)
+            if isinstance(loader, SeededLoader):
+                loader.load_state_dict(loader.state_dict() | {"given": done % len(loader)})
+        if loaders._state_dicts():
             iter(fetcher)
-        for sampler, order in zip(_by_length(trainer), own.get("orders", ()), strict=False):
-            if same and len(order) == len(sampler.order):
-                sampler.order = order
-        _set_random_state(own["now"], trainer)
+            return
+        # A user's loader that keeps no state can only be read up to its place.
+        _set_random_state(self._at_epoch_start, trainer)
+        if trainer.current_epoch > 0:  # the first epoch's iterator was made before it started
+            iter(fetcher)
+        for _ in range(done):
+            next(fetcher, None)
+        fetcher.fetched -= done  # which Lightning adds by itself
 
     def epoch_starts(self, trainer: lightning.Trainer) -> None:
-        loop = trainer.fit_loop
-        resuming = loop.is_resuming or loop.epoch_loop.restarting
-        self._renewed = trainer.current_epoch > 0 and not resuming
-        self._start, self._drawn = _random_state(trainer), 0
+        self._at_epoch_start = _random_state(trainer)
 
     def batch_starts(self, trainer: lightning.Trainer) -> None:
         if not self.moved and trainer.lightning_module.automatic_optimization:
             # This count says which updates are logged, and slips on a resume.
             trainer.fit_loop.epoch_loop._batches_that_stepped = trainer.global_step
-        self.moved, self._epoch, self._drawn = True, trainer.current_epoch, self._drawn + 1
+        self.moved, self._epoch = True, trainer.current_epoch
 
-    def checkpoint(self, trainer: lightning.Trainer) -> dict[str, Any]:
+    def checkpoint(self, trainer: Any) -> dict[str, Any]:
         """Lightning's, as if a batch and its validation had just ended. Every device must ask."""
         checkpoint = trainer._checkpoint_connector.dump_checkpoint(weights_only=False)
         ended = epoch_is_over(trainer)
@@ -114,13 +103,25 @@ class Place:
         batches["current"] = dict.fromkeys(current, 0 if ended else current["ready"])
         batches["is_last_batch"] = False
 
-        orders = [list(sampler.order) for sampler in _by_length(trainer)]
-        own = {"start": self._start, "now": _random_state(trainer), "orders": orders}
+        own = {
+            "random": _random_state(trainer),
+            "random_at_epoch_start": self._at_epoch_start,
+            "loaders": trainer.fit_loop._combined_loader._state_dicts(),
+        }
         devices = [own] * trainer.world_size
         if trainer.world_size > 1 and torch.distributed.is_initialized():
             torch.distributed.all_gather_object(devices, own)
-        place = {"drawn": 0 if ended else self._drawn, "renewed": self._renewed}
-        return checkpoint | {_KEY: place | {"shape": _shape(trainer), "devices": devices}}
+        return checkpoint | {_KEY: {"shape": _shape(trainer), "devices": devices}}
+
+
+class LoaderStates(lightning.Callback):
+    """Lightning drops the stored state of a loader that was set up early, as a schedule needs."""
+
+    def on_train_start(self, trainer: Any, pl_module: Any) -> None:
+        loop = trainer.fit_loop
+        if loop.restarting and loop._combined_loader_states_to_load:
+            loop._load_combined_loader_states()
+            iter(loop._data_fetcher)
 
 
 def epoch_is_over(trainer: lightning.Trainer) -> bool:
@@ -143,17 +144,6 @@ def between_updates(trainer: lightning.Trainer) -> bool:
     )
 
 
-def validate_aside(trainer: lightning.Trainer) -> None:
-    """A whole validation as training starts, which loggers take for a sanity check."""
-    steps, trainer.num_sanity_val_steps = trainer.num_sanity_val_steps, float("inf")
-    trainer.fit_loop.epoch_loop.val_loop.restarting = False
-    with isolate_rng(include_cuda=False):
-        trainer._run_sanity_check()
-    trainer.num_sanity_val_steps = steps
-    if bar := trainer.progress_bar_callback:  # which the check has closed
-        bar.on_train_start(trainer, trainer.lightning_module)
-
-
 def _shape(trainer: lightning.Trainer) -> dict[str, float]:
     return {
         "batches": trainer.num_training_batches,
@@ -162,7 +152,7 @@ def _shape(trainer: lightning.Trainer) -> dict[str, float]:
     }
 
 
-def _keep_share(trainer: lightning.Trainer, batches_before: float) -> int:
+def _keep_share(trainer: lightning.Trainer, batches_before: float) -> None:
     """Move to the same share of an epoch that is now cut up in another way."""
     counts: Any = trainer.fit_loop.epoch_loop.batch_progress.current
     made, batches = counts.ready, trainer.num_training_batches
@@ -170,33 +160,13 @@ def _keep_share(trainer: lightning.Trainer, batches_before: float) -> int:
         made = int(made * batches // batches_before)
     made -= made % trainer.accumulate_grad_batches
     counts.ready = counts.started = counts.processed = counts.completed = made
-    _warn(
-        trainer,
-        "The data, the batch size or the devices have changed, so the run is no longer the one "
-        f"that was stopped. It goes on at the same share of its epoch, after batch {made:,}.",
-    )
-    return made
-
-
-def _by_length(trainer: Any) -> list[ByLength]:
-    """These draw as the epoch goes on, so the state at its start does not give their order."""
-    loaders = trainer.fit_loop._combined_loader.flattened
-    samplers = [getattr(loader, "batch_sampler", None) for loader in loaders]
-    return [sampler for sampler in samplers if isinstance(sampler, ByLength)]
-
-
-@contextmanager
-def _unbuilt(loaders: list[Any]) -> Iterator[None]:
-    """For a while, our own data sets spare the work of making their batches."""
-    found = [getattr(loader, "dataset", None) for loader in loaders]
-    ours = {examples: examples.batch for examples in found if isinstance(examples, Examples)}
-    try:
-        for examples in ours:
-            examples.batch = list
-        yield
-    finally:
-        for examples, batch in ours.items():
-            examples.batch = batch
+    if trainer.is_global_zero:
+        warnings.warn(
+            "The batch size, the accumulation or the devices have changed, so the run is no longer "
+            f"the one that was stopped. It goes on at the same share of its epoch, after batch "
+            f"{made:,}.",
+            stacklevel=2,
+        )
 
 
 def _random_state(trainer: lightning.Trainer) -> dict[str, Any]:
@@ -216,8 +186,3 @@ def _set_random_state(state: dict[str, Any], trainer: lightning.Trainer) -> None
     device = trainer.strategy.root_device
     if device.type in state:
         torch.get_device_module(device).set_rng_state(state[device.type].cpu(), device)
-
-
-def _warn(trainer: lightning.Trainer, message: str) -> None:
-    if trainer.is_global_zero:
-        warnings.warn(message, stacklevel=2)

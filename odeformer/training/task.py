@@ -17,10 +17,11 @@ from odeformer.integrate.recording import recording
 from odeformer.integrate.solver import Solver
 from odeformer.models.base import ode_transformers, solving_parts
 from odeformer.training.averaging import WeightAverage
-from odeformer.training.callbacks import GraphSteps, Preparation, RunLength, check_strategy
+from odeformer.training.callbacks import GraphSteps, Preparation, RunLength
 from odeformer.training.elastic import ElasticSteps, step_range
 from odeformer.training.optimizing import OPTIMIZERS, SCHEDULES, rate
-from odeformer.training.sharding import check_shardable
+from odeformer.training.place import LoaderStates
+from odeformer.training.sharding import check_shardable, check_strategy
 from odeformer.training.watch import GradientWatch
 from odeformer.training.weighing import Weighing
 
@@ -62,6 +63,7 @@ class Task(lightning.LightningModule):
     metric: str = "loss"
     higher_is_better: bool = False
     budget: ClassVar[Mapping[str, int]] = {"max_epochs": 20}
+    _muon_resumes_empty = False
 
     def __init__(
         self,
@@ -133,7 +135,7 @@ class Task(lightning.LightningModule):
                 each for each in trainer.callbacks if not isinstance(each, _OPTIONAL_CALLBACKS)
             ]
         self._length = RunLength()
-        callbacks: list[lightning.Callback] = [Preparation(), self._length]
+        callbacks: list[lightning.Callback] = [Preparation(), self._length, LoaderStates()]
         if self._compile_mode:
             callbacks.append(GraphSteps())
         if self.elastic_steps is not None:
@@ -282,6 +284,9 @@ class Task(lightning.LightningModule):
 
     def on_load_checkpoint(self, checkpoint: dict[str, Any]) -> None:
         migrations.checkpoint(checkpoint)
+        for state in checkpoint.get("optimizer_states", ()):
+            last = state["param_groups"][-1]
+            self._muon_resumes_empty = last.get("muon", False) and not last["params"]
 
     def on_save_checkpoint(self, checkpoint: dict[str, Any]) -> None:
         checkpoint |= migrations.stamp({})

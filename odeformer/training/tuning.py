@@ -13,7 +13,6 @@ from odeformer import checks
 from odeformer.errors import UsageError
 from odeformer.fields.adapters import Adapted
 from odeformer.fields.layers import Linear
-from odeformer.integrate.sharding import whole
 from odeformer.models.base import Model, ode_transformers
 from odeformer.models.transformer import ODETransformer
 from odeformer.settings import check_settings, setting
@@ -161,6 +160,6 @@ def _checksum(weights: Iterable[Tensor]) -> int:
     """In bfloat16, to which the trainer's precision may convert them."""
     total = 0
     for weight in weights:
-        rounded = whole(weight).to("cpu", torch.bfloat16).flatten()
+        rounded = weight.to("cpu", torch.bfloat16).flatten()
         total = zlib.crc32(rounded.view(torch.int16).numpy().data, total)
     return total

@@ -65,6 +65,31 @@ class Own(lightning.LightningDataModule):
         return DataLoader([(torch.ones(1, 8, 8), 1)])
 
 
+class Stream:
+    """It keeps its own place, which runs on from one epoch into the next."""
+
+    place = 0
+
+    def __len__(self):
+        return 4
+
+    def __iter__(self):
+        for _ in range(4):
+            self.place += 1
+            yield torch.full((2, 1, 8, 8), self.place / 12), torch.tensor([0, self.place % 2])
+
+    def state_dict(self):
+        return {"place": self.place}
+
+    def load_state_dict(self, state):
+        self.place = state["place"]
+
+
+class Streamed(Own):
+    def train_dataloader(self):
+        return Stream()
+
+
 def outcome(run):
     """All that a resumed run shares with the unstopped one."""
     checkpoint = torch.load(run / "checkpoint.ckpt")

@@ -11,7 +11,7 @@ from helpers import attempt, command, refusal, write_table
 
 import odeformer as of
 from odeformer import files
-from odeformer.data import base
+from odeformer.data import loader
 from odeformer.runs import checkpoints
 from odeformer.runs.log import Plot
 
@@ -38,7 +38,7 @@ RUNS = {
 
 @pytest.fixture(autouse=True)
 def quick(monkeypatch):
-    monkeypatch.setattr(base, "_POOL", 3)  # so that these epochs have several
+    monkeypatch.setattr(loader, "_SORTED_TOGETHER", 3)  # so that these epochs have several
     monkeypatch.setattr(Plot, "draw", lambda *_: None)
 
 
@@ -64,9 +64,17 @@ def test_a_run_stopped_by_sigterm_resumes_exactly(name, tmp_path):
     assert stopped_twice(words(RUNS[name]), tmp_path / "run") == outcome(tmp_path / "whole")
 
 
-@pytest.mark.parametrize("workers", [0, 1])
-def test_a_users_own_loader_resumes_exactly(workers, tmp_path):
-    own = ["--data", "cli.stops.Own"]
+def test_a_run_may_change_its_workers_at_a_resume(tmp_path):
+    flags, run = words(RUNS["images"]), tmp_path / "run"
+    command(*flags, "--out", tmp_path / "whole")
+    resumed = stopped_twice([*flags, "--data.workers", 2], run, ["--data.workers", 1])
+    assert resumed == outcome(tmp_path / "whole")
+    assert "workers" not in (run / "config.yaml").read_text("utf-8")
+
+
+@pytest.mark.parametrize(("name", "workers"), [("Own", 0), ("Own", 1), ("Streamed", 0)])
+def test_a_users_own_loader_resumes_exactly(name, workers, tmp_path):
+    own = ["--data", f"cli.stops.{name}"]
     flags = [*words("--model ImageClassification --trainer.max_epochs 3"), *own]
     flags += ["--data.workers", workers]
     command(*flags, "--out", tmp_path / "whole")

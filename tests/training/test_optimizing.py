@@ -190,3 +190,16 @@ def test_under_a_time_limit_alone_the_schedule_spans_that_time(monkeypatch):
     timed = fit(task, -1, max_time={"seconds": 10}).rates
     counted = fit(new_task(schedule="linear", warmup=2), 10).rates
     assert gap(torch.tensor(timed), torch.tensor(counted)) < 1e-6
+
+
+def test_a_run_in_which_muon_had_no_matrices_resumes(tmp_path):
+    """As one of format 4 did, round any module but a transformer."""
+
+    class Earlier(Own):
+        _muon_resumes_empty = True
+
+    fit(first := Earlier(of.Loop(torch.nn.Linear(7, 7)), optimizer="muon"), 1)
+    first.trainer.save_checkpoint(tmp_path / "a.ckpt")
+    task = Own(of.Loop(torch.nn.Linear(7, 7)), optimizer="muon")
+    fit(task, 2, tmp_path / "a.ckpt")
+    assert task.trainer.optimizers[0].state[task.body.module.weight]["step"] == 2

@@ -1,4 +1,4 @@
-"""Run by test_sharding.py, as each of two nodes on the loopback address."""
+"""Run by test_devices.py, as each of two nodes on the loopback address."""
 
 import copy
 import os
@@ -10,8 +10,7 @@ from unittest.mock import patch
 import lightning
 import torch
 from cli.stops import signal_in
-from helpers import QUIET, TINY, attempt, command, gap, shaken
-from odeformer.training.run_folder import RunFolder
+from helpers import MODES, QUIET, TINY, attempt, command, gap, shaken
 from torch import distributed, nn
 from torch.distributed.device_mesh import init_device_mesh
 from torch.distributed.fsdp import MixedPrecisionPolicy, fully_shard
@@ -19,6 +18,8 @@ from torch.distributed.fsdp._fully_shard import _fsdp_param_group as group
 from torch.utils.data import DataLoader, TensorDataset
 
 import odeformer as of
+from odeformer.data.base import Data, Examples
+from odeformer.runs.log import Plot
 
 REVERSIBLE = of.Solver("leapfrog", steps=6, gradient="reversible")
 SOLVERS = {
@@ -30,12 +31,99 @@ SOLVERS = {
 }
 CASES = {name: (solver, "piecewise", True) for name, solver in SOLVERS.items()}
 CASES |= {"smooth": (REVERSIBLE, "smooth", True), "one unit": (REVERSIBLE, "piecewise", False)}
+DDP_SOLVERS = MODES | {
+    f"dopri5-{mode}": of.Solver("dopri5", rtol=1e-6, atol=1e-6, gradient=mode)
+    for mode in ("backprop", "checkpoint", "adjoint")
+}
+NODES = {"num_nodes": 2, "devices": 1, "strategy": "ddp"}
+TABLE = Path(__file__).parents[1] / "stopped/inputs/table.csv"
+TEXTS = ["--model", "TextClassification", *TINY, "--model.dropout", 0.1, "--data", "LabelledText"]
+TEXTS += ["--data.path", TABLE, "--data.batch_size", 4, "--trainer.max_epochs", 2]
 IMAGES = ["--model", "ImageClassification", *TINY, "--model.weight_sets", 2, "--data", "Digits"]
 IMAGES += ["--model.optimizer", "muon", "--model.ema", 0.9, "--model.clip", 0.1]
 IMAGES += ["--model.solver.method", "leapfrog", "--model.solver.gradient", "reversible"]
 IMAGES += ["--trainer.precision", "64-true", "--trainer.accumulate_grad_batches", 2]
 IMAGES += ["--trainer.max_steps", 4, "--trainer.val_check_interval", 2, "--data.batch_size", 4]
 IMAGES += ["--trainer.limit_val_batches", 1, "--trainer.log_every_n_steps", 1]
+
+
+class Seen(lightning.Callback):
+    def __init__(self):
+        self.gradients, self.steps = [], []
+
+    def on_before_optimizer_step(self, trainer, task, _):
+        self.gradients.append([p.grad.clone() for p in task.parameters()])
+        self.steps.append(task.solver.steps)
+
+
+def train(devices, updates=2, seed=0, padded=False, **settings):
+    """With padding, the devices' accumulated batches all have other counts of tokens."""
+    torch.manual_seed(0)
+    settings |= {"activation": "gelu", "rotary": None, "convolution": None}  # smooth, for dopri5
+    task = shaken(
+        of.Translation(9, 6, dim=8, heads=2, depth=2, weight_sets=2, dropout=0, **settings)
+    )
+    source, target = torch.randint(9, (2, 8, 6))
+    if padded:
+        target[torch.arange(6) > torch.tensor([0, 1, 5, 2, 3, 0, 4, 5])[:, None]] = -1
+    accumulated = devices if padded else 1
+    data = DataLoader(TensorDataset(source, target), 8 // devices // accumulated)
+    torch.manual_seed(seed)
+    seen, settings = Seen(), QUIET | (NODES if devices > 1 else {})
+    settings |= {"accumulate_grad_batches": accumulated, "precision": "64-true"}
+    lightning.Trainer(max_steps=updates, callbacks=[seen], **settings).fit(task, data)
+    return seen
+
+
+def rounds():
+    """The inputs of each round on this device, over a stop and a resume, and the last weights."""
+    seen = []
+    for steps, checkpoint in ((2, None), (3, folder / "rounds.ckpt")):
+        torch.manual_seed(steps)
+        task = of.Reasoning(9, dim=8, heads=2, depth=2, test_rounds=2, solver=MODES["reversible"])
+        task.model.embedding.register_forward_pre_hook(
+            lambda part, ids: seen.append(ids[0]) if part.training else None
+        )
+        data = DataLoader(TensorDataset(*torch.randint(9, (2, 32, 6))), 4)
+        trainer = lightning.Trainer(max_steps=steps, **NODES, **QUIET)
+        trainer.fit(task, data, data, ckpt_path=checkpoint, weights_only=True)
+        trainer.save_checkpoint(folder / "rounds.ckpt")
+    return seen, [weight.detach() for weight in task.parameters()]
+
+
+class Numbers(Data):
+    def read(self, part):
+        return Examples(5, torch.tensor)
+
+
+class Mean(of.Task):
+    def __init__(self):
+        super().__init__()
+        self.weight, self.seen = nn.Parameter(torch.ones(())), []
+
+    def step(self, batch):
+        if self.training:
+            self.seen += batch.tolist()
+        return self.weight * 0 + batch.float().mean()
+
+
+def shared_out():
+    """The numbers from 0 to 4 that this device trained on, and their mean in a validation."""
+    trainer = lightning.Trainer(max_epochs=1, **NODES, **QUIET)
+    trainer.fit(task := Mean(), Numbers(2))
+    return task.seen, float(trainer.callback_metrics["val/loss"])
+
+
+def fitted_twice():
+    """After each fit, the logits of the model and of a deep copy."""
+    torch.manual_seed(0)
+    task, ids, found = of.LanguageModeling(9, 6, dim=8, heads=2), torch.randint(9, (4, 6)), []
+    for _ in range(2):
+        settings = NODES | {"strategy": "fully_shard", "max_steps": 1}
+        lightning.Trainer(**settings, **QUIET).fit(task, DataLoader(ids, 2))
+        task.load_state_dict(task.state_dict())
+        found.append([model(ids).detach() for model in (task.model, copy.deepcopy(task.model))])
+    return found
 
 
 def sharded(model, blocks=True, **settings):
@@ -133,8 +221,8 @@ def halting():
     task.model.config = replace(task.model.config, confidence=1 if rank else 1e-9)
     task.model.encoder.register_forward_hook(lambda part, *_: rounds.append(not part.training))
     data = DataLoader(TensorDataset(*torch.randint(9, (2, 4, 6))), 2)
-    settings = {"num_nodes": 2, "devices": 1, "max_steps": 1, "num_sanity_val_steps": 0}
-    lightning.Trainer(strategy="fully_shard", **settings, **QUIET).fit(task, data, data)
+    settings = NODES | {"strategy": "fully_shard", "max_steps": 1, "num_sanity_val_steps": 0}
+    lightning.Trainer(**settings, **QUIET).fit(task, data, data)
     return sum(rounds)
 
 
@@ -148,17 +236,25 @@ def fit(name, *flags, strategy="fully_shard", run=command):
 if __name__ == "__main__":
     folder, rank = Path(sys.argv[1]), int(os.environ["NODE_RANK"])
     distributed.init_process_group("gloo", rank=rank, world_size=2)
-    RunFolder._plot = lambda *_: None  # which would take a third of the time
+    Plot.draw = lambda *_: None  # which would take a third of the time
     found = {name: compare(*case) for name, case in CASES.items()}
     found["bfloat16"] = compare(*CASES["checkpoint"], param_dtype=torch.bfloat16)
     found["own field"] = own_module(Field, lambda f, x: of.solve(f, x, 0, 1, REVERSIBLE).state)
     found |= {"own method": own_module(Solving, Solving.__call__), "refusals": refusals()}
 
+    found["ddp"] = {n: train(2, solver=s, kinetic=0.1).gradients for n, s in DDP_SOLVERS.items()}
+    found["padded"] = train(2, 1, padded=True).gradients
+    found["elastic"] = train(2, 8, seed=rank, elastic_steps=[2, 9]).steps
+    found |= {"rounds": rounds(), "shared out": shared_out(), "twice": fitted_twice()}
+    fit("texts", *TEXTS, strategy="ddp")
+    found["stopped texts"] = fit(
+        "stopped texts", *TEXTS, *signal_in(7), strategy="ddp", run=attempt
+    )
+    fit("stopped texts", "--resume", strategy="ddp")
+
     fit("ddp", *IMAGES, strategy="ddp")
     fit("whole", *IMAGES)
     found["stopped"] = fit("stopped", *IMAGES, *signal_in(3), run=attempt)
-    early = ["--trainer.callbacks+", "cli.stops.EarlySignal"] * rank  # as the best is scored again
-    found["early"] = fit("stopped", "--resume", *early, run=attempt)
     fit("stopped", "--resume")
     found["halting"] = halting()
     tuned = ["--init", folder / "whole", "--model.lora", 2, "--trainer.limit_val_batches", 0]
