@@ -135,6 +135,28 @@ class TokenConfig(TextConfig):
 
 
 @dataclass(frozen=True, kw_only=True)
+class LanguageConfig(TokenConfig):
+    rounds: int | None = setting(
+        None, "For a looped model: each update draws up to so many rounds.", checks.whole
+    )
+    graded_rounds: int = setting(2, "So many of the last rounds carry a gradient.", checks.whole)
+    test_rounds: int | None = setting(
+        None, "The most rounds in validation and use; by default, rounds.", checks.whole
+    )
+    settle: float = setting(
+        0.0,
+        "In validation and use, a token leaves once a round moves it by less; 0 for never.",
+        checks.non_negative,
+    )
+
+    def __post_init__(self) -> None:
+        super().__post_init__()
+        for name in ("graded_rounds", "test_rounds", "settle") if self.rounds is None else ():
+            if getattr(self, name) != getattr(LanguageConfig, name):
+                raise UsageError(f"{name} is for a looped model. Give rounds too, such as 6.")
+
+
+@dataclass(frozen=True, kw_only=True)
 class MaskedConfig(TokenConfig):
     mask_id: int | None = setting(
         None,

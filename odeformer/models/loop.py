@@ -87,7 +87,7 @@ class PlainNorm(nn.Module):
 
 
 def one_round(
-    module: nn.Module,
+    module: Callable[..., Tensor],
     norm: nn.Module,
     inputs: Tensor,
     state: Tensor | None,

@@ -28,7 +28,7 @@ class Stepper:
     """A fixed grid evaluates the field at the same times for every token, each with its slot.
 
     It is made for the prompt `x`, which `call` describes and `keep` marks the real tokens of.
-    `before`, `solve` and `after` take the prompt at first, and after each `advance` one token.
+    It has the methods of `Parts`. They take the prompt at first, and one token after an `advance`.
     """
 
     def __init__(
@@ -74,11 +74,15 @@ class Stepper:
             "rotation": config.rotary and rotation_of(config, positions[..., None], self.dtype),
         }
 
+    @property
+    def takes_rows(self) -> bool:
+        return not self.ring.filling
+
     def before(self, x: Tensor) -> Tensor:
         return self._layers(range(self.transformer.config.sandwich), 0, x.to(self.dtype))
 
     def solve(self, x: Tensor, rows: Tensor | None = None) -> Tensor:
-        """`rows` are those of the batch that x holds, if not all. Only one token may have them."""
+        """`rows` are those of the batch that x holds, if not all."""
         self.ring.rows = rows
         changes = self.changes if rows is None else _of_rows(self.changes, rows)
         x, peaks = self._run(Stepper._solve, x.to(self.wide), changes)

@@ -5,7 +5,6 @@ from collections.abc import Mapping
 from dataclasses import fields, replace
 from typing import Any
 
-import torch
 from torch import Tensor, nn
 
 from odeformer import checks
@@ -15,20 +14,19 @@ from odeformer.fields.blocks import BLOCKS, Block
 from odeformer.fields.call import Call
 from odeformer.fields.config import TransformerConfig
 from odeformer.fields.custom import CustomBlock
-from odeformer.fields.field import BASES, Field, Piecewise
+from odeformer.fields.field import Field
 from odeformer.integrate.field import Compiler
 from odeformer.integrate.methods import METHODS
 from odeformer.integrate.sharding import Gathering
 from odeformer.integrate.solution import Solution, Stats
-from odeformer.integrate.solve import Times, evaluate_once, integrate, one_time
+from odeformer.integrate.solve import Times, integrate, one_time
 from odeformer.integrate.solver import Solver, as_solver, step_count
 from odeformer.models import torch_encoder
 from odeformer.models.hub import Shareable
+from odeformer.models.parts import Parts
 from odeformer.settings import keywords_of
 
-_PADDING_LIMIT = 256  # larger padding, or NaN, is zeroed so that it cannot fail a solve
 _LIVE = [declared.name for declared in fields(TransformerConfig) if "live" in declared.metadata]
-_COMPILER = Compiler({})  # for a solve that has to run outside the graph of `torch.compile`
 
 
 def _from_config(name: str) -> Any:
@@ -143,10 +141,12 @@ class ODETransformer(Shareable):
             **keywords: `positions`, `grid` and `attention_bias`; for a block of your own, any.
         """
         call = Call(self.config, attention_mask, context, context_mask, keywords)
-        solver = self.checked(solver)
-        problem, x, end = self._enter(x, call, until, solver)
-        solution = integrate(problem, x, 0.0, end, solver, span=self.config.depth)
-        return self._leave(problem, solution, solver)
+        parts, end = Parts(self, x, call, solver), self._end(until)
+        solution = integrate(
+            parts.problem, parts.before(x), 0.0, end, parts.solver, span=self.depth
+        )
+        self.stats = solution.stats
+        return parts.after(solution.state)
 
     def solve(
         self,
@@ -163,12 +163,21 @@ class ODETransformer(Shareable):
     ) -> Solution:
         """As the call, but the whole `Solution`. Its path lies inside any sandwich layers."""
         call = Call(self.config, attention_mask, context, context_mask, keywords)
-        solver = self.checked(solver)
         with Gathering() as gathering:  # `fully_shard` does this only around `forward`
             (x,) = gathering.take([self], (x,))
-            problem, x, end = self._enter(x, call, until, solver)
-            solution = integrate(problem, x, 0.0, end, solver, times, kinetic, span=self.depth)
-            solution = replace(solution, state=self._leave(problem, solution, solver))
+            parts, end = Parts(self, x, call, solver), self._end(until)
+            solution = integrate(
+                parts.problem,
+                parts.before(x),
+                0.0,
+                end,
+                parts.solver,
+                times,
+                kinetic,
+                span=self.depth,
+            )
+            self.stats = solution.stats
+            solution = replace(solution, state=parts.after(solution.state))
             gathering.note(solution.state, solution.path, solution.kinetic)
         return solution
 
@@ -183,34 +192,10 @@ class ODETransformer(Shareable):
         call = Call(self.config, attention_mask, context, context_mask, keywords)
         return Field(self.blocks, call, self.config.dropout * self.training, self.compiler)
 
-    def _enter(
-        self, x: Tensor, call: Call, until: float | None, solver: Solver
-    ) -> tuple[Piecewise, Tensor, float]:
-        """The field, and the state and the end of the solve."""
-        config = self.config
-        end = one_time("until", config.depth if until is None else until)
+    def _end(self, until: float | None) -> float:
+        end = one_time("until", self.depth if until is None else until)
         checks.non_negative("until", end)
-        if self.training and torch.is_grad_enabled():
-            self.check_trainable(solver)
-        compiler = _COMPILER if torch.compiler.is_compiling() else self.compiler
-        dropout = config.dropout * self.training
-        problem = BASES[config.basis](self.blocks, call, x, dropout, compiler)
-        if x.dtype != problem.dtype and torch.float64 in (x.dtype, problem.dtype):
-            raise UsageError(
-                f"x is {x.dtype} but the weights are {problem.dtype}. Convert one of them."
-            )
-        if problem.real is not None:
-            x = torch.where(problem.real | (x.abs() < _PADDING_LIMIT), x, 0)
-        x = x.to(problem.dtype)
-        for n, layer in enumerate(self.before):
-            x = _ordinary_layer(layer, -1 - n, problem, 0, x, solver)
-        return problem, x, end
-
-    def _leave(self, problem: Piecewise, solution: Solution, solver: Solver) -> Tensor:
-        self.stats, x = solution.stats, solution.state.to(problem.dtype)
-        for n, layer in enumerate(self.after):
-            x = _ordinary_layer(layer, len(self.blocks) + n, problem, self.depth, x, solver)
-        return self.final_norm(x)
+        return end
 
     def _change(self, name: str, value: Any) -> None:
         config = replace(self.config, **{name: value}) if name in _LIVE else None
@@ -232,16 +217,6 @@ class ODETransformer(Shareable):
 
     def extra_repr(self) -> str:
         return f"depth={self.depth}, solver={self.solver}"
-
-
-def _ordinary_layer(
-    layer: nn.Module, key: int, problem: Piecewise, t: float, x: Tensor, solver: Solver
-) -> Tensor:
-    with Gathering() as gathering:
-        (x,) = gathering.take([layer], (x,))
-        x = x + evaluate_once(problem.bind_layer(layer, x, key), t, x, solver)
-        gathering.note(x)
-    return x
 
 
 def _layered(config: TransformerConfig) -> bool:
