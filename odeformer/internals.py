@@ -30,11 +30,14 @@ def batching() -> bool:
     return any(level.key().name == "Vmap" for level in stack or ())
 
 
+def traced() -> bool:
+    """Whether a compiler or a transform looks on, which should see autograd's own operators."""
+    return torch.compiler.is_compiling() or torch.jit.is_tracing() or transforming()
+
+
 def intercepted() -> bool:
-    """Whether a tracer, counter or transform looks on. Those know only ordinary operators."""
-    if torch.compiler.is_compiling() or torch.jit.is_tracing():
-        return True
-    return transforming() or torch._C._len_torch_dispatch_stack() > 0
+    """Whether one of those does, or a counter of operators."""
+    return traced() or torch._C._len_torch_dispatch_stack() > 0
 
 
 def exporting() -> bool:

@@ -18,6 +18,7 @@ _DATA = (
     "such as --trainer.accelerator. A run of your own task class needs --model with its path."
 )
 _ENCODING = "of files, standard input and standard output (default: utf-8)"
+_SETTLE = "for a looped language model: a token leaves once a round moves it by less; 0 for never"
 _WRITERS = ("demo", "convert", "validate", "test", "predict", "embed", "sweep", "export")
 _DOTTED = re.compile(r"--solver\.")
 
@@ -102,6 +103,7 @@ def _parser() -> argparse.ArgumentParser:
     for name, part in {"validate": "validation", "test": "test"}.items():
         scoring = add(name, "evaluate", f"score a run on its {part} data", data=True)
         _add_rounds(scoring)
+        scoring.add_argument("--settle", type=float, help=_SETTLE)
         scoring.add_argument(
             "--plot",
             type=_picture,
@@ -132,6 +134,9 @@ def _parser() -> argparse.ArgumentParser:
     generate.add_argument("--top_k", type=int, help="draw from this many likeliest tokens")
     generate.add_argument("--top_p", type=float, help="draw from this share of the probability")
     generate.add_argument("--seed", type=int, help="for the same text each time")
+    generate.add_argument("--rounds", type=int, help="for a looped model: the most for a token")
+    generate.add_argument("--settle", type=float, help=_SETTLE)
+    generate.add_argument("--show_rounds", action="store_true", help="how many each token took")
 
     translate = add("translate", "translate", "translate sentences", data=False)
     translate.add_argument("inputs", nargs="*", metavar="TEXT", help="default: standard input")
@@ -147,6 +152,7 @@ def _parser() -> argparse.ArgumentParser:
     sweep.add_argument("--steps", nargs="+", type=int, help="for the fixed methods")
     sweep.add_argument("--tolerances", nargs="+", type=float, help="for the adaptive methods")
     _add_rounds(sweep, nargs="+")
+    sweep.add_argument("--settle", nargs="+", type=float, help=_SETTLE)
     sweep.add_argument("--max_nfe", type=float, help="a budget of evaluations")
     sweep.add_argument("--max_drop", type=float, help="a budget of quality lost, in its own unit")
     sweep.add_argument("--store", action="store_true", help="make the pick the run's solver")
@@ -169,7 +175,7 @@ def _parser() -> argparse.ArgumentParser:
 
 def _add_rounds(command: argparse.ArgumentParser, nargs: str | None = None) -> None:
     add = command.add_argument
-    add("--rounds", type=int, nargs=nargs, help="for Reasoning: the most that an input gets")
+    add("--rounds", type=int, nargs=nargs, help="the most that an input or a token gets")
     add("--confidence", type=float, help="an input halts when the model is this sure; 1 for never")
 
 

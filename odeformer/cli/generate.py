@@ -1,35 +1,87 @@
 """`odeformer generate`."""
 
 from argparse import Namespace
+from collections.abc import Iterable
+from typing import Any
 
 from odeformer.cli.output import report
 from odeformer.cli.using import open_model
 from odeformer.errors import UsageError
-from odeformer.models.language import LanguageModel
+from odeformer.models.language import LanguageModel, Piece
+from odeformer.printing import printable
+
+_SEPARATOR = "\n---\n"
+_SHADES = (231, 230, 229, 228, 221, 215, 209, 203)  # of a terminal's 256 colours, white to red
 
 
 def run(arguments: Namespace) -> None:
     model, prompts = open_model(arguments), arguments.prompt or [""]
-    continues = isinstance(model, LanguageModel)
-    if arguments.max_new_tokens is not None and not continues:
-        raise UsageError("This model fills gaps and adds no tokens. Leave --max_new_tokens out.")
-    names = ("temperature", "top_k", "top_p", "seed", "max_new_tokens")
-    given = {name: value for name in names if (value := getattr(arguments, name)) is not None}
-    if continues:
-        given.setdefault("max_new_tokens", 200)
-    if arguments.chat:
-        if not continues or not arguments.prompt:
-            raise UsageError("--chat needs a --prompt, and a model that continues text.")
-        given["chat"] = True
-    if continues and len(prompts) == 1 and not arguments.json:
-        pieces = model.stream(prompts[0], **given)
-        print("" if arguments.chat else prompts[0], end="", file=arguments.stdout, flush=True)
-        for piece in pieces:
-            print(piece, end="", file=arguments.stdout, flush=True)
-        print(file=arguments.stdout)
+    given = _given(arguments, "temperature", "top_k", "top_p", "seed")
+    continuing = _given(arguments, "max_new_tokens", "rounds", "settle", "chat", "show_rounds")
+    if isinstance(model, LanguageModel):
+        _continue(arguments, model, prompts, given | continuing)
         return
+    if continuing:
+        raise UsageError(f"This model fills gaps, and does not take --{next(iter(continuing))}.")
     texts = model.generate(prompts, **given)
     if arguments.json:
         report(arguments, [{"prompt": p, "text": t} for p, t in zip(prompts, texts, strict=True)])
     else:
-        print(*texts, sep="\n\n---\n\n" if continues else "\n", file=arguments.stdout)
+        print(*texts, sep="\n", file=arguments.stdout)
+
+
+def _given(arguments: Namespace, *names: str) -> dict[str, Any]:
+    values = {name: getattr(arguments, name) for name in names}
+    return {name: v for name, v in values.items() if v is not None and v is not False}
+
+
+def _continue(
+    arguments: Namespace, model: LanguageModel, prompts: list[str], given: dict[str, Any]
+) -> None:
+    if arguments.chat and not arguments.prompt:
+        raise UsageError("--chat needs a --prompt.")
+    looped = model.config.rounds is not None
+    if given.pop("show_rounds", False) and not looped:
+        raise UsageError("This model has no rounds to show. Train one with --model.rounds 6.")
+    rows: list[Iterable[Piece]]
+    if len(prompts) == 1:
+        rows = [model.stream(prompts[0], with_rounds=True, **given)]
+    else:
+        rows = model.generate(prompts, with_rounds=True, **given)
+    starts = [""] * len(prompts) if arguments.chat else prompts
+    if arguments.json:
+        documents = []
+        for prompt, start, row in zip(prompts, starts, map(list, rows), strict=True):
+            tokens, rounds = [piece.text for piece in row], [piece.rounds for piece in row]
+            document: dict[str, Any] = {"prompt": prompt, "text": start + "".join(tokens)}
+            documents.append(
+                document | {"tokens": tokens, "rounds": rounds} if looped else document
+            )
+        report(arguments, documents)
+        return
+    for n, (start, pieces) in enumerate(zip(starts, rows, strict=True)):
+        if n:
+            print(_SEPARATOR, file=arguments.stdout)
+        _show(arguments, start, pieces)
+
+
+def _show(arguments: Namespace, start: str, pieces: Iterable[Piece]) -> None:
+    stdout, counts = arguments.stdout, []
+    coloured = arguments.show_rounds and stdout.isatty()
+    print(start, end="", file=stdout, flush=True)
+    for text, rounds in pieces:
+        counts.append(rounds)
+        shown = _shaded(text, rounds) if coloured else printable(text)
+        print(shown, end="", file=stdout.raw, flush=True)
+    print(file=stdout)
+    if coloured:
+        key = [_shaded(f" {n} ", n) for n in range(1, len(_SHADES) + 1)]
+        print(f"\nRounds: {''.join(key)} or more", file=stdout.raw)
+    elif arguments.show_rounds:
+        print("\nRounds:", *counts, file=stdout)
+
+
+def _shaded(text: str, rounds: int) -> str:
+    shade = _SHADES[min(max(rounds, 1), len(_SHADES)) - 1]
+    lines = printable(text).split("\n")  # or the colour would run to the edge
+    return "\n".join(f"\x1b[30;48;5;{shade}m{line}\x1b[0m" if line else "" for line in lines)

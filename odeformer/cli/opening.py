@@ -5,6 +5,7 @@ import warnings
 from argparse import Namespace
 from dataclasses import replace
 from pathlib import Path
+from typing import Any
 
 import lightning
 from matplotlib.figure import Figure
@@ -17,6 +18,7 @@ from odeformer.files import free_name, outputs
 from odeformer.models.reasoner import Reasoner
 from odeformer.runs.folder import Folder
 from odeformer.runs.run import Run, usual_classes
+from odeformer.training.language import LanguageModeling
 from odeformer.training.round_task import RoundTask
 
 _FOR_TRAINING = re.compile(
@@ -41,20 +43,48 @@ def open_run(arguments: Namespace) -> Run:
     run = Run(arguments.run, config_of(entries, known))
     if arguments.solver:
         run.task.solver = run.task.solver.replace(**arguments.solver)
-    _set_rounds(arguments, run.task)
+    _apply_flags(arguments, run.task)
     return run
 
 
-def _set_rounds(arguments: Namespace, task: lightning.LightningModule) -> None:
+def is_looped(task: Any) -> bool:
+    return isinstance(task, LanguageModeling) and task.model.config.rounds is not None
+
+
+def rounds_of(task: Any) -> int | None:
+    """The most that it gives an input or a token in use, if it has rounds."""
+    if is_looped(task):
+        return task.model.rounds_for().most
+    return task.test_rounds if isinstance(task, RoundTask) else None
+
+
+def set_rounds(task: Any, rounds: int | None, settle: float | None) -> None:
+    if is_looped(task):
+        given: dict[str, Any] = {"test_rounds": rounds, "settle": settle}
+        changes = {name: value for name, value in given.items() if value is not None}
+        task.model.config = replace(task.model.config, **changes)
+    elif rounds is not None:
+        task.test_rounds = rounds
+
+
+def _apply_flags(arguments: Namespace, task: lightning.LightningModule) -> None:
     """`sweep` takes several counts, and sets each itself."""
-    rounds, confidence = (getattr(arguments, name, None) for name in ("rounds", "confidence"))
-    if rounds is not None:
-        if not isinstance(task, RoundTask):
-            raise UsageError(f"--rounds is for a task that has rounds, not {type(task).__name__}.")
-        for count in rounds if isinstance(rounds, list) else [rounds]:
-            checks.whole("--rounds", count)
-        if not isinstance(rounds, list):
-            task.test_rounds = rounds
+    rounds, settle, confidence = (
+        getattr(arguments, name, None) for name in ("rounds", "settle", "confidence")
+    )
+    if rounds is not None and rounds_of(task) is None:
+        raise UsageError(
+            "--rounds is for a model that has rounds: Reasoning, or LanguageModeling that was "
+            "trained with --model.rounds."
+        )
+    if settle is not None and not is_looped(task):
+        raise UsageError("--settle is for LanguageModeling that was trained with --model.rounds.")
+    for count in rounds if isinstance(rounds, list) else [] if rounds is None else [rounds]:
+        checks.whole("--rounds", count)
+    for bound in settle if isinstance(settle, list) else [settle or 0]:
+        checks.non_negative("--settle", bound)
+    if arguments.command != "sweep":
+        set_rounds(task, rounds, settle)
     if confidence is not None:
         if not isinstance(model := getattr(task, "model", None), Reasoner):
             raise UsageError(f"--confidence is for Reasoning, not {type(task).__name__}.")

@@ -5,11 +5,12 @@ import time
 from argparse import Namespace
 from collections.abc import Callable
 from functools import partial
-from typing import Any
+from typing import Any, NamedTuple
 
 import torch
+from matplotlib.figure import Figure
 
-from odeformer.cli.opening import open_run, save_plot
+from odeformer.cli.opening import is_looped, open_run, rounds_of, save_plot, set_rounds
 from odeformer.cli.output import report
 from odeformer.diagnostics.drawings import rounds_figure
 from odeformer.diagnostics.gradients import first_examples
@@ -19,10 +20,26 @@ from odeformer.errors import UsageError
 from odeformer.integrate.solver import Solver, label
 from odeformer.models.saving import store_choice
 from odeformer.runs.run import Run
-from odeformer.training.round_task import RoundTask
 
 _REPEATS = 3  # of the timed batch
 _TIMED_EXAMPLES = 8  # where each takes many rounds
+_SETTLES = (0.3, 0.1)
+
+
+class Point(NamedTuple):
+    """A way to run the weights."""
+
+    solver: Solver
+    rounds: int | None = None
+    settle: float | None = None
+
+    def curve(self, depth: int) -> str:
+        return label(self.solver, depth) + (", tokens settle" if self.settle else "")
+
+    def name(self, depth: int) -> str:
+        rounds = f", at most {self.rounds} round(s)" if self.rounds else ""
+        settle = f", settle {self.settle:g}" if self.settle else ""
+        return label(self.solver, depth) + rounds + settle
 
 
 def run(arguments: Namespace) -> None:
@@ -32,20 +49,14 @@ def run(arguments: Namespace) -> None:
         raise UsageError("--store needs a budget to pick by. Add --max_nfe or --max_drop.")
 
     opened = open_run(arguments)
-    task, stored = opened.task, explicit(opened.task.solver, opened.depth)
-    chosen = (arguments.methods, arguments.steps, arguments.tolerances)
-    solvers = candidates(stored, opened.depth, *chosen)
-    own_rounds, batch = None, opened.batch("val")
-    counts: list[int | None] = [None]
-    if isinstance(task, RoundTask):  # its solver varies only on request
-        own_rounds, batch = task.test_rounds, first_examples(batch, _TIMED_EXAMPLES)
-        counts = [*sorted(set(arguments.rounds or _spread(own_rounds)))]
-        solvers = solvers if any(chosen) else [stored]
-    points = [(solver, rounds) for solver in solvers for rounds in counts]
-    own = stored, own_rounds
-    if own not in points and (budget.max_drop is not None or not (any(chosen) or own_rounds)):
+    task, batch = opened.task, opened.batch("val")
+    settle = task.model.config.settle if is_looped(task) else None
+    own = Point(explicit(task.solver, opened.depth), rounds_of(task), settle)
+    points = _points(arguments, own, opened.depth)
+    if own not in points and budget.max_drop is not None:
         points.insert(0, own)
-    rows = [_row(opened, batch, *point) for point in points]
+    batch = first_examples(batch, _TIMED_EXAMPLES) if own.rounds else batch
+    rows = [_row(opened, batch, point) for point in points]
     if all("error" in row for row in rows):
         report(arguments, rows)
         raise UsageError(f"Every solver failed. The first said: {rows[0]['error']}")
@@ -60,25 +71,29 @@ def run(arguments: Namespace) -> None:
                 row["picked"] = row is pick
     finally:  # a budget that nothing meets should not cost the measurements
         report(arguments, rows)
-        if own_rounds is None:
-            figure = sweep_figure(rows, task.metric)
-        else:
-            curves: dict[str, Any] = {}
-            for (solver, _), row in zip(points, rows, strict=True):
-                curves.setdefault(label(solver, opened.depth), []).append(row)
-            figure = rounds_figure(curves, task.metric)
         print("These figures are on validation data.")
-        if plot := save_plot(arguments, figure, "sweep.png"):
+        if plot := save_plot(arguments, _figure(opened, points, rows), "sweep.png"):
             print(f"The plot is {plot}.")
     if budgeted:
-        solver, rounds = points[[row["picked"] for row in rows].index(True)]
-        if arguments.store:
-            settings = {"test_rounds": rounds, "confidence": arguments.confidence}
-            with opened.locked():  # or a fit that is under way would write over it
-                given = {name: value for name, value in settings.items() if value is not None}
-                store_choice(opened.path, solver, **given)
-        fate = "It is now the run's solver." if arguments.store else "Add --store to keep it."
-        print(f"The pick is {_named(opened, solver, rounds)}. {fate}")
+        _conclude(arguments, opened, points[[row["picked"] for row in rows].index(True)])
+
+
+def _points(arguments: Namespace, own: Point, depth: int) -> list[Point]:
+    chosen = arguments.methods, arguments.steps, arguments.tolerances
+    solvers = candidates(own.solver, depth, *chosen)
+    if own.rounds is None:
+        solvers = solvers if any(chosen) or own.solver in solvers else [own.solver, *solvers]
+        return [Point(solver) for solver in solvers]
+    solvers = solvers if any(chosen) else [own.solver]  # with rounds, they vary only on request
+    counts = sorted(set(arguments.rounds or _spread(own.rounds)))
+    if arguments.settle:
+        counts = counts if arguments.rounds else [own.rounds]
+        pairs = [(count, settle) for settle in arguments.settle for count in counts]
+    elif own.settle is None or arguments.rounds:
+        pairs = [(count, own.settle) for count in counts]
+    else:
+        pairs = [(count, 0.0) for count in counts] + [(counts[-1], bound) for bound in _SETTLES]
+    return [Point(solver, *pair) for solver in solvers for pair in pairs]
 
 
 def _spread(rounds: int) -> list[int]:
@@ -86,18 +101,42 @@ def _spread(rounds: int) -> list[int]:
     return [rounds, *[4**n for n in range(rounds.bit_length() + 1) if 4**n <= 4 * rounds]]
 
 
-def _named(opened: Run, solver: Solver, rounds: int | None) -> str:
-    return label(solver, opened.depth) + (f", at most {rounds} round(s)" if rounds else "")
+def _figure(opened: Run, points: list[Point], rows: list[Row]) -> Figure:
+    if points[0].rounds is None:
+        return sweep_figure(rows, opened.task.metric)
+    curves: dict[str, Any] = {}
+    looped = is_looped(opened.task)
+    for point, row in zip(points, rows, strict=True):
+        row = row | {"rounds": row.get("mean_rounds")} if looped else row
+        curves.setdefault(point.curve(opened.depth), []).append(row)
+    figure = rounds_figure(curves, "loss" if looped else opened.task.metric)
+    if looped:
+        figure.axes[0].set_xlabel("mean rounds for a token")
+    return figure
 
 
-def _row(opened: Run, batch: object, solver: Solver, rounds: int | None) -> Row:
-    print(f"Scoring {_named(opened, solver, rounds)}")
-    if rounds is not None:
-        opened.task.test_rounds = rounds
-    (row,) = sweep(opened.task, partial(_score, opened, batch), [solver])
-    if rounds is None:
+def _conclude(arguments: Namespace, opened: Run, pick: Point) -> None:
+    if arguments.store:
+        settings = {
+            "test_rounds": pick.rounds,
+            "settle": pick.settle,
+            "confidence": arguments.confidence,
+        }
+        given = {name: value for name, value in settings.items() if value is not None}
+        with opened.locked():  # or a fit that is under way would write over it
+            store_choice(opened.path, pick.solver, **given)
+    fate = "It is now the run's solver." if arguments.store else "Add --store to keep it."
+    print(f"The pick is {pick.name(opened.depth)}. {fate}")
+
+
+def _row(opened: Run, batch: object, point: Point) -> Row:
+    print(f"Scoring {point.name(opened.depth)}")
+    set_rounds(opened.task, point.rounds, point.settle)
+    (row,) = sweep(opened.task, partial(_score, opened, batch), [point.solver])
+    if point.rounds is None:
         return row
-    return {"rounds": rounds} | {("mean_rounds" if k == "rounds" else k): row[k] for k in row}
+    limits = {"rounds": point.rounds} | ({} if point.settle is None else {"settle": point.settle})
+    return limits | {("mean_rounds" if name == "rounds" else name): row[name] for name in row}
 
 
 def _score(opened: Run, batch: object) -> dict[str, float]:

@@ -12,20 +12,25 @@ from odeformer import internals
 
 
 def _relu2(x: Tensor) -> Tensor:
-    return F.relu(x).square() if internals.intercepted() else _SquaredReLU.apply(x)
+    return F.relu(x).square() if internals.traced() else _SquaredReLU.apply(x)
 
 
 class _SquaredReLU(torch.autograd.Function):
-    """The same with three new tensors, the widest of the block, where autograd makes six."""
+    """On the block's widest tensors: it keeps only its result, as the next matrix does anyway."""
 
     @staticmethod
     def forward(ctx: Any, x: Tensor) -> Tensor:
-        ctx.save_for_backward(x)
-        return F.relu(x).square_()
+        result = F.relu(x).square_()
+        ctx.save_for_backward(result)
+        return result
 
     @staticmethod
     def backward(ctx: Any, grad: Tensor) -> Tensor:
-        return torch.addcmul(grad.new_zeros(()), F.relu(ctx.saved_tensors[0]), grad, value=2)
+        (result,) = ctx.saved_tensors
+        if torch.is_grad_enabled():  # for a second derivative, which the root lacks at 0
+            return 2 * grad * torch.where(result > 0, result, 1).sqrt() * (result > 0)
+        inverse = result.rsqrt()  # on a CPU, sqrt is several times slower at 0
+        return torch.addcdiv(grad.new_zeros(()), grad, inverse, value=2)
 
 
 def _swiglu(x: Tensor) -> Tensor:

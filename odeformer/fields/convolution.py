@@ -7,11 +7,12 @@ import torch
 import torch.nn.functional as F
 from torch import Tensor, nn
 
+from odeformer import internals
 from odeformer.fields.scope import Scope
 
 
 class Convolution(nn.Module):
-    """Its window is centred on the token, or ends at it on each axis when causal.
+    """x plus its convolution, whose window is centred, or ends at the token when causal.
 
     One size gives a row of weights, which on a grid runs along both axes. [rows, columns] gives a
     weight for each cell of the window.
@@ -24,21 +25,22 @@ class Convolution(nn.Module):
         self.weight = nn.Parameter(torch.empty(dim, *window).uniform_(-bound, bound))
 
     def forward(self, x: Tensor, scope: Scope) -> Tensor:
-        tokens, weight = x.shape[1], self._window(scope).to(x.dtype)
-        top, bottom = _margins(weight.shape[1], scope)
-        padding = (*_margins(weight.shape[2], scope), top, bottom)
-        if scope.real is not None:
-            x = torch.where(scope.real, x, 0)
+        weight = self._window(scope).to(x.dtype)
+        seen = x if scope.real is None else torch.where(scope.real, x, 0)
         if scope.cache is not None:
-            x = scope.cache.recent(x, weight.shape[2])
-        shape = (1, x.shape[1]) if scope.grid is None else scope.grid
+            seen = scope.cache.recent(seen, weight.shape[2])
+            if not scope.cache.ring.filling:  # one token, which is last in its window
+                return x + (seen * weight[:, 0, -seen.shape[1] :].T).sum(1, keepdim=True)
+        top, bottom = _margins(weight.shape[1], scope)
+        left, right = _margins(weight.shape[2], scope)
+        shape, padding = scope.grid or (1, x.shape[1]), (left, right, top, bottom)
         with torch.autocast(x.device.type, enabled=False):
             if scope.mask is not None and scope.mask.ndim == 3:
-                return _masked(x, weight, shape, padding, scope.mask)
-            picture = F.pad(x.unflatten(1, shape), (0, 0, *padding)).permute(0, 3, 1, 2)
-            result = F.conv2d(picture, weight[:, None], groups=len(weight))
-        result = result.permute(0, 2, 3, 1).flatten(1, 2)
-        return result if scope.cache is None else result[:, -tokens:]
+                return x + _masked(seen, weight, shape, padding, scope.mask)
+            if seen is not x:
+                return x + _convolved(seen, weight, shape, padding)
+            # Adding x is one more unit of weight on the token itself, which saves a pass each way.
+            return _convolved(x, weight + F.pad(weight.new_ones(1, 1), padding), shape, padding)
 
     def _window(self, scope: Scope) -> Tensor:
         """(dim, rows, columns)."""
@@ -60,6 +62,53 @@ def _margins(size: int, scope: Scope) -> tuple[int, int]:
     """How far a window reaches before the token and after it."""
     before = size - 1 if scope.looks_back else (size - 1) // 2
     return before, size - 1 - before
+
+
+def _convolved(
+    x: Tensor, weight: Tensor, shape: tuple[int, int], padding: tuple[int, ...]
+) -> Tensor:
+    left, right, top, bottom = padding
+    if weight.shape[1] == shape[0] == 1 and not internals.traced():
+        return _AlongSequence.apply(x, weight[:, 0].T.contiguous(), left)
+    picture, own = x.unflatten(1, shape), (top, left)
+    if (left, top) != (right, bottom):  # or the kernel pads by itself, without a copy
+        picture, own = F.pad(picture, (0, 0, *padding)), (0, 0)
+    result = F.conv2d(picture.permute(0, 3, 1, 2), weight[:, None], None, 1, own, 1, len(weight))
+    return result.permute(0, 2, 3, 1).flatten(1, 2)
+
+
+class _AlongSequence(torch.autograd.Function):
+    """A sum of shifted tokens, in a third of `conv2d`'s time. `taps[own]` is the token's own."""
+
+    @staticmethod
+    def forward(ctx: Any, x: Tensor, taps: Tensor, own: int) -> Tensor:
+        ctx.save_for_backward(x, taps)
+        ctx.own = own
+        return _shifted_sum(x, taps, own)
+
+    @staticmethod
+    def backward(ctx: Any, grad: Tensor) -> tuple[Tensor, Tensor, None]:
+        (x, taps), own = ctx.saved_tensors, ctx.own
+        grad_x = _shifted_sum(grad, taps.flip(0), len(taps) - 1 - own)
+        overlaps = [_overlap(n - own, x.shape[1]) for n in range(len(taps))]
+        grad_taps = [(grad[:, here] * x[:, there]).sum((0, 1)) for here, there in overlaps]
+        return grad_x, torch.stack(grad_taps), None
+
+
+def _shifted_sum(x: Tensor, taps: Tensor, own: int) -> Tensor:
+    result = x * taps[own]
+    for n, tap in enumerate(taps):
+        if n != own:
+            here, there = _overlap(n - own, x.shape[1])
+            result[:, here].addcmul_(x[:, there], tap)
+    return result
+
+
+def _overlap(shift: int, tokens: int) -> tuple[slice, slice]:
+    """The tokens that have a neighbour so far ahead, and those neighbours."""
+    count = max(0, tokens - abs(shift))
+    early, late = slice(0, count), slice(tokens - count, tokens)
+    return (early, late) if shift >= 0 else (late, early)
 
 
 def _masked(

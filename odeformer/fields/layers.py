@@ -89,7 +89,7 @@ class TimedNorm(nn.Module):
             elif weight is not None:
                 x = x * weight
             x = x if bias is None else x + bias
-        return x if self.convolution is None else x + self.convolution(x, scope), gate
+        return x if self.convolution is None else self.convolution(x, scope), gate
 
 
 def gated(branch: Tensor, gate: Tensor | None) -> Tensor:

@@ -1,5 +1,7 @@
 """Rotary positions (Su et al., 2021): each number turns with the one half a head away."""
 
+from typing import Any
+
 import torch
 from torch import Tensor
 
@@ -42,4 +44,21 @@ def rotate(x: Tensor, turn: Rotation | None) -> Tensor:
     if turn is None:
         return x
     cos, sin = turn
-    return torch.addcmul(x * cos, x.roll(x.shape[-1] // 2, -1), sin).to(x.dtype)
+    if internals.traced() or cos.requires_grad or not torch.is_grad_enabled():
+        return torch.addcmul(x * cos, x.roll(x.shape[-1] // 2, -1), sin).to(x.dtype)
+    return _Turn.apply(x, cos, sin)
+
+
+class _Turn(torch.autograd.Function):
+    """Its gradient is the turn back, which takes half the passes that autograd would make."""
+
+    @staticmethod
+    def forward(ctx: Any, x: Tensor, cos: Tensor, sin: Tensor) -> Tensor:
+        ctx.turn = cos, sin
+        return (x * cos).addcmul_(x.roll(x.shape[-1] // 2, -1), sin).to(x.dtype)
+
+    @staticmethod
+    def backward(ctx: Any, grad: Tensor) -> tuple[Tensor, None, None]:
+        cos, sin = ctx.turn
+        partners = grad.roll(grad.shape[-1] // 2, -1)
+        return (grad * cos).addcmul_(partners, sin, value=-1).to(grad.dtype), None, None

@@ -12,7 +12,9 @@ from odeformer.errors import UsageError
 from odeformer.fields.call import Call
 from odeformer.fields.masks import sliding
 from odeformer.integrate.solver import Solver
+from odeformer.models.looping import Rounds
 from odeformer.models.modes import without_dropout
+from odeformer.models.parts import Parts
 from odeformer.models.stepping import Stepper
 from odeformer.models.text import Embedding
 from odeformer.models.transformer import ODETransformer
@@ -24,7 +26,11 @@ class Decoder:
     On a fixed grid it keeps each evaluation's keys and values. An adaptive method would choose
     other times for each token, so there, and for a user's own block, all is computed again.
     With a `window`, a token sees that many, itself included, and the cache drops the rest.
-    The cache is allocated for `most` tokens, and built anew if more come.
+    The cache is allocated for `most` tokens, and built anew if more come. With `rounds`, one cache
+    serves them all: a token keeps the keys and values of its last.
+
+    Attributes:
+        rounds_taken: (batch,), by the last token of the latest call.
     """
 
     def __init__(
@@ -37,8 +43,10 @@ class Decoder:
         window: int | None = None,
         most: int | None = None,
         solver: Solver | None = None,
+        rounds: Rounds | None = None,
     ) -> None:
-        self.solver = transformer.checked(solver)
+        self.solver, self.rounds = transformer.checked(solver), rounds
+        self.rounds_taken: Tensor | None = None
         self.transformer, self.embedding = transformer, embedding
         self.context, self.context_mask, self.window = context, context_mask, window
         repeats = not self.solver.adaptive and not callable(transformer.config.block)
@@ -59,24 +67,24 @@ class Decoder:
         if self.stepper is not None and self.stepper.ring.has_room:
             positions = ids.new_full((1, 1), tokens - 1) if keep is None else keep.sum(1, True) - 1
             self.stepper.advance(positions)
-            return _through(self.stepper, self.embedding.at(ids[:, -1:], positions))[:, 0]
+            return self._through(self.stepper, self.embedding.at(ids[:, -1:], positions), None)
         x, mask, self.stepper = self.embedding(ids, keep), keep, None
         if self.window is not None and tokens > self.window:
             mask = sliding(tokens, self.window, keep, ids.device)
-        if self.caches:
-            call = Call(self.transformer.config, mask, self.context, self.context_mask, {})
-            capacity = self.most if self.most and self.most >= tokens else 2 * tokens
-            capacity = min(capacity, self.window or capacity)
-            self.stepper = Stepper(
-                self.transformer, self.solver, x, keep, call, capacity, self.window
-            )
-            return _through(self.stepper, x)[:, -1]
-        states = self.transformer(x, mask, self.context, self.context_mask, solver=self.solver)
+        call = Call(self.transformer.config, mask, self.context, self.context_mask, {})
+        if not self.caches:
+            return self._through(Parts(self.transformer, x, call, self.solver), x, keep)
+        capacity = self.most if self.most and self.most >= tokens else 2 * tokens
+        capacity = min(capacity, self.window or capacity)
+        self.stepper = Stepper(self.transformer, self.solver, x, keep, call, capacity, self.window)
+        return self._through(self.stepper, x, keep)
+
+    def _through(self, parts: Parts | Stepper, x: Tensor, keep: Tensor | None) -> Tensor:
+        if self.rounds is None:
+            return parts.after(parts.solve(parts.before(x)))[:, -1]
+        states, counts = self.rounds.run(parts, x, keep)
+        self.rounds_taken = counts[:, -1]
         return states[:, -1]
-
-
-def _through(stepper: Stepper, x: Tensor) -> Tensor:
-    return stepper.after(stepper.solve(stepper.before(x)))
 
 
 @dataclass(frozen=True)

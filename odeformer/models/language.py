@@ -3,22 +3,39 @@
 import math
 import warnings
 from collections.abc import Iterator, Mapping, Sequence
-from typing import Any, ClassVar
+from typing import Any, ClassVar, NamedTuple
 
 import torch
 from torch import Tensor
 
 from odeformer import checks
 from odeformer.errors import UsageError
+from odeformer.fields.call import Call
 from odeformer.inputs.chat import render
 from odeformer.inputs.tokenizer import MASK
 from odeformer.integrate.solver import Solver
-from odeformer.models.config import MaskedConfig, TokenConfig
+from odeformer.models.config import LanguageConfig, MaskedConfig
 from odeformer.models.decoding import Decoder, Sampling, evaluating, seeded
+from odeformer.models.looping import Rounds
+from odeformer.models.parts import Parts
 from odeformer.models.text import TextModel, TokenHead, ids_and_mask, padded
 
 _LONGEST_PASS = 4096  # tokens through a sliding window at once, whose mask grows with their square
 Prompt = str | Sequence[Mapping[str, Any]]  # a text, or in a chat the messages so far
+
+
+class Piece(NamedTuple):
+    """The text of a new token, and the rounds that it took to choose it."""
+
+    text: str
+    rounds: int
+
+
+class _Step(NamedTuple):
+    """A new token for each row."""
+
+    ids: list[int]
+    rounds: list[int]
 
 
 class _TokenModel(TextModel):
@@ -39,11 +56,101 @@ class _TokenModel(TextModel):
 
 
 class LanguageModel(_TokenModel):
-    """Predicts each token's successor."""
+    """Predicts each token's successor. With `rounds` in its config, it is looped."""
 
     task, pipeline = "LanguageModeling", "text-generation"
-    config_class = TokenConfig
+    config_class = LanguageConfig
     fixed: ClassVar[Mapping[str, Any]] = {"causal": True, "cross_attention": False}
+
+    def forward(
+        self,
+        ids: Tensor,
+        attention_mask: Tensor | None = None,
+        *,
+        rounds: int | None = None,
+        settle: float = 0.0,
+    ) -> Tensor:
+        """Logits (batch, tokens, vocabulary) for token ids (batch, tokens)."""
+        states, _ = self.read(ids, attention_mask, self._parallel(rounds, settle))
+        return self.head(states, self.embedding)
+
+    def encode(
+        self, ids: Tensor, attention_mask: Tensor | None = None, *, solver: Solver | None = None
+    ) -> Tensor:
+        return self.read(ids, attention_mask, self._parallel(None, 0.0), solver)[0]
+
+    def _parallel(self, rounds: int | None, settle: float) -> Rounds | None:
+        """A call settles only if it is asked to, whatever the config says of generation."""
+        return self.rounds_for(rounds, settle if self.config.rounds else settle or None)
+
+    def rounds_for(self, rounds: int | None = None, settle: float | None = None) -> Rounds | None:
+        """The model's own, but for what is given. None if it is not looped."""
+        config = self.config
+        if config.rounds is None:
+            if rounds is not None or settle is not None:
+                raise UsageError(
+                    "This model has no rounds, so it takes neither rounds nor settle. Train one "
+                    "that has, with --model.rounds 6."
+                )
+            return None
+        settle = config.settle if settle is None else settle
+        most = (config.test_rounds or config.rounds) if rounds is None else rounds
+        return Rounds(most, settle, config.graded_rounds if self.training else None)
+
+    def read(
+        self,
+        ids: Tensor,
+        attention_mask: Tensor | None,
+        rounds: Rounds | None,
+        solver: Solver | None = None,
+    ) -> tuple[Tensor, Tensor]:
+        """The tokens' final states and their counts of rounds.
+
+        Where tokens may settle, they pass one by one, as they do in generation.
+        """
+        counts = torch.ones_like(ids)
+        if rounds is None:
+            return super().encode(ids, attention_mask, solver=solver), counts
+        decoder = Decoder(
+            self.encoder,
+            self.embedding,
+            True,
+            None,
+            None,
+            self.window,
+            ids.shape[1],
+            solver,
+            rounds,
+        )
+        if rounds.settle and decoder.caches:
+            states, counts = self._one_by_one(decoder, ids, attention_mask)
+            return self.norm(states), counts
+
+        def loop(x: Tensor, visible: Tensor | None) -> Tensor:
+            nonlocal counts
+            parts = Parts(
+                self.encoder, x, Call(self.encoder.config, visible, None, None, {}), solver
+            )
+            x, counts = rounds.run(parts, x, None)
+            return x
+
+        return self.norm(self._states(loop, ids, attention_mask)), counts
+
+    def _one_by_one(
+        self, decoder: Decoder, ids: Tensor, mask: Tensor | None
+    ) -> tuple[Tensor, Tensor]:
+        self.embedding(ids, mask)  # which checks them
+        real = torch.ones_like(ids, dtype=torch.bool) if mask is None else mask.bool()
+        # With its padding moved to the end, a row's real tokens never meet it.
+        order = real.argsort(dim=1, descending=True, stable=True)
+        packed, states, counts = (ids * real).gather(1, order), [], []
+        with evaluating(self):
+            for n in range(max(1, int(real.sum(1).max()))):
+                states.append(decoder.last(packed[:, : n + 1]))
+                counts.append(decoder.rounds_taken)
+        rows = torch.arange(len(ids), device=ids.device)[:, None]
+        places = (real.cumsum(1) - 1).clamp(min=0)
+        return torch.stack(states, 1)[rows, places], torch.stack(counts, 1)[rows, places]
 
     def generate(
         self,
@@ -57,6 +164,9 @@ class LanguageModel(_TokenModel):
         cache: bool = True,
         chat: bool = False,
         solver: Solver | None = None,
+        rounds: int | None = None,
+        settle: float | None = None,
+        with_rounds: bool = False,
     ) -> Any:
         """The prompt with its continuation, in the form that the prompt has.
 
@@ -75,24 +185,32 @@ class LanguageModel(_TokenModel):
             chat: Give only the model's reply, through its chat template. The prompt is then the
                 user's message, or a list of dicts with a `role` and a `content`.
             solver: For this call alone, so that threads with different ones may share the model.
+            rounds: For a looped model, the most that a token gets.
+            settle: A token leaves its rounds once one moves it by less; 0 for never.
+            with_rounds: Give in place of a text its new tokens, each with its `text` and its
+                `rounds`; and beside ids, the new ones' rounds.
         """
         sampling = self._sampling(chat, temperature=temperature, top_k=top_k, top_p=top_p)
+        how = {"cache": cache, "solver": solver, "rounds": self.rounds_for(rounds, settle)}
         if isinstance(prompt, Tensor) and not chat:
             self.embedding.check_shapes(prompt)
             rows = [row[row >= 0].tolist() for row in prompt]
-            steps = self._new_tokens(
-                rows, max_new_tokens, sampling, seed, cache=cache, solver=solver
-            )
-            return torch.cat([prompt, *[prompt.new_tensor(ids)[:, None] for ids in steps]], 1)
+            new = list(self._new_tokens(rows, max_new_tokens, sampling, seed, **how))
+            ids, counts = prompt.new_tensor(new).view(-1, 2, len(rows)).permute(1, 2, 0)
+            ids = torch.cat([prompt, ids], 1)
+            return (ids, counts) if with_rounds else ids
         prompts: list[Any] = [prompt] if isinstance(prompt, str) else list(prompt)
         single = isinstance(prompt, str) or any(isinstance(each, Mapping) for each in prompts)
         prompts = [prompt] if single else prompts
         rows = [self._prompt_ids(each, chat) for each in prompts]
-        steps = self._new_tokens(rows, max_new_tokens, sampling, seed, cache=cache, solver=solver)
-        starts = [""] * len(prompts) if chat else prompts
-        pieces = self._new_text(rows, steps, chat)
-        texts = ["".join(parts) for parts in zip(starts, *pieces, strict=True)]
-        return texts[0] if single else texts
+        steps = self._new_tokens(rows, max_new_tokens, sampling, seed, **how)
+        pieces = list(self._new_text(rows, steps, chat))
+        results: list[Any] = [[step[n] for step in pieces] for n in range(len(rows))]
+        if not with_rounds:
+            starts = [""] * len(prompts) if chat else prompts
+            pairs = zip(starts, results, strict=True)
+            results = [start + "".join(piece.text for piece in row) for start, row in pairs]
+        return results[0] if single else results
 
     def stream(
         self,
@@ -105,12 +223,17 @@ class LanguageModel(_TokenModel):
         seed: int | None = None,
         chat: bool = False,
         solver: Solver | None = None,
-    ) -> Iterator[str]:
+        rounds: int | None = None,
+        settle: float | None = None,
+        with_rounds: bool = False,
+    ) -> Iterator[Any]:
         """As `generate` for one text, but yields the continuation piece by piece."""
         sampling = self._sampling(chat, temperature=temperature, top_k=top_k, top_p=top_p)
         rows = [self._prompt_ids(prompt, chat)]
-        steps = self._new_tokens(rows, max_new_tokens, sampling, seed, cache=True, solver=solver)
-        return (pieces[0] for pieces in self._new_text(rows, steps, chat))
+        how = {"cache": True, "solver": solver, "rounds": self.rounds_for(rounds, settle)}
+        steps = self._new_tokens(rows, max_new_tokens, sampling, seed, **how)
+        pieces = self._new_text(rows, steps, chat)
+        return (piece if with_rounds else piece.text for (piece,) in pieces)
 
     @property
     def _stop_ids(self) -> Sequence[int]:
@@ -139,24 +262,25 @@ class LanguageModel(_TokenModel):
         return ids or [tokenizer.end_id if start_id is None else start_id]
 
     def _new_text(
-        self, rows: list[list[int]], steps: Iterator[list[int]], chat: bool
-    ) -> Iterator[list[str]]:
+        self, rows: list[list[int]], steps: Iterator[_Step], chat: bool
+    ) -> Iterator[list[Piece]]:
         """For each step, the text that it adds to each row. A reply stands on its own."""
         streams = [self.tokenizer.stream([] if chat else row[-self.context :]) for row in rows]
         ended: set[int] = set()
-        for ids in steps:
-            yield ["" if row in ended else streams[row](token) for row, token in enumerate(ids)]
+        for ids, counts in steps:
+            texts = ["" if row in ended else streams[row](token) for row, token in enumerate(ids)]
+            yield list(map(Piece, texts, counts))
             ended = {row for row, token in enumerate(ids) if token in self._stop_ids}
         rest = [stream.rest() for stream in streams]
         if self.conventions is None:  # transformers keeps the marks of a cut-off character
             rest = [text.rstrip("\ufffd") for text in rest]
         if any(rest):
-            yield rest
+            yield [Piece(text, 0) for text in rest]
 
     def _new_tokens(
         self, rows: list[list[int]], count: int, sampling: Sampling, seed: int | None, **how: Any
-    ) -> Iterator[list[int]]:
-        """For each step, a token for each row. `how` is for the `Decoder`."""
+    ) -> Iterator[_Step]:
+        """`how` is for the `Decoder`."""
         checks.whole("max_new_tokens", count, 0)
         if not rows or not all(rows):
             raise UsageError("A prompt has no tokens to start from. Give it a text.")
@@ -181,7 +305,7 @@ class LanguageModel(_TokenModel):
         decoder: Decoder,
         sampling: Sampling,
         generator: torch.Generator | None,
-    ) -> Iterator[list[int]]:
+    ) -> Iterator[_Step]:
         """Apart from `_new_tokens`, so that `stream` refuses bad input at once."""
         cache_slides = self.window is not None and decoder.caches
         modules, ids, keep = list(self.modules()), None, None
@@ -206,7 +330,8 @@ class LanguageModel(_TokenModel):
                 row.append(token)
             ids = torch.cat([ids, ids.new_tensor(chosen)[:, None]], 1)
             keep = None if keep is None else torch.cat([keep, keep[:, -1:]], 1)
-            yield chosen
+            counts = decoder.rounds_taken
+            yield _Step(chosen, [1] * len(rows) if counts is None else counts.tolist())
             if len(ended) == len(rows):
                 return
 

@@ -2,7 +2,7 @@
 
 import math
 import warnings
-from collections.abc import Mapping, Sequence
+from collections.abc import Callable, Mapping, Sequence
 from typing import Any, ClassVar
 
 import torch
@@ -189,7 +189,9 @@ class TextModel(Model):
         """The tokens' final states, (batch, tokens, dim)."""
         return self.norm(self._states(self.encoder, ids, attention_mask, solver=solver))
 
-    def _states(self, part: nn.Module, ids: Tensor, mask: Tensor | None, **more: Any) -> Tensor:
+    def _states(
+        self, part: Callable[..., Tensor], ids: Tensor, mask: Tensor | None, **more: Any
+    ) -> Tensor:
         """A transformer's output for the ids, through the window where they may outgrow it."""
         x, window, visible = self.embedding(ids, mask), self.window, mask
         if window and (internals.exporting() or ids.shape[1] > window):  # an export has any length

@@ -1,6 +1,7 @@
 """Training language models."""
 
 import math
+import random
 import zlib
 from collections import Counter
 from collections.abc import Mapping
@@ -11,6 +12,7 @@ from torch import Tensor
 
 from odeformer.data.text_corpus import TextCorpus
 from odeformer.models.language import LanguageModel, MaskedLanguageModel
+from odeformer.models.looping import Rounds
 from odeformer.models.text import ids_and_mask
 from odeformer.training.model_task import COMMON_DEFAULTS, task_keywords
 from odeformer.training.task import Figures
@@ -50,16 +52,40 @@ class LanguageModeling(TextTask):
 
     @task_keywords(model_class, _defaults)
     def __init__(
-        self, vocab_size: int | None = None, context: int | None = None, **settings: Any
+        self,
+        vocab_size: int | None = None,
+        context: int | None = None,
+        *,
+        sandwich: int | None = None,
+        **settings: Any,
     ) -> None:
-        super().__init__(vocab_size=vocab_size, context=context, **settings)
+        """By default a looped model has one `sandwich` layer on each side, and any other none."""
+        if sandwich is None:
+            sandwich = 0 if settings.get("rounds") is None else 1
+        super().__init__(vocab_size=vocab_size, context=context, sandwich=sandwich, **settings)
 
     def step(self, batch: Any) -> Figures:
         parts = tensors_of(batch, (1, 2), "ids, or (inputs, targets)")
         inputs, targets = parts if len(parts) == 2 else (parts[0][:, :-1], parts[0][:, 1:])
         ids, keep = ids_and_mask(inputs)
         mask, scored = _mask_if_padded(keep), keep & (targets >= 0)
-        return self.token_figures(lambda model: model.encode(ids, mask), targets, scored)
+        if (rounds := self._rounds()) is None:
+            return self.token_figures(lambda model: model.encode(ids, mask), targets, scored)
+        states, counts = self.model.read(ids, mask, rounds)
+        figures = self.token_figures(
+            lambda model: states if model is self.model else model.encode(ids, mask),
+            targets,
+            scored,
+        )
+        mean = float(counts[scored].sum()) / max(1, figures["count"])
+        return figures | {"rounds": mean, "nfe": mean * self.model.stats.nfe}
+
+    def _rounds(self) -> Rounds | None:
+        """The draw depends on the update alone, so all devices agree and a resume repeats it."""
+        if not self.training or self.model.config.rounds is None:
+            return self.model.rounds_for()
+        drawn = random.Random(self.global_step).randint(1, self.model.config.rounds)
+        return self.model.rounds_for(drawn, settle=0.0)
 
     def summarise(self, means: dict[str, float]) -> dict[str, float]:
         return means | {"perplexity": _perplexity(means["loss"])}

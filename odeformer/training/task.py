@@ -212,7 +212,7 @@ class Task(lightning.LightningModule):
             figures["kinetic"] = sum(record.energies)
         if "count" not in figures:
             figures["count"] = next((len(t) for t in tensors_in(batch) if t.ndim), 1)
-        return figures | {"nfe": float(record.nfe)}
+        return {"nfe": float(record.nfe)} | figures
 
     def objective(self, figures: Figures) -> Tensor:
         """What training minimises."""

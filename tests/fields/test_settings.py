@@ -7,6 +7,7 @@ import torch
 import torch.nn.functional as F
 from helpers import BLOCKS, MODES, gap, shaken
 from torch import nn
+from torch.nn.attention import SDPBackend, sdpa_kernel
 
 import odeformer as of
 from odeformer.fields.masks import sliding
@@ -98,6 +99,20 @@ def test_every_weight_of_the_convolution_gets_a_gradient(size, grid):
     model = build(convolution=size)
     model(tokens(2, 6), grid=grid).sin().sum().backward()
     assert model.blocks[0].norm.convolution.weight.grad.all()
+
+
+@pytest.mark.parametrize(("causal", "length", "size"), [(False, 4, 3), (True, 4, 3), (False, 2, 6)])
+def test_the_tuned_operators_have_their_first_and_second_derivatives(causal, length, size):
+    model = build(1, causal=causal, convolution=size, activation="relu2", qk_norm=False)
+    name = "blocks.0.norm.convolution.weight"
+
+    def call(x, taps):
+        with sdpa_kernel(SDPBackend.MATH):
+            return torch.func.functional_call(model, {name: taps}, (x,))
+
+    inputs = tokens(1, length).requires_grad_(), model.get_parameter(name)
+    assert torch.autograd.gradcheck(call, inputs, fast_mode=True, check_batched_grad=True)
+    assert torch.autograd.gradgradcheck(call, inputs, fast_mode=True)
 
 
 def test_one_size_takes_stored_weights_of_a_square():

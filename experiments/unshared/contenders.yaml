@@ -1,0 +1,2 @@
+euler:
+coupled: --model.solver.method coupled --model.solver.gradient reversible
