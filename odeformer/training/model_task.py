@@ -78,6 +78,7 @@ class ModelTask(Task):
         if self.elastic_steps is not None:
             check_elastic(self, self.elastic_steps[0])
         training |= {"solver": asdict(solver), "elastic_steps": self.elastic_steps}
+        training["kinetic"] = self.kinetic
         self._first_settings = {k: v for k, v in self.model.settings.items() if not callable(v)}
         # From a constructor's frame, Lightning would look for a variable for each keyword.
         *_, (outermost, _line) = traceback.walk_stack(inspect.currentframe())

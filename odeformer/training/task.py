@@ -28,6 +28,7 @@ from odeformer.training.weighing import Weighing
 Figures = dict[str, Any]
 
 _COMPILE_MODES = ("default", "reduce-overhead", "max-autotune", "max-autotune-no-cudagraphs")
+_ELASTIC_KINETIC = 0.1
 _OPTIONAL_CALLBACKS = (ElasticSteps, GradientWatch, GraphSteps, WeightAverage)
 
 
@@ -49,8 +50,9 @@ class Task(lightning.LightningModule):
         solver: A `Solver`, or settings that change the transformers' own, as
             --model.solver.method, .steps, .rtol, .atol, .gradient and so on.
         elastic_steps: [fewest, most]: each update draws its number of steps from this range.
-        kinetic: The weight of a penalty on the solves' kinetic energy.
-        watch: Whether to measure the gradient's error now and then, under `adjoint`.
+        kinetic: The weight of a penalty on the solves' kinetic energy: by default 0.1 with
+            `elastic_steps`, and otherwise 0.
+        watch: Whether to measure the gradient's error now and then, under `backsolve`.
         compile: true to compile the transformers' fields, or a mode of `torch.compile`, such as
             reduce-overhead. On a CPU that needs a C++ compiler.
 
@@ -77,7 +79,7 @@ class Task(lightning.LightningModule):
         clip: float = 1.0,
         solver: dict[str, Any] | Any = None,
         elastic_steps: Sequence[int] | None = None,
-        kinetic: float = 0.0,
+        kinetic: float | None = None,
         watch: bool = True,
         compile: bool | str = False,
     ) -> None:
@@ -90,6 +92,8 @@ class Task(lightning.LightningModule):
         checks.non_negative("weight_decay", weight_decay)
         checks.non_negative("warmup", warmup)
         checks.non_negative("clip", clip)
+        if kinetic is None:
+            kinetic = 0.0 if elastic_steps is None else _ELASTIC_KINETIC
         checks.non_negative("kinetic", kinetic)
         if not isinstance(compile, bool):
             checks.one_of("compile", compile, _COMPILE_MODES)
