@@ -6,12 +6,9 @@ is migrated in memory as it is read, and nothing is written back.
 
 import json
 import re
-from collections.abc import Hashable, Sequence
 from copy import deepcopy
 from pathlib import Path
 from typing import Any
-
-import numpy as np
 
 from odeformer.errors import UsageError
 
@@ -80,7 +77,10 @@ class To5(Step):
             settings["convolution"] = [size, size]  # it was a square on sequences too
 
     def data(self, name: str, settings: Values) -> None:
-        if name in ("LabelledText", "Puzzles", "Sudoku") and _may_hold_workbooks(settings):
+        typed: tuple[str, ...] = (".xlsx", ".xlsm")
+        if name == "LabelledText":  # which read a list as its brackets and commas
+            typed += (".jsonl", ".ndjson", ".json", ".parquet", ".pq")
+        if name in ("LabelledText", "Puzzles", "Sudoku") and _may_hold(typed, settings):
             _fill(settings, formats=False)
 
     def description(self, described: Values) -> None:
@@ -180,23 +180,14 @@ def unrecorded_split(description_file: Path) -> str:
     return description(stored, description_file).get("split", "content")
 
 
-def held_out(split: str, classes: Sequence[Hashable], most: int | None) -> np.ndarray | None:
-    """Which examples an earlier format held out, or None if `split` is today's rule."""
-    if split != "position":
-        return None
-    share = min(0.1, most / len(classes)) if most else 0.1
-    order = np.random.RandomState(0).permutation(len(classes))
-    by_class: dict[Hashable, list[int]] = {name: [] for name in classes}
-    for n in order:
-        by_class[classes[n]].append(n)
-    counts = [min(max(1, round(share * len(own))), len(own) - 1) for own in by_class.values()]
-    held = [n for own, count in zip(by_class.values(), counts, strict=True) for n in own[:count]]
-    return np.isin(np.arange(len(classes)), held)
+def splits_by_position(split: str) -> bool:
+    """Formats 1 and 2 did, and also trained on copies of the examples that they held out."""
+    return split == "position"
 
 
 def may_name_a_part(split: str, path: Path) -> bool:
     """Formats 1 and 2 knew fewer names for the parts of a folder: no `eval`, no `TestData`."""
-    if split != "position":
+    if not splits_by_position(split):
         return True
     name = path.name.lower()
     words = [name] if path.is_dir() else re.findall(r"[^\W_]+", name)
@@ -234,13 +225,13 @@ def _fill(settings: Values, **values: Any) -> None:
         settings.setdefault(name, value)
 
 
-def _may_hold_workbooks(settings: Values) -> bool:
+def _may_hold(suffixes: tuple[str, ...], settings: Values) -> bool:
     if not isinstance(settings.get("path"), str):
         return False
     path = Path(settings["path"]).expanduser()
     files = path.iterdir() if path.is_dir() else [path]
     moved_folder = not path.exists() and not path.suffix
-    return moved_folder or any(file.suffix.lower() in (".xlsx", ".xlsm") for file in files)
+    return moved_folder or any(file.suffix.lower() in suffixes for file in files)
 
 
 def _following_plain(task: str | None) -> list[str]:

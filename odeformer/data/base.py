@@ -75,6 +75,8 @@ class Data(lightning.LightningDataModule):
 
     def describe(self) -> dict[str, Any]:
         """The arguments that a task needs from this data, such as its number of classes."""
+        for part in self.part_names if self.can_change else ():  # to fail before training
+            self.part(part)
         return self.spec.sizes()
 
     @property

@@ -1,10 +1,8 @@
 """Which stretch of a text is held out, given what a run trained on."""
 
 import hashlib
-import itertools
 import re
-import warnings
-from collections.abc import Iterable, Iterator
+from collections.abc import Iterator
 from pathlib import Path
 from typing import NamedTuple
 
@@ -15,10 +13,10 @@ from odeformer.data.splitting import marks_of
 from odeformer.errors import UsageError
 from odeformer.inputs.text import pieces
 
-_SAMPLE = 2_000_000  # characters of the training text by whose sentences it is known again
+_SAMPLE = 2_000_000  # characters' worth of its sentences, by which a training text is known again
 _SENTENCE_END = re.compile(r"[\n.。]")
 _SHORTEST = 20  # characters; shorter sentences recur by chance
-_MOSTLY_NEW, _FEW = 0.2, 10  # a text may share this share of its sentences, or this many
+_SHARED = 0.2  # of a text's sentences, up to which it counts as new
 
 
 class Span(NamedTuple):
@@ -41,6 +39,14 @@ class Span(NamedTuple):
             digest.update(piece.encode())
         return np.array([self.length, int.from_bytes(digest.digest())], np.uint64)
 
+    def sentences(self, stride: int = 1) -> np.ndarray:
+        """The marks of one in `stride`, chosen by content so that every passage has its share."""
+        found = [marks_of([])]
+        for text in self.pieces():
+            marks = marks_of(one for one in _SENTENCE_END.split(text) if len(one) >= _SHORTEST)
+            found.append(marks[marks % stride == 0])
+        return np.unique(np.concatenate(found))
+
     def matches(self, signature: np.ndarray | None) -> bool:
         if signature is None or self.start < 0 or self.length != int(signature[0]):
             return False
@@ -49,9 +55,8 @@ class Span(NamedTuple):
 
 def seen_in(spans: dict[str, Span]) -> Seen:
     train = spans["train"]
-    sample = itertools.islice(train.pieces(), 0, None, _stride(train.length))
     signatures = {part: span.signature() for part, span in spans.items()}
-    return signatures | {"sentences": _sentences(sample)}
+    return signatures | {"sentences": train.sentences(_stride(train.length))}
 
 
 def unseen(whole: Span, saw: Seen) -> Span:
@@ -62,22 +67,9 @@ def unseen(whole: Span, saw: Seen) -> Span:
     end = whole.start + trained
     if end < whole.stop and whole._replace(stop=end).matches(saw["train"]):
         return whole._replace(start=end)
-    ours = _sentences(whole.pieces())
-    shared = len(np.intersect1d(ours, saw["sentences"]))
-    share = max(
-        shared * _stride(trained) / max(1, len(ours)), shared / max(1, len(saw["sentences"]))
-    )
-    few = shared <= min(_FEW, max(1, len(ours) // 2))  # as a title or a licence may be
-    if not whole.matches(saw["train"]) and (share <= _MOSTLY_NEW or few):
-        if share > _MOSTLY_NEW:
-            warnings.warn(
-                f"The run trained on sentences of {whole.path}, which flatters the score.",
-                stacklevel=2,
-            )
+    if not _was_trained_on(whole, saw):
         return whole
-    if held <= whole.length and (tail := whole._replace(start=whole.stop - held)).matches(
-        saw["val"]
-    ):
+    if (tail := whole._replace(start=whole.stop - held)).matches(saw["val"]):
         return tail
     raise UsageError(
         f"{whole.path} holds text that the run or its --init trained on, and no part of it is "
@@ -85,10 +77,14 @@ def unseen(whole: Span, saw: Seen) -> Span:
     )
 
 
+def _was_trained_on(text: Span, saw: Seen) -> bool:
+    """One shared sentence may be a title, and a few in a long text a licence."""
+    ours, theirs = text.sentences(), saw["sentences"]
+    shared = len(np.intersect1d(ours, theirs))
+    much_of_ours = shared > 1 and shared * _stride(int(saw["train"][0])) > _SHARED * len(ours)
+    much_of_theirs = shared > max(10, _SHARED * len(theirs))
+    return much_of_ours or much_of_theirs or text.matches(saw["train"])
+
+
 def _stride(length: int) -> int:
     return length // _SAMPLE + 1
-
-
-def _sentences(texts: Iterable[str]) -> np.ndarray:
-    found = (sentence for text in texts for sentence in _SENTENCE_END.split(text))
-    return np.unique(marks_of(sentence for sentence in found if len(sentence) >= _SHORTEST))

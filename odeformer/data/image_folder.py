@@ -5,7 +5,6 @@ import tempfile
 from dataclasses import replace
 from functools import cached_property
 from pathlib import Path
-from typing import Any
 
 import numpy as np
 
@@ -88,12 +87,6 @@ class ImageFolder(ImageData, ListedData):
 
     def check_classes(self, classes: list[str] | None) -> None:
         """Its folders are numbered by name, and an unknown one is refused when it is read."""
-
-    def describe(self) -> dict[str, Any]:
-        self.class_names()
-        for part in self.found:  # so that a broken file is found before training
-            self.part(part)
-        return super().describe()
 
     def class_names(self) -> list[str]:
         if self._classes is None:

@@ -9,6 +9,7 @@ from pathlib import Path
 from typing import Any, ClassVar
 
 import numpy as np
+from torch.utils.data import DataLoader
 
 from odeformer import migrations
 from odeformer.data.base import Data, Seen, scored_from
@@ -56,7 +57,8 @@ class ListedData(Data):
         return list(compress(self.found[source], chosen))
 
     def seen(self) -> Seen:
-        return {part: self._marks_in(part) for part in ("train", "val", "test") if self._has(part)}
+        parts = [*self.found, "val"] if self.holds_out else self.found
+        return {part: self._marks_in(part) for part in parts}
 
     def digest(self, part: str) -> str:
         targets = "\0".join(str(example[1]) for example in self.examples(part))
@@ -72,8 +74,10 @@ class ListedData(Data):
             return super().validated_share(part)
         return float(np.isin(self._marks_in(part), self.run_saw.get("val", [])).mean())
 
-    def _has(self, part: str) -> bool:
-        return part in self.found or (part == "val" and self.holds_out)
+    def test_dataloader(self) -> DataLoader[Any]:
+        if self.run_saw is None:
+            return super().test_dataloader()
+        return self.in_order(self.part("test"))  # from whichever files there are
 
     def _marks_in(self, part: str) -> np.ndarray:
         self.examples(part)
@@ -84,7 +88,21 @@ class ListedData(Data):
         """The part of `found` that its examples come from, and which those are."""
         if self.run_saw is not None and part != "train":
             source = scored_from(part, self.found)
-            return source, self._without_inherited(source, self._unseen(source, self.run_saw))
+            chosen = self._to_score(part, source, self.run_saw)
+        else:
+            source, chosen = self._by_rule(part)
+            if (recorded := self._recorded(source, part, chosen)) is not None:
+                return source, recorded
+        if part != "train":
+            reason = "the run of --init trained on"
+            return source, self._without(self._inherited, reason, source, chosen)
+        if migrations.splits_by_position(self.split):
+            return source, chosen
+        held_out = _joined(self._marks, "val", "test")
+        reason = "a held-out part also has"
+        return source, self._without(held_out, reason, source, chosen, "training example(s)")
+
+    def _by_rule(self, part: str) -> tuple[str, np.ndarray]:
         if part != "test" and self.holds_out:
             source, chosen = "train", self._held == (part == "val")
         else:
@@ -94,11 +112,7 @@ class ListedData(Data):
                 f"{self.path} has no examples for the {part} part. Give a --data.path that has "
                 "some, with at least two of each class."
             )
-        if (recorded := self._recorded(source, part, chosen)) is not None:
-            return source, recorded
-        if part == "train":
-            return source, self._without_held_out(chosen)
-        return source, self._without_inherited(source, chosen)
+        return source, chosen
 
     def _recorded(self, source: str, part: str, chosen: np.ndarray) -> np.ndarray | None:
         """A resumed run keeps its parts, by whatever rule they came, if no example is new to it."""
@@ -107,62 +121,44 @@ class ListedData(Data):
             return None
         return chosen if _same(marks[chosen], saw[part]) else np.isin(marks, saw[part])
 
-    def _without_held_out(self, chosen: np.ndarray) -> np.ndarray:
-        held_out = [marks for part, marks in self._marks.items() if part != "train"]
-        shared = chosen & np.isin(self._marks["train"], np.concatenate([_NO_MARKS, *held_out]))
-        if shared.sum() == chosen.sum():
-            raise UsageError(
-                f"Every training example of {self.path} is also in a held-out part. Give those "
-                "parts other examples, or leave them out."
-            )
-        if shared.any():
-            what = f"training example(s) of {self.path} that are also among the held-out ones."
-            self.report.leave_out(int(shared.sum()), what)
-        return chosen & ~shared
-
-    def _without_inherited(self, source: str, chosen: np.ndarray) -> np.ndarray:
-        trained = chosen & np.isin(self._marks[source], self._inherited)
-        if trained.sum() == chosen.sum():
-            raise UsageError(
-                f"A run that this one descends from by --init trained on all {chosen.sum():,} "
-                f"held-out examples of {self.path}. Give data with new examples to hold out."
-            )
-        if trained.any():
-            what = f"held-out example(s) of {self.path} that the run of --init trained on."
-            self.report.leave_out(int(trained.sum()), what)
-        return chosen & ~trained
-
-    def _unseen(self, source: str, saw: Seen) -> np.ndarray:
-        marks = self._marks[source]
-        train, val, test = (saw.get(part, _NO_MARKS) for part in ("train", "val", "test"))
-        fresh, used = ~np.isin(marks, train), _trained_and_validated(saw)
-        for_testing = np.isin(marks, test) & ~np.isin(marks, used) & self.has_test
-        # The run's own held-out parts stay as they were, or their scores would not compare.
-        if _same(marks, val) or _same(marks, test):
-            chosen = np.ones(len(marks), bool)
-        elif _same(marks[~for_testing], used):
+    def _to_score(self, part: str, source: str, saw: Seen) -> np.ndarray:
+        marks, trained = self._marks[source], _joined(saw, "train")
+        val, used = _joined(saw, "val"), _joined(saw, "train", "val")
+        for_testing = np.isin(marks, _joined(saw, "test")) & ~np.isin(marks, used) & self.has_test
+        chosen = np.ones(len(marks), bool)
+        if len(val) and _same(marks[~for_testing], used):  # the run's own training file
             by_rule = source == "train" and _same(marks[self._held], val)
-            chosen = self._held if by_rule else fresh & ~for_testing
-        else:
-            chosen = fresh
-            if fresh.any() and not fresh.all():
-                self.report.leave_out(
-                    int((~fresh).sum()),
-                    f"example(s) of {self.path} that the run trained on. The other "
-                    f"{fresh.sum():,} are scored.",
-                )
-        if not chosen.any():
-            raise UsageError(
-                f"The run trained on all {len(marks):,} examples of {self.path}, so none can be "
-                "scored as held out. Give other data, or see its answers with odeformer predict."
-            )
-        if copies := int((chosen & ~fresh).sum()):  # which fit once let through
+            chosen = self._held if by_rule else ~np.isin(marks, trained) & ~for_testing
+        if part == "test" or not _same(marks[chosen], val):
+            return self._without(trained, "the run trained on", source, chosen)
+        # The run's own validation is repeated as it was, which earlier formats let copies into.
+        if copies := np.isin(val, trained).sum():
             warnings.warn(
-                f"{copies:,} of the {chosen.sum():,} scored examples of {self.path} are also "
-                "training examples, which flatters the score. A new run leaves them out.",
+                f"{copies:,} of the run's {len(val):,} validation examples are also training "
+                "examples. odeformer test leaves such copies out.",
                 stacklevel=2,
             )
         return chosen
+
+    def _without(
+        self,
+        marks: np.ndarray,
+        reason: str,
+        source: str,
+        chosen: np.ndarray,
+        what: str = "example(s)",
+    ) -> np.ndarray:
+        """`chosen`, but for the examples with one of those marks, which are counted."""
+        kept = chosen & ~np.isin(self._marks[source], marks)
+        count = int(chosen.sum() - kept.sum())
+        if not kept.any():
+            raise UsageError(
+                f"A part of {self.path} has no example left, since {reason} all {count:,}. Give it "
+                "new examples."
+            )
+        if count:
+            self.report.leave_out(count, f"{what} of {self.path} that {reason}.")
+        return kept
 
     @cached_property
     def _chosen(self) -> dict[str, tuple[str, np.ndarray]]:
@@ -182,11 +178,12 @@ class ListedData(Data):
     def _held(self) -> np.ndarray:
         marks, most = self._marks["train"], self.most_held_out
         classes = list(map(self.class_of, self.found["train"]))
-        if (held := migrations.held_out(self.split, classes, most)) is not None:
-            return held
+        share = min(0.1, most / len(classes)) if most else 0.1
+        if migrations.splits_by_position(self.split):
+            return by_position(classes, share)
         fresh = ~np.isin(marks, self._inherited)
         for saw in self.ancestors_saw:  # on an ancestor's own data, its validation part stays
-            if fresh.any() and _same(marks, _trained_and_validated(saw)):
+            if fresh.any() and _same(marks, _joined(saw, "train", "val")):
                 return fresh
         held = np.zeros(len(marks), bool)
         held[fresh] = by_content(marks[fresh], list(compress(classes, fresh)), most)
@@ -198,11 +195,11 @@ class ListedData(Data):
                 "Give a --data.path with at least two different examples of each class."
             )
         # A stored run's, or an ancestor has trained on all that could be held out.
-        return by_position(classes, min(0.1, most / len(classes)) if most else 0.1)
+        return by_position(classes, share)
 
 
-def _trained_and_validated(saw: Seen) -> np.ndarray:
-    return np.concatenate([saw.get(part, _NO_MARKS) for part in ("train", "val")])
+def _joined(marks: Seen, *parts: str) -> np.ndarray:
+    return np.concatenate([marks.get(part, _NO_MARKS) for part in parts])
 
 
 def _same(marks: np.ndarray, others: np.ndarray) -> bool:

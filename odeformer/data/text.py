@@ -110,11 +110,10 @@ class TextData(Data):
         return sentence_ids(self.tokenizer, texts, self.context, source, ended=ended)
 
     def describe(self) -> dict[str, Any]:
+        sizes = super().describe()
         if not self.serves_trained:
             self._check_vocab_size()
-        for part in self.part_names:  # to fail before training
-            self.part(part)
-        return super().describe()
+        return sizes
 
     def check_spec(self, spec: InputSpec, trained: bool) -> None:
         if spec.vocab_size is None:

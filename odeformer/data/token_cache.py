@@ -2,13 +2,12 @@
 
 import hashlib
 import itertools
-import os
 from collections.abc import Callable, Iterable, Iterator
 from pathlib import Path
 
 import numpy as np
 
-from odeformer.files import WriteError, replacing, write_text
+from odeformer.files import WriteError, cache_folder, replacing, write_text
 from odeformer.inputs.tokenizer import Tokenizer
 
 _PIECES = 8  # encoded at a time
@@ -37,8 +36,7 @@ def cached_tokens(key: object, tokenizer: Tokenizer, pieces: Iterator[str]) -> n
 
 def _cached(key: object, make: Callable[[], Iterable[bytes]]) -> Path:
     """The file for that key. It is made if it is missing, cut or damaged."""
-    home = Path(os.environ.get("XDG_CACHE_HOME") or Path.home() / ".cache")
-    path = home / "odeformer" / hashlib.sha256(repr(key).encode()).hexdigest()[:32]
+    path = cache_folder() / hashlib.sha256(repr(key).encode()).hexdigest()[:32]
     seal = path.with_suffix(".sha256")
     if path.is_file() and seal.is_file() and seal.read_bytes() == fingerprint(path).encode():
         return path

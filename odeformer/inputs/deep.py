@@ -24,6 +24,11 @@ class Deep(NamedTuple):
     values: np.ndarray  # (height, width, 1 or 3)
     opacity: np.ndarray | float = 1.0
     zero_is_white: bool = False
+    orientation: int = 1  # by EXIF's numbers
+
+    @property
+    def size(self) -> tuple[int, int]:
+        return self.values.shape[1], self.values.shape[0]
 
     @property
     def kind(self) -> str:
@@ -39,14 +44,12 @@ class Deep(NamedTuple):
 
 def from_pillow(image: ImageFile.ImageFile, path: Path) -> Deep | None:
     """None for a picture that Pillow reads whole into bytes. It must not be loaded yet."""
-    if image.mode[0] in "IF":
-        return Deep(np.asarray(image)[..., None])
     if image.format == "PNG" and ";16" in str(image.tile[0].args):  # Pillow drops the low byte
         import imagecodecs
 
-        values = imagecodecs.png_decode(path.read_bytes())
+        values = np.atleast_3d(imagecodecs.png_decode(path.read_bytes()))
         return _from_channels(values, has_alpha=values.shape[2] in (2, 4))
-    return None
+    return Deep(np.asarray(image)[..., None]) if image.mode[0] in "IF" else None
 
 
 def from_tiff(page: Any) -> Deep | None:
@@ -54,7 +57,7 @@ def from_tiff(page: Any) -> Deep | None:
     colours = {0: 1, 1: 1, 2: 3}.get(page.photometric)  # white is zero, black is zero, RGB
     has_alpha = page.extrasamples[:1] in ((1,), (2,))
     has_more_bands = colours == 1 and page.samplesperpixel > 1 + has_alpha
-    if page.dtype.itemsize == 1 or colours is None or has_more_bands:
+    if page.dtype.name in ("bool", "uint8") or colours is None or has_more_bands:
         return None
     values = page.asarray()
     values = np.moveaxis(values, 0, 2) if page.axes == "SYX" else np.atleast_3d(values)
@@ -62,7 +65,8 @@ def from_tiff(page: Any) -> Deep | None:
     if page.extrasamples[:1] == (1,):  # the colours were multiplied by the opacity
         plain = picture.values / np.maximum(picture.opacity, 1e-6)
         picture = picture._replace(values=plain.astype(values.dtype))
-    return picture._replace(zero_is_white=page.photometric == 0)
+    orientation = page.tags.valueof("Orientation", 1)
+    return picture._replace(zero_is_white=page.photometric == 0, orientation=orientation)
 
 
 def _from_channels(values: np.ndarray, has_alpha: bool) -> Deep:

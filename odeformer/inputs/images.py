@@ -2,15 +2,14 @@
 
 import unicodedata
 import warnings
-from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
+from collections.abc import Iterable, Iterator, Mapping, Sequence
 from contextlib import contextmanager
-from functools import partial
 from pathlib import Path
-from typing import BinaryIO, NamedTuple
+from typing import BinaryIO
 
 import numpy as np
 import torch
-from PIL import ExifTags, Image
+from PIL import ExifTags, Image, ImageOps
 
 from odeformer import checks
 from odeformer.errors import UsageError
@@ -23,23 +22,8 @@ _FORMATS = ("JPEG", "PNG", "BMP", "GIF", "TIFF", "WEBP", "PPM", "AVIF")
 _SUFFIXES = ".jpg .jpeg .jfif .png .bmp .gif .tif .tiff .webp .ppm .pgm .avif"
 _TIFF_STARTS = (b"II*\0", b"MM\0*", b"II+\0", b"MM\0+")
 _CLUTTER = {"thumbs.db", "desktop.ini", "__macosx", "@eadir", "icon\r"}
-_TURNS = {  # by EXIF's orientation
-    2: Image.Transpose.FLIP_LEFT_RIGHT,
-    3: Image.Transpose.ROTATE_180,
-    4: Image.Transpose.FLIP_TOP_BOTTOM,
-    5: Image.Transpose.TRANSPOSE,
-    6: Image.Transpose.ROTATE_270,
-    7: Image.Transpose.TRANSVERSE,
-    8: Image.Transpose.ROTATE_90,
-}
 
 Size = tuple[int, int]  # height, width
-
-
-class _Stored(NamedTuple):
-    picture: Image.Image | deep.Deep
-    size: Size
-    orientation: Callable[[], int]  # by EXIF; to find it can take a whole decoding
 
 
 def as_size(size: int | Sequence[int]) -> Size:
@@ -86,15 +70,16 @@ def files_below(folder: Path, seen: set[Path] | None = None) -> Iterator[Path]:
 
 
 def upright_size(path: Path) -> Size:
-    with _opened(path) as (_, (height, width), orientation):
-        return (width, height) if orientation() >= 5 else (height, width)
+    with _opened(path) as picture:
+        width, height = picture.size
+        return (width, height) if _orientation(picture, path) >= 5 else (height, width)
 
 
 def white_levels(paths: Iterable[Path]) -> dict[str, float]:
     """The value that is white in these pictures, for each kind of more than 8 bits among them."""
     levels: dict[str, float] = {}
     for path in paths:
-        with _opened(path) as (picture, _, _):
+        with _opened(path) as picture:
             if not isinstance(picture, deep.Deep):
                 continue
         level = deep.level_above(picture.kind, picture.top())
@@ -117,15 +102,14 @@ def read_image(
     """The picture upright, on white, stretched to `size`: bytes of (channels, height, width)."""
     if channels not in (1, 3):
         raise UsageError(f"Picture files give 1 or 3 channels, but the model takes {channels}.")
-    with _opened(path) as (picture, _, orientation):
+    with _opened(path) as picture:
         if isinstance(picture, deep.Deep):
             image = deep.in_bytes(picture, white or {}, path)
         else:
             if preprocessing is None:  # a large JPEG need not be decoded in full
                 picture.draft(None, (8 * max(size),) * 2)
             image = _rgb(picture)
-        if (turn := _TURNS.get(orientation())) is not None:
-            image = image.transpose(turn)
+        image = _upright(image, _orientation(picture, path))
     if preprocessing is None:
         image = image.resize(size[::-1], Image.Resampling.BILINEAR)
     pixels = np.array(image if channels == 3 else image.convert("L"))
@@ -135,17 +119,27 @@ def read_image(
     return preprocessing.resized(torch.from_numpy(pixels).contiguous()).numpy()
 
 
-def _orientation(image: Image.Image, path: Path) -> int:
-    if image.format == "TIFF":  # which Pillow turns by itself
+def _orientation(picture: Image.Image | deep.Deep, path: Path) -> int:
+    """By EXIF's numbers. To find it can take a whole decoding."""
+    if isinstance(picture, deep.Deep):
+        return picture.orientation
+    if picture.format == "TIFF":  # which Pillow turns by itself
         return 1
-    if image.format == "PNG":  # whose EXIF data may follow the pixels
-        image.load()
+    if picture.format == "PNG":  # whose EXIF data may follow the pixels
+        picture.load()
     try:
-        found = image.getexif().get(ExifTags.Base.Orientation)
+        found = picture.getexif().get(ExifTags.Base.Orientation)
     except Exception:  # Pillow raises many kinds
         warnings.warn(f"{path} has damaged EXIF data, so it is not rotated.", stacklevel=2)
         return 1
-    return int(found) if found in _TURNS else 1
+    return int(found) if found in range(1, 9) else 1
+
+
+def _upright(image: Image.Image, orientation: int) -> Image.Image:
+    image.info = {}  # Pillow would write the rest of the EXIF data again, and fail on damage
+    image.getexif()[ExifTags.Base.Orientation] = orientation
+    ImageOps.exif_transpose(image, in_place=True)
+    return image
 
 
 def _rgb(image: Image.Image) -> Image.Image:
@@ -154,13 +148,12 @@ def _rgb(image: Image.Image) -> Image.Image:
     return image.convert("RGB")
 
 
-def _check_size(height: int, width: int) -> Size:
+def _check_size(height: int, width: int) -> None:
     if height * width > MAX_PIXELS:
         raise Image.DecompressionBombError
-    return height, width
 
 
-def _deep_tiff(file: BinaryIO) -> _Stored | None:
+def _deep_tiff(file: BinaryIO) -> deep.Deep | None:
     if file.read(4) not in _TIFF_STARTS:
         return None
     import tifffile
@@ -168,13 +161,12 @@ def _deep_tiff(file: BinaryIO) -> _Stored | None:
     file.seek(0)
     with tifffile.TiffFile(file) as tiff:
         page = tiff.pages.first
-        size = _check_size(page.imagelength, page.imagewidth)
-        picture, orientation = deep.from_tiff(page), page.tags.valueof("Orientation", 1)
-        return _Stored(picture, size, lambda: orientation) if picture else None
+        _check_size(page.imagelength, page.imagewidth)
+        return deep.from_tiff(page)
 
 
 @contextmanager
-def _opened(path: Path) -> Iterator[_Stored]:
+def _opened(path: Path) -> Iterator[Image.Image | deep.Deep]:
     try:
         with (
             warnings.catch_warnings(action="ignore", category=Image.DecompressionBombWarning),
@@ -184,9 +176,11 @@ def _opened(path: Path) -> Iterator[_Stored]:
                 yield tiff
                 return
             with Image.open(file, formats=_FORMATS) as image:
-                size = _check_size(image.height, image.width)
-                picture = deep.from_pillow(image, path) or image
-                yield _Stored(picture, size, partial(_orientation, image, path))
+                _check_size(image.height, image.width)
+                if picture := deep.from_pillow(image, path):
+                    yield picture._replace(orientation=_orientation(image, path))
+                else:
+                    yield image
     except UsageError:
         raise
     except Image.DecompressionBombError:

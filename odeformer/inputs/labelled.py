@@ -10,7 +10,7 @@ from odeformer.errors import UsageError
 from odeformer.inputs import labels
 from odeformer.inputs.columns import Table, named_columns, read_table
 from odeformer.inputs.headers import Column, Wanted, holds_numbers
-from odeformer.inputs.report import Report
+from odeformer.inputs.report import Report, shortened
 from odeformer.inputs.rows import TableOptions, Typed, key
 
 _TEXTS = "text sentence review content message comment tweet document body utterance"
@@ -45,11 +45,12 @@ def read_labelled(
     if kind == "numbers":  # with all the digits that a workbook's format may hide
         cells = [str(c.value) if isinstance(c, Typed) else c for c in table.column(chosen["label"])]
     else:
-        cells = table.exact_column(chosen["label"])
+        cells = _cells(table, chosen["label"], options, lists=kind == "tags")
 
     missing = {"classes": ("",), "numbers": labels.MISSING, "tags": ()}[kind]
     texts, found, lacking = [], {}, []
-    for row, text, label in zip(table.rows, table.exact_column(chosen["text"]), cells, strict=True):
+    column = _cells(table, chosen["text"], options)
+    for row, text, label in zip(table.rows, column, cells, strict=True):
         if text.strip() and key(label) not in missing and row.line not in table.short:
             texts.append(text.strip())
             found[row.line] = unicodedata.normalize("NFC", label.strip())
@@ -89,8 +90,21 @@ def read_texts(
         chosen = _both_columns(table, chosen, kind)
     if "text" not in chosen:
         raise table.unclear(wanted.picked)
-    table.exact_column(chosen["text"])
+    _cells(table, chosen["text"], options)
     return table, chosen["text"]
+
+
+def _cells(table: Table, column: int, options: TableOptions, lists: bool = False) -> list[str]:
+    """Refused if they would be read as brackets and commas."""
+    cells, nested = table.exact_column(column), dict if lists else (dict, list)
+    for row, cell in zip(table.rows, cells, strict=True):
+        if options.formats and isinstance(cell, Typed) and isinstance(cell.value, nested):
+            raise UsageError(
+                f"{table.path}: line {row.line} has {shortened(cell)} in place of one text or "
+                "label. Save an example in each row, with its words joined. Lists of labels need "
+                "--data.labels tags, and --data.formats false reads the brackets as text."
+            )
+    return cells
 
 
 def _both_columns(table: Table, named: dict[str, int], kind: str) -> dict[str, int]:

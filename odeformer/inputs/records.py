@@ -27,9 +27,12 @@ def json_rows(path: Path, text: str) -> list[Row]:
             raise UsageError(
                 f'{path}: line {n} must be an object, such as {{"text": "…", "label": "…"}}.'
             )
-        for name in item:
-            names.setdefault(key(name), name)
-        objects.append((n, {key(name): value for name, value in item.items()}))
+        cells = {}
+        for name, value in item.items():  # beside "text", "Text" is another column
+            column = f" {name}" if key(name) in cells else key(name)
+            names.setdefault(column, name)
+            cells[column] = value
+        objects.append((n, cells))
     check_width(path, len(names))
     rows = [Row(n, [as_cell(item.get(name)) for name in names]) for n, item in objects]
     return _under_names(list(names.values()), rows)
@@ -49,7 +52,7 @@ def as_cell(value: object) -> str:
     if isinstance(value, bool | list | dict):
         return Typed(json.dumps(value, ensure_ascii=False, default=str), value)
     if isinstance(value, bytes):
-        value = value.decode(errors="backslashreplace")
+        value = value.decode()
     return str(value).replace("\r\n", "\n")
 
 

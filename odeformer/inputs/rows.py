@@ -47,7 +47,7 @@ class TableOptions:
         separator: The character between cells, or tab.
         quotes: true if quotation marks enclose cells, false if they are text.
         sheet: A workbook's sheet, by name or number; by default the first that holds a table.
-        formats: true for a workbook's cells as they are shown, false for their stored values.
+        formats: true for cells as they are shown, false for their stored values.
     """
 
     encoding: str = "utf-8"

@@ -15,6 +15,7 @@ _LAST_WORD_END = re.compile(r".*\S(?=\s)", re.DOTALL)
 _MARKS = {
     codecs.BOM_UTF8: "utf-8-sig",
     codecs.BOM_UTF32_LE: "utf-32",
+    codecs.BOM_UTF32_BE: "utf-32",
     codecs.BOM_UTF16_LE: "utf-16",
     codecs.BOM_UTF16_BE: "utf-16",
 }
@@ -36,8 +37,9 @@ def decoded(
     start = file.peek(4) if hasattr(file, "peek") else b""
     marked = [codec for mark, codec in _MARKS.items() if start.startswith(mark)]
     text = io.TextIOWrapper(file, [*marked, codec_of(encoding, flag)][0], newline=newline)
-    if start[1:4:2] == b"\0\0" and not text.encoding.startswith(("utf-16", "utf-32")):
-        raise UsageError(f"{source} is not {encoding.upper()} text. Give {flag} utf-16-le.")
+    for zeros, likely in (start[1:4:2], "utf-16-le"), (start[0:4:2], "utf-16-be"):
+        if zeros == b"\0\0" and not text.encoding.startswith(("utf-16", "utf-32")):
+            raise UsageError(f"{source} is not {encoding.upper()} text. Give {flag} {likely}.")
     try:
         yield text
     except UnicodeError as error:

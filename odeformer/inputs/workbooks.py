@@ -26,7 +26,7 @@ _FOR_OPENPYXL = {
     # and drops the escape of an underscore, if it is in capitals.
     rb"_x005F_": rb"_x005f_",
 }
-_ESCAPE = re.compile(r"_x([0-9A-Fa-f]{4})_")
+_ESCAPE = re.compile(r"(?:_x[0-9A-Fa-f]{4}_)+")  # an emoji takes two
 _UNSEEN = re.compile(r"[_*].|\[[A-Za-z]+\d*\]")  # of a number format: padding and colours
 _NUMBER_FORMAT = re.compile(r"([$€£(-]*)([#,]*)([0 -]*0|#)(?:\.(0*)(#*))?( ?[%€)]?)")
 
@@ -94,7 +94,7 @@ def _cell(path: Path, cell: Any, formats: bool) -> str:
     if value is None or not formats:
         return as_cell(value)
     if isinstance(value, str):
-        return as_cell(_ESCAPE.sub(lambda found: chr(int(found[1], 16)), value))
+        return as_cell(_ESCAPE.sub(_unescaped, value))
     if isinstance(value, bool):
         return str(value).upper()
     code = cell.number_format.replace("\\", "").replace('"', "")
@@ -115,6 +115,10 @@ def _cell(path: Path, cell: Any, formats: bool) -> str:
         f"Cell {cell.coordinate} of {path} holds {flaw}. Store the column as text and enter it "
         "again, or give --data.formats false to take the values as they are stored.",
     )
+
+
+def _unescaped(found: re.Match[str]) -> str:
+    return bytes.fromhex(re.sub("[_x]", "", found[0])).decode("utf-16-be", "replace")
 
 
 def _shown_number(value: float, code: str) -> str | None:

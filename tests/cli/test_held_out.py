@@ -5,6 +5,7 @@ import random
 import shutil
 from pathlib import Path
 
+import numpy as np
 import pytest
 from helpers import TINY, WORDS, command, refusal, sentences, stripes
 
@@ -148,8 +149,9 @@ def test_a_corpus_is_known_again_wherever_it_grew(tmp_path):
     assert read["val"] == count(own) == count(new + own) == windows(held)
     assert count(own + new) == windows(held + len(new))
     assert count(new) == windows(len(new))
-    (tmp_path / "other.txt").write_text(own[100:1000])
-    assert "trained on" in refusal("test", run, "--data.path", tmp_path / "other.txt")
+    for leaking in (own[100:1000], own[:300] + new[:400]):
+        (tmp_path / "other.txt").write_text(leaking)
+        assert "trained on" in refusal("test", run, "--data.path", tmp_path / "other.txt")
 
 
 def test_a_run_without_a_record_keeps_its_split_and_knows_its_data(tmp_path, monkeypatch):
@@ -172,6 +174,18 @@ def test_a_run_without_a_record_keeps_its_split_and_knows_its_data(tmp_path, mon
     Path("moved.csv").write_text(content)
     assert score(run, "moved.csv").json == before.json
     assert "taken to be new" in score(run, new).err
+
+
+def test_copies_that_an_earlier_format_trained_on_are_not_tested(tmp_path):
+    (own := tmp_path / "own").mkdir()
+    table(own / "train.csv", range(44)), table(own / "valid.csv", range(40, 50))
+    run, _ = fit("TextClassification", "LabelledText", own)
+    with np.load(run / "seen.npz") as file:
+        seen = dict(file)
+    np.savez(run / "seen.npz", **seen | {"train": np.append(seen["train"], seen["val"][:4])})
+    validated = score(run, how="validate")
+    assert (validated.json["count"], score(run).json["count"]) == (10, 6)
+    assert "4 of the run's 10 validation examples" in validated.err
 
 
 def test_a_users_own_data_json_is_not_overwritten(tmp_path):

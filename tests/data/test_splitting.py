@@ -5,6 +5,7 @@ import numpy as np
 import pytest
 
 import odeformer as of
+from odeformer.data import corpus_parts
 from odeformer.data.splitting import by_content, by_position, marks_of
 
 
@@ -64,3 +65,20 @@ def test_a_table_of_nothing_but_copies_is_refused(tmp_path):
 def test_the_split_by_position_is_the_one_that_stored_runs_had():
     held = by_position([n % 3 for n in range(60)])
     assert np.flatnonzero(held).tolist() == [26, 28, 30, 33, 34, 35]
+
+
+def test_any_passage_of_a_long_corpus_is_known_again(tmp_path, monkeypatch):
+    monkeypatch.setattr(corpus_parts, "_SAMPLE", 100_000)
+    lines = [f"this is the sentence with the number {n}\n" for n in range(10_000)]
+
+    def span(name, text):
+        (tmp_path / name).write_text(text := "".join(text))
+        return corpus_parts.Span(tmp_path / name, "utf-8", 0, len(text))
+
+    saw = corpus_parts.seen_in({"train": span("a", lines[:9000]), "val": span("b", lines[-9:])})
+    assert len(saw["sentences"]) < 3000
+    for start in range(0, 9000, 1000):
+        with pytest.raises(ValueError, match="trained on"):
+            corpus_parts.unseen(span("c", lines[start : start + 100]), saw)
+    new = span("c", [lines[0], *lines[9000:9100]])
+    assert corpus_parts.unseen(new, saw) == new

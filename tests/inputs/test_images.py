@@ -10,10 +10,10 @@ PIXELS = np.kron(np.array([[0, 60, 120], [180, 220, 255]], np.uint8), np.ones((1
 PICTURE = Image.fromarray(PIXELS)
 
 
-def turned(path):
+def turned(path, picture=PICTURE):
     exif = Image.Exif()
     exif[0x0112] = 6
-    PICTURE.transpose(Image.Transpose.ROTATE_90).save(path, exif=exif, quality=100)
+    picture.transpose(Image.Transpose.ROTATE_90).save(path, exif=exif, quality=100)
 
 
 def see_through(path):
@@ -31,6 +31,7 @@ SAVED = {
     "see through é.png": see_through,
     "turned.jpg": turned,
     "turned.png": turned,
+    "turned and deep.png": lambda path: turned(path, Image.fromarray(PIXELS * np.uint16(257))),
     "float.tif": Image.fromarray(PIXELS / np.float32(255)).save,
 }
 
@@ -150,6 +151,18 @@ def test_deep_grey_may_be_see_through_or_have_zero_as_white(tmp_path):
         assert (read_image(path, (32, 48), 1, white=white_levels([path])) == PIXELS).all()
     as_trained = read_image(tmp_path / "a.tif", (32, 48), 1, white={"integer": 4095, "raw": 1})
     assert (as_trained == 255 - PIXELS).all()
+
+
+def test_deep_grey_may_name_one_value_as_see_through(tmp_path):
+    values = np.where(PIXELS < 255, PIXELS * np.uint16(257), np.uint16(7))
+    Image.fromarray(values).save(path := tmp_path / "a.png", transparency=7)
+    assert (read_image(path, (32, 48), 1) == PIXELS).all()
+
+
+def test_signed_bytes_are_not_read_as_unsigned(tmp_path):
+    tifffile.imwrite(path := tmp_path / "a.tif", (PIXELS - 128).astype(np.int8))
+    with pytest.raises(ValueError, match="well below 0"):
+        white_levels([path])
 
 
 def test_values_that_would_be_cut_off_are_refused(tmp_path):

@@ -5,6 +5,7 @@ import json
 import pyarrow.parquet
 import pytest
 
+from odeformer import migrations
 from odeformer.inputs.labelled import read_labelled, read_texts, wanted_columns
 from odeformer.inputs.report import Report
 from odeformer.inputs.rows import TableOptions
@@ -113,6 +114,10 @@ def test_rows_that_lack_a_label_are_counted(tmp_path):
         ("a.csv", "\n\n", "is empty"),
         ("a.csv", "only\none\ncolumn\n", "no row with two cells"),
         ("a.jsonl", '{"text": "a", "label": 1}\n{"text"\n', "line 2 is not JSON"),
+        ("a.jsonl", '{"text": "a", "Text": "b", "label": 1}', "1 'text', 2 'Text'"),
+        ("a.jsonl", '{"text": ["a", "b"], "label": 1}', "line 1 has .* words joined"),
+        ("a.jsonl", '{"text": "a", "label": [1, 2]}', "--data.labels tags"),
+        ("a.json", '{"text": {"0": "a"}, "label": {"0": "x"}}', "an example in each row"),
         ("a.xlsx", "PK", "Save it as CSV"),
         ("a.parquet", "PAR1", "cannot be read as Parquet"),
         ("a.xls", "?", "Save it as CSV"),
@@ -241,13 +246,25 @@ def test_a_cell_that_predict_guarded_comes_back_as_it_was(tmp_path, text):
     assert found.column(column) == [text]
 
 
-def test_a_column_of_parquet_fails_a_read_only_if_it_is_used(tmp_path):
-    far = pyarrow.array([2**62], pyarrow.timestamp("us"))
-    columns = pyarrow.table({"text": ["a"], "label": ["b"], "seen": far})
+@pytest.mark.parametrize(
+    "odd", [pyarrow.array([2**62], pyarrow.timestamp("us")), pyarrow.array([b"\xff"])]
+)
+def test_a_column_of_parquet_fails_a_read_only_if_it_is_used(tmp_path, odd):
+    columns = pyarrow.table({"text": ["a"], "label": ["b"], "seen": odd})
     pyarrow.parquet.write_table(columns, path := tmp_path / "a.parquet")
     assert read_texts(path, TableOptions(), None, None, "classes")[0].column(0) == ["a"]
-    with pytest.raises(ValueError, match="timestamp.*Store it as text"):
+    with pytest.raises(ValueError, match=f"{str(odd.type)[:6]}.*Store it as text"):
         read_texts(path, TableOptions(), "seen", None, "classes")
+
+
+def test_a_list_is_tags_and_in_an_earlier_run_its_brackets(tmp_path):
+    content = '{"text": ["a"], "label": ["x"]}'
+    assert read(tmp_path, content.replace('["a"]', '"a"'), "a.json", kind="tags") == [
+        ("a", '["x"]')
+    ]
+    data = {"class_path": "LabelledText", "init_args": {"path": str(tmp_path / "a.json")}}
+    stored = migrations.config({"format_version": 4, "data": data}, "")["data"]["init_args"]
+    assert read(tmp_path, content, "a.json", formats=stored["formats"]) == [('["a"]', '["x"]')]
 
 
 def test_a_blank_cell_is_no_tags_but_a_line_without_the_cell_is_no_example(tmp_path):

@@ -89,11 +89,12 @@ def test_a_byte_order_mark_outranks_the_flag(tmp_path, saved):
     assert text.read_lines(tmp_path / "a.txt", "cp1252") == ["Größe"]
 
 
-def test_the_advice_on_utf_16_without_a_mark_works(tmp_path):
-    (tmp_path / "a.txt").write_bytes("Größe\n".encode("utf-16-le"))
-    with pytest.raises(ValueError, match="Give --data.encoding utf-16-le"):
+@pytest.mark.parametrize("encoding", ["utf-16-le", "utf-16-be"])
+def test_the_advice_on_utf_16_without_a_mark_works(tmp_path, encoding):
+    (tmp_path / "a.txt").write_bytes("Größe\n".encode(encoding))
+    with pytest.raises(ValueError, match=f"Give --data.encoding {encoding}"):
         text.read_lines(tmp_path / "a.txt", "utf-8")
-    assert text.read_lines(tmp_path / "a.txt", "utf-16-le") == ["Größe"]
+    assert text.read_lines(tmp_path / "a.txt", encoding) == ["Größe"]
 
 
 @pytest.mark.parametrize("saved", ["a b\rc\r", "a\rb\nc\n", "a b\r\r\nc", "a\rb\r\n\ufeffc"])

@@ -50,6 +50,7 @@ def target(path, **options):
         (True, "General", "TRUE"),
         (datetime.date(2024, 3, 1), "yyyy-mm-dd", "2024-03-01"),
         ("a_x0009_b_x005F_x0041_", "@", "a\tb_x0041_"),
+        ("a_xD83D__xDE00_", "@", "a😀"),
     ],
 )
 def test_a_cell_is_the_text_that_the_spreadsheet_shows(tmp_path, value, code, shown):
