@@ -19,7 +19,8 @@ from odeformer.runs.run import Run
 
 _LIMITS = ("max_epochs", "max_steps")
 _OBJECTS = ("callbacks", "logger", "plugins", "profiler", "strategy", "accelerator")
-_FREE = ("model.watch", "model.compile", "data.batch_size", "data.workers", "data.num_workers")
+_FREE = {"model.watch", "model.compile", "model.solver.gradient"}
+_FREE |= {"data.batch_size", "data.workers", "data.num_workers"}
 _PARTS = {"train": "training", "val": "validation", "test": "test"}
 
 
