@@ -7,7 +7,8 @@ from typing import Any
 from odeformer.cli.output import report
 from odeformer.cli.using import open_model
 from odeformer.errors import UsageError
-from odeformer.models.language import LanguageModel, Piece
+from odeformer.models.generation import Piece
+from odeformer.models.language import LanguageModel
 from odeformer.printing import printable
 
 _SEPARATOR = "\n---\n"

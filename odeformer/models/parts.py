@@ -1,6 +1,6 @@
 """One call of a transformer in its three parts, for a caller that may repeat the middle."""
 
-from typing import TYPE_CHECKING
+from typing import Any
 
 import torch
 from torch import Tensor, nn
@@ -13,21 +13,19 @@ from odeformer.integrate.sharding import Gathering
 from odeformer.integrate.solve import evaluate_once, integrate
 from odeformer.integrate.solver import Solver
 
-if TYPE_CHECKING:
-    from odeformer.models.transformer import ODETransformer
-
 _PADDING_LIMIT = 256  # larger padding, or NaN, is zeroed so that it cannot fail a solve
 _COMPILER = Compiler({})  # for a solve that has to run outside the graph of `torch.compile`
 
 
 class Parts:
-    """The layers before the solve, the solve, and the layers after it, for tokens like `x`."""
+    """The layers before the solve, the solve, and the layers after it, for tokens like `x`.
+
+    `transformer` is an `ODETransformer`, whose own call is made of these parts.
+    """
 
     takes_rows = False  # whether `solve` can leave some rows of the batch out
 
-    def __init__(
-        self, transformer: "ODETransformer", x: Tensor, call: Call, solver: Solver | None
-    ) -> None:
+    def __init__(self, transformer: Any, x: Tensor, call: Call, solver: Solver | None) -> None:
         self.transformer, config = transformer, transformer.config
         self.solver = transformer.checked(solver)
         if transformer.training and torch.is_grad_enabled():

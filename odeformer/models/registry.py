@@ -8,7 +8,8 @@ from odeformer.errors import UsageError
 from odeformer.models import saving
 from odeformer.models.base import Model
 from odeformer.models.image import ImageClassifier
-from odeformer.models.language import LanguageModel, MaskedLanguageModel
+from odeformer.models.language import LanguageModel
+from odeformer.models.masked import MaskedLanguageModel
 from odeformer.models.reasoner import Reasoner
 from odeformer.models.text import TextClassifier
 from odeformer.models.transformer import ODETransformer

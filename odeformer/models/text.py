@@ -230,6 +230,25 @@ class TextModel(Model):
         return self.tokenizer
 
 
+class TokenModel(TextModel):
+    """A text model with logits over the vocabulary for each token."""
+
+    def __init__(self, **settings: Any) -> None:
+        super().__init__(**settings)
+        self.head = TokenHead(self.config, self.encoder.config.dim)
+
+    def forward(self, ids: Tensor, attention_mask: Tensor | None = None) -> Tensor:
+        """Logits (batch, tokens, vocabulary) for token ids (batch, tokens)."""
+        return self.head(self.encode(ids, attention_mask), self.embedding)
+
+    def text_logits(self, states: Tensor) -> Tensor:
+        """With no chance for a token that stands for no text, unless the model is converted."""
+        logits = self.head(states, self.embedding)
+        if self.tokenizer is not None and self.conventions is None:
+            logits[:, self.tokenizer.special_ids] = -math.inf
+        return logits
+
+
 class TextClassifier(TextModel):
     """Maps token ids (batch, tokens) to logits, through each text's pooled vector.
 

@@ -14,7 +14,8 @@ from odeformer.models import registry, saving
 from odeformer.models.base import Model
 from odeformer.models.hub import asking_the_hub, locate
 from odeformer.models.image import ImageClassifier
-from odeformer.models.language import LanguageModel, MaskedLanguageModel
+from odeformer.models.language import LanguageModel
+from odeformer.models.masked import MaskedLanguageModel
 from odeformer.pretrained import generation, pictures, sentences, text, weights
 from odeformer.pretrained.folding import fold, folded_shape
 from odeformer.pretrained.options import read_json, unsupported

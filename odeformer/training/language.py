@@ -11,8 +11,9 @@ import torch
 from torch import Tensor
 
 from odeformer.data.text_corpus import TextCorpus
-from odeformer.models.language import LanguageModel, MaskedLanguageModel
+from odeformer.models.language import LanguageModel
 from odeformer.models.looping import Rounds
+from odeformer.models.masked import MaskedLanguageModel
 from odeformer.models.text import ids_and_mask
 from odeformer.training.model_task import COMMON_DEFAULTS, task_keywords
 from odeformer.training.task import Figures

@@ -33,7 +33,8 @@ def _adamw(task: Any, params: list[nn.Parameter]) -> torch.optim.Optimizer:
 
 
 def _muon(task: Any, params: list[nn.Parameter]) -> torch.optim.Optimizer:
-    bodies = ode_transformers(task) or [part for part in task.modules() if isinstance(part, Loop)]
+    loops = [part for part in task.modules() if isinstance(part, Loop)]
+    bodies: list[nn.Module] = [*(ode_transformers(task) or loops)]
     if task._muon_resumes_empty:  # a stored state keeps its groups
         bodies = []
     elif not bodies:

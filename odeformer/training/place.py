@@ -43,7 +43,7 @@ class Place:
         self._at_epoch_start = now = _random_state(trainer)
         if self._stored is None:
             return
-        own = {"random": now, "random_at_epoch_start": now, "loaders": []}
+        own: dict[str, Any] = {"random": now, "random_at_epoch_start": now, "loaders": []}
         if trainer.global_rank < len(self._stored["devices"]):
             own = self._stored["devices"][trainer.global_rank]
         self._at_epoch_start = own["random_at_epoch_start"]

@@ -7,6 +7,7 @@ from torch import nn
 
 import odeformer as of
 from odeformer.models.decoding import Decoder, Sampling
+from odeformer.models.generation import Generation
 
 IDS = torch.randint(10, (2, 12), generator=torch.Generator().manual_seed(0))
 KEEP = torch.arange(12) >= torch.tensor([[0], [2]])
@@ -94,7 +95,7 @@ def test_the_cache_runs_under_autocast():
 
 def test_a_repetition_penalty_covers_the_prompt_and_the_output():
     model, rows = language_model(), [[1, 2, 3], [4]]
-    steps = list(model._new_tokens(rows, 6, Sampling(0, None, None, 5.0), None, True))
+    steps = [new.ids for new in Generation(model, 6, Sampling(0, None, None, 5.0)).tokens(rows)]
     for row, new in zip(rows, zip(*steps, strict=True), strict=True):
         ids = list(row)
         for _ in range(6):

@@ -3,7 +3,7 @@
 from dataclasses import replace
 from typing import Any
 
-from odeformer.models.language import MaskedLanguageModel
+from odeformer.models.masked import MaskedLanguageModel
 from odeformer.models.text import TextClassifier
 from odeformer.pretrained.family import (
     ACTIVATIONS,
