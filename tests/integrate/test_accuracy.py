@@ -1,13 +1,16 @@
 import math
+from dataclasses import dataclass
 
 import numpy as np
 import pytest
 import torch
-from helpers import ADAPTIVE, FIXED, gap
+from helpers import ADAPTIVE, FIXED, gap, shaken
 from scipy.integrate import solve_ivp
 
 import odeformer as of
+from odeformer.integrate.methods import METHODS, Method
 
+ORDERS = {"euler": 1, "midpoint": 2, "heun2": 2, "heun3": 3, "rk4": 4, "leapfrog": 2, "coupled": 1}
 X0 = torch.tensor([[1.2, 0.0]], dtype=torch.float64)
 ADAPTIVE_BACKENDS = [(method, "auto") for method in ADAPTIVE] + [("dopri5", "torchdyn")]
 
@@ -24,19 +27,27 @@ def by_scipy(end, start=0.0):
     return torch.from_numpy(solved.y[:, -1])[None]
 
 
-@pytest.mark.parametrize(
-    ("method", "order"), list(zip([*FIXED, "coupled"], [1, 2, 2, 3, 4, 2, 1], strict=True))
-)
-@pytest.mark.parametrize("backend", ["auto", "native"])
-def test_a_fixed_method_converges_at_its_order(method, order, backend):
-    errors = [
-        gap(
-            of.solve(pendulum, X0, 0, 2, of.Solver(method, steps=n, backend=backend)).state,
-            by_scipy(2),
-        )
-        for n in (64, 128)
-    ]
-    assert math.log2(errors[0] / errors[1]) == pytest.approx(order, abs=0.1)
+@pytest.mark.parametrize("method", [name for name in METHODS if not METHODS[name].adaptive])
+def test_a_fixed_method_converges_at_its_order(method):
+    ends = [of.solve(pendulum, X0, 0, 2, of.Solver(method, steps=n)).state for n in (64, 128)]
+    coarse, fine = (gap(end, by_scipy(2)) for end in ends)
+    assert math.log2(coarse / fine) == pytest.approx(ORDERS[method], abs=0.1)
+
+
+def test_a_new_method_needs_only_its_step(monkeypatch):
+    @dataclass(frozen=True, kw_only=True, eq=False)
+    class Midpoint(Method):
+        def step(self, f, step, state):
+            (x,), half = state, step.size / 2
+            return (x + step.size * f(step.t + half, x + half * f(step.t, x)),)
+
+    monkeypatch.setitem(METHODS, "own", Midpoint())
+    model, prompt = shaken(of.LanguageModeling(9, 8, dim=8, heads=2).model), torch.tensor([[1, 2]])
+    own, built_in = of.Solver("own", gradient="adjoint"), of.Solver("midpoint")
+    texts = [model.generate(prompt, 4, seed=0, solver=solver) for solver in (own, built_in)]
+    assert torch.equal(*texts)
+    fine = [solver.replace(steps=200) for solver in (own, built_in)]
+    assert gap(*[of.solve(pendulum, X0, 0, 2, s, kinetic=True).kinetic for s in fine]) < 0.01
 
 
 @pytest.mark.parametrize(("method", "backend"), ADAPTIVE_BACKENDS)

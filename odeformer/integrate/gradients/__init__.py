@@ -8,6 +8,8 @@ from odeformer.integrate.gradients.checkpoint import Checkpoint
 from odeformer.integrate.gradients.reversible import Reversible
 from odeformer.integrate.methods.base import Method
 
+__all__ = ["MODES", "Backprop", "mode_for"]
+
 # For each name, the first class that `serves` the solver is used.
 MODES: dict[str, tuple[type[Backprop], ...]] = {
     "backprop": (Backprop,),

@@ -5,7 +5,7 @@ from odeformer.integrate.methods.base import Method
 from odeformer.integrate.methods.leapfrog import Coupled, Leapfrog
 from odeformer.integrate.methods.runge_kutta import RungeKutta, Tableau
 
-__all__ = ["METHODS", "Adaptive", "Method"]
+__all__ = ["METHODS", "Adaptive", "Method", "RungeKutta", "Tableau"]
 
 
 def _runge_kutta(name: str, stable_step: float, tableau: Tableau) -> RungeKutta:

@@ -37,6 +37,10 @@ class Adaptive(Method):
     def library(self) -> str:
         return self.backends[0] if self.backend == "auto" else self.backend
 
+    @property
+    def stages(self) -> int:
+        return 1  # at least: the library decides
+
     def step(self, f: Field, step: Step, state: State) -> State:
         return (self._solve_noting(System(f, state[0], self.real, False), step, state[0]),)
 

@@ -52,8 +52,15 @@ class Method:
 
     @property
     def stages(self) -> int:
-        """Evaluations of the field in a fixed step."""
-        return 1
+        """Evaluations of the field in a fixed step, as counted in a trial on one number."""
+        times = []
+
+        def f(t: float | Tensor, x: Tensor) -> Tensor:
+            times.append(t)
+            return x
+
+        self.step(f, Step(0.0, 1.0), self.start(torch.zeros(1)))
+        return len(times)
 
     @property
     def reversible(self) -> bool:

@@ -46,6 +46,10 @@ class TwoStates(Method):
         newer, older = state
         return older, self._leap(newer, f(step.t, older), -self._length(step))
 
+    @property
+    def stages(self) -> int:
+        return 1
+
     def _length(self, step: Step) -> float:
         return step.size if self.restarts(step) else 2 * step.size
 
