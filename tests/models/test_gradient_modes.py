@@ -2,12 +2,13 @@
 
 import pytest
 import torch
-from helpers import BLOCKS, MODES, gap, shaken
+from helpers import BLOCKS, FIXED, MODES, gap, shaken
 from hypothesis import given
 from hypothesis import strategies as st
 
 import odeformer as of
 from odeformer.diagnostics.memory import peak_bytes
+from odeformer.fields import blocks
 
 pytestmark = pytest.mark.filterwarnings("ignore:Leapfrog's resolution")
 KEEP = torch.tensor([[1, 1, 1, 1, 1], [0, 1, 1, 1, 0]]).bool()
@@ -69,6 +70,61 @@ def test_exact_modes_equal_backprop_on_any_model(
     assert gap(run(model, solver.replace(gradient=mode), keep)[1], wanted) < 1e-10
 
 
+def train(model, loss, updates):
+    optimizer = torch.optim.Adam(model.parameters(), 0.01)
+    for _ in range(updates):
+        optimizer.zero_grad()
+        loss().backward()
+        optimizer.step()
+
+
+@pytest.mark.parametrize("block", blocks.BLOCKS)
+def test_after_training_the_adjoint_equals_backprop_for_every_fixed_method(block):
+    x, model = torch.randn(2, 4, 8).double(), of.ODETransformer(8, 2, 2, block=block).double()
+
+    def loss():
+        return (model(x) - 2 * x.roll(1, 2).sin()).square().mean()
+
+    train(model, loss, 10)
+    undone = [] if block in ("sas", "sas-p", "post-norm") else ["leapfrog", "coupled"]
+    for method in [*FIXED[:-1], *undone]:
+        found = []
+        for mode in ("adjoint", "backprop"):
+            model.solver = of.Solver(method, steps=10, gradient=mode)  # more than its checkpoints
+            found.append(torch.autograd.grad(loss(), list(model.parameters())))
+        assert gap(*found) < 1e-10, method
+
+
+@pytest.mark.parametrize("kind", ["images", "text"])
+def test_after_training_the_adjoint_under_dopri5_is_within_five_percent(kind):
+    shape = {"dim": 16, "heads": 2, "depth": 4}
+    if kind == "images":
+        model = of.ImageClassification(4, 8, 1, **shape).model
+        inputs, targets = torch.rand(8, 1, 8, 8), torch.randint(4, (8,))
+    else:
+        model = of.LanguageModeling(12, 8, **shape).model
+        inputs, targets = torch.randint(12, (2, 4, 8))
+
+    def loss():
+        return torch.nn.functional.cross_entropy(model(inputs).movedim(-1, 1), targets)
+
+    start, found = loss().item(), []
+    train(model, loss, 30)
+    assert loss() < start / 2
+    for mode in ("adjoint", "backprop"):
+        model.solver = of.Solver("dopri5", gradient=mode)
+        found.append(torch.autograd.grad(loss(), list(model.encoder.parameters())))
+    assert gap(*found) < 0.05
+
+
+@pytest.mark.parametrize("layers", [4, 48])
+def test_coupled_is_reversed_through_unshared_layers(layers):
+    settings = {"weight_sets": layers, "dropout": 0.1, "cross_attention": True}
+    model = shaken(of.ODETransformer(8, 2, layers, **settings)).double()
+    got = run(model, of.Solver("coupled", gradient="reversible"))[1]
+    assert gap(got, run(model, of.Solver("coupled"))[1]) < 1e-10
+
+
 @pytest.mark.parametrize("basis", ["piecewise", "smooth"])
 @pytest.mark.parametrize("method", ["dopri5", "tsit5"])
 def test_the_adjoint_equals_backprop_at_a_tight_tolerance(basis, method):
@@ -119,46 +175,41 @@ def peak(solver, steps):
     return peak_bytes(work, x.device)
 
 
-@pytest.mark.parametrize(("mode", "most"), [("adjoint", 16), ("backsolve", 16), ("reversible", 64)])
+@pytest.mark.parametrize(
+    ("mode", "most"), [("adjoint", 16), ("backsolve", 16), ("reversible", 256)]
+)
 def test_memory_is_flat_in_steps(mode, most):
     assert peak(MODES[mode], most) <= 1.02 * peak(MODES[mode], 4)
 
 
-def test_the_default_adjoint_is_flat_from_16_steps():
+def test_the_default_adjoint_is_flat_from_16_steps_to_256():
     solver = of.Solver(gradient="adjoint")
-    assert peak(solver, 96) <= 1.02 * peak(solver, 16)
+    assert peak(solver, 256) <= 1.02 * peak(solver, 16)
 
 
 @pytest.mark.parametrize(
-    "solver", [of.Solver("coupled", gradient="reversible"), of.Solver(gradient="adjoint")]
+    ("solver", "fewest"),
+    [(of.Solver("coupled", gradient="reversible"), 4), (of.Solver(gradient="adjoint"), 20)],
 )
-def test_activations_are_flat_in_unshared_layers(solver):
+def test_activations_are_flat_in_unshared_layers(solver, fewest):
     def beside_the_gradients(layers):
         settings = {"weight_sets": layers, "dropout": 0.1, "cross_attention": True}
-        model, x = (
-            of.ODETransformer(8, 2, layers, solver=solver, **settings),
-            torch.randn(16, 32, 8),
-        )
+        model = of.ODETransformer(8, 2, layers, solver=solver, **settings)
+        x = torch.randn(16, 32, 8)
         held = peak_bytes(lambda: model(x, context=x).square().mean().backward(), x.device)
         return held - sum(weight.nbytes for weight in model.parameters())
 
-    assert beside_the_gradients(40) <= 1.02 * beside_the_gradients(20)
+    assert beside_the_gradients(48) <= 1.02 * beside_the_gradients(fewest)
 
 
 def test_the_default_adjoint_stays_exact_in_training():
-    x, model = torch.randn(8, 4, 16), of.ODETransformer(16, 2, 12)
-    model.solver, optimizer = (
-        of.Solver(gradient="adjoint"),
-        torch.optim.Adam(model.parameters(), 0.01),
-    )
+    x = torch.randn(8, 4, 16)
+    model = of.ODETransformer(16, 2, 12, solver=of.Solver(gradient="adjoint"))
 
     def loss():
         return (model(x) - 2 * x.roll(1, 2).sin()).square().mean()
 
-    for _ in range(10):
-        optimizer.zero_grad()
-        loss().backward()
-        optimizer.step()
+    train(model, loss, 10)
     exact, continuous = of.check_gradients(
         model, loss, [model.solver, of.Solver(gradient="backsolve")]
     )
