@@ -14,7 +14,7 @@ from typing import Any
 import numpy as np
 import torch
 from lightning.pytorch.utilities.seed import isolate_rng
-from torch.utils.data import DataLoader, Dataset
+from torch.utils.data import BatchSampler, DataLoader, Dataset
 
 _SORTED_TOGETHER = 50  # batches
 
@@ -83,10 +83,10 @@ class SeededLoader(DataLoader[Any]):
     def _order(self, lengths: Sequence[int] | None) -> list[list[int]]:
         size = self.batch_size or 1
         if lengths is None:
-            return _pieces(list(self.sampler), size)
+            return list(BatchSampler(self.sampler, size, drop_last=False))
         batches: list[list[int]] = []
-        for pool in _pieces(list(self.sampler), size * _SORTED_TOGETHER):
-            batches += _pieces(sorted(pool, key=lengths.__getitem__), size)
+        for pool in BatchSampler(self.sampler, size * _SORTED_TOGETHER, drop_last=False):
+            batches += BatchSampler(sorted(pool, key=lengths.__getitem__), size, drop_last=False)
         random.shuffle(batches)
         return batches
 
@@ -103,10 +103,6 @@ class _SeededBatches(Dataset[Any]):
 
 def as_is(batch: Any) -> Any:
     return batch
-
-
-def _pieces(indices: list[int], size: int) -> list[list[int]]:
-    return [indices[first : first + size] for first in range(0, len(indices), size)]
 
 
 @contextmanager

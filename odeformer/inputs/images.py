@@ -128,7 +128,7 @@ def _orientation(picture: Image.Image | deep.Deep, path: Path) -> int:
     if picture.format == "PNG":  # whose EXIF data may follow the pixels
         picture.load()
     try:
-        found = picture.getexif().get(ExifTags.Base.Orientation)
+        found = picture.getexif().get(ExifTags.Base.Orientation, 1)
     except Exception:  # Pillow raises many kinds
         warnings.warn(f"{path} has damaged EXIF data, so it is not rotated.", stacklevel=2)
         return 1
