@@ -86,9 +86,18 @@ def test_each_device_goes_on_with_its_own_examples_after_a_resume(folder):
     assert gap(first[1], second[1]) == 0
 
 
-def test_under_ddp_a_signal_to_one_device_stops_both_and_the_run_resumes_exactly(folder):
-    assert both(folder, "stopped texts")[0] == 143
-    assert outcome(folder / "stopped texts") == outcome(folder / "texts")
+def test_a_looped_language_model_gets_the_gradients_of_one_process(folder):
+    for first, second, wanted in zip(*both(folder, "looped"), two_nodes.looped(1), strict=True):
+        assert gap(first, second) == 0
+        assert gap(first, wanted) < 1e-8
+    drawn = {row["train/rounds"] for row in Folder(folder / "looped").metrics()}
+    assert {float(count) for count in drawn if count} == {1, 2, 3}
+
+
+@pytest.mark.parametrize("name", ["texts", "looped"])
+def test_under_ddp_a_signal_to_one_device_stops_both_and_the_run_resumes_exactly(folder, name):
+    assert both(folder, f"stopped {name}")[0] == 143
+    assert outcome(folder / f"stopped {name}") == outcome(folder / name)
 
 
 def test_after_sharded_training_the_model_is_whole_and_can_be_sharded_again(folder):

@@ -39,6 +39,10 @@ NODES = {"num_nodes": 2, "devices": 1, "strategy": "ddp"}
 TABLE = Path(__file__).parents[1] / "stopped/inputs/table.csv"
 TEXTS = ["--model", "TextClassification", *TINY, "--model.dropout", 0.1, "--data", "LabelledText"]
 TEXTS += ["--data.path", TABLE, "--data.batch_size", 4, "--trainer.max_epochs", 2]
+LOOPED = ["--model", "LanguageModeling", *TINY, "--model.rounds", 3, "--model.dropout", 0.1]
+LOOPED += ["--data", "TextCorpus", "--data.path", TABLE.with_name("corpus.txt")]
+LOOPED += ["--data.context", 8, "--data.batch_size", 2, "--trainer.max_steps", 6]
+LOOPED += ["--trainer.limit_val_batches", 1, "--trainer.log_every_n_steps", 1]
 IMAGES = ["--model", "ImageClassification", *TINY, "--model.weight_sets", 2, "--data", "Digits"]
 IMAGES += ["--model.optimizer", "muon", "--model.ema", 0.9, "--model.clip", 0.1]
 IMAGES += ["--model.solver.method", "leapfrog", "--model.solver.gradient", "reversible"]
@@ -73,6 +77,16 @@ def train(devices, updates=2, seed=0, padded=False, **settings):
     settings |= {"accumulate_grad_batches": accumulated, "precision": "64-true"}
     lightning.Trainer(max_steps=updates, callbacks=[seen], **settings).fit(task, data)
     return seen
+
+
+def looped(devices):
+    """Each update's gradient."""
+    torch.manual_seed(0)
+    task = shaken(of.LanguageModeling(9, 6, dim=8, heads=2, depth=2, rounds=3, optimizer="adamw"))
+    data = DataLoader(torch.randint(9, (4, 7)), 4 // devices)
+    seen, settings = Seen(), QUIET | (NODES if devices > 1 else {}) | {"precision": "64-true"}
+    lightning.Trainer(max_steps=6, callbacks=[seen], **settings).fit(task, data)
+    return seen.gradients
 
 
 def rounds():
@@ -246,11 +260,12 @@ if __name__ == "__main__":
     found["padded"] = train(2, 1, padded=True).gradients
     found["elastic"] = train(2, 8, seed=rank, elastic_steps=[2, 9]).steps
     found |= {"rounds": rounds(), "shared out": shared_out(), "twice": fitted_twice()}
-    fit("texts", *TEXTS, strategy="ddp")
-    found["stopped texts"] = fit(
-        "stopped texts", *TEXTS, *signal_in(7), strategy="ddp", run=attempt
-    )
-    fit("stopped texts", "--resume", strategy="ddp")
+    found["looped"] = looped(2)
+    for name, flags, batch in (("texts", TEXTS, 7), ("looped", LOOPED, 3)):
+        stopped = f"stopped {name}"
+        fit(name, *flags, strategy="ddp")
+        found[stopped] = fit(stopped, *flags, *signal_in(batch), strategy="ddp", run=attempt)
+        fit(stopped, "--resume", strategy="ddp")
 
     fit("ddp", *IMAGES, strategy="ddp")
     fit("whole", *IMAGES)
