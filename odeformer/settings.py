@@ -51,9 +51,11 @@ def keywords_of(
         signature = inspect.signature(function)
         named = [p for p in signature.parameters.values() if p.kind is not p.VAR_KEYWORD]
         named += [p for name, p in derived.items() if name not in signature.parameters]
-        text = inspect.getdoc(function) if function.__doc__ else "\nArgs:"
+        text = inspect.cleandoc(function.__doc__ or "")
+        if "Args:" not in text:
+            text += "\n\nArgs:"
         lines = [f"    {declared.name}: {declared.metadata['help']}" for declared in offered]
-        function.__doc__ = "\n".join([str(text), *lines])
+        function.__doc__ = "\n".join([text, *lines])
         function.__signature__ = signature.replace(parameters=named)  # type: ignore[attr-defined]
         return function
 

@@ -36,8 +36,8 @@ the model (the defaults depend on the task):
   --model.depth N               the length of the solve; by default its steps
   --model.weight_sets N         sets of weights along the depth (default: 1)
   --model.solver.method NAME    euler (default), leapfrog, rk4, dopri5, ...
-  --model.solver.gradient MODE  backprop (default), or for constant memory adjoint;
-                                also checkpoint, reversible, backsolve
+  --model.solver.gradient MODE  backprop (default); adjoint for constant memory;
+                                checkpoint, reversible, backsolve
   --model.elastic_steps [A,B]   train at A to B steps, to pick the compute later
 
 training:

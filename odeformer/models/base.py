@@ -7,9 +7,7 @@ from typing import Any, ClassVar, Self
 
 from torch import nn
 
-from odeformer import internals
 from odeformer.errors import UsageError
-from odeformer.fields.custom import CustomBlock
 from odeformer.inputs.preprocessing import Preprocessing
 from odeformer.inputs.spec import LABELS, STORED, InputSpec
 from odeformer.integrate.solution import Stats
@@ -18,8 +16,6 @@ from odeformer.models.config import ModelConfig
 from odeformer.models.hub import Shareable
 from odeformer.models.transformer import ODETransformer
 from odeformer.settings import values_of
-
-_PLAIN = (nn.Identity, nn.Linear, nn.Conv2d, nn.LayerNorm, nn.RMSNorm, nn.Dropout, nn.ModuleList)
 
 
 class Model(Shareable):
@@ -144,16 +140,6 @@ class Model(Shareable):
 
 def ode_transformers(module: nn.Module) -> list[ODETransformer]:
     return [part for part in module.modules() if isinstance(part, ODETransformer)]
-
-
-def only_known_code(module: nn.Module) -> bool:
-    """Whether it holds no hook, adapter or layer of a user's."""
-    return all(
-        (type(part) in _PLAIN or type(part).__module__.startswith("odeformer."))
-        and not isinstance(part, CustomBlock)
-        and not internals.has_hooks(part)
-        for part in module.modules()
-    )
 
 
 def solving_parts(module: nn.Module) -> list[Any]:

@@ -6,6 +6,7 @@ import re
 from argparse import ArgumentError
 from collections.abc import Collection
 from copy import deepcopy
+from functools import lru_cache
 from os import PathLike
 from pathlib import Path
 from pkgutil import resolve_name
@@ -74,17 +75,22 @@ class _Parser(jsonargparse.ArgumentParser):
             super().validate(*args, **kwargs)
 
 
+@lru_cache(maxsize=32)
+def _parser_for(key: str, kind: type) -> _Parser:
+    """Reading a class's signature and docstrings is slow, and a command needs each many times."""
+    parser = _Parser(prog="odeformer fit", usage="%(prog)s [flags]", exit_on_error=False)
+    parser.partial = True
+    parser.add_class_arguments(kind, key, fail_untyped=False, instantiate=False, sub_configs=True)
+    return parser
+
+
 class Keywords:
     """Those of the class behind `model`, `data` or `trainer`. It takes and gives plain values."""
 
     def __init__(self, key: str, name: str = "Trainer") -> None:
         self.key, self.name = key, name
         self.kind: Any = lightning.Trainer if key == "trainer" else find_class(key, name)
-        self._parser = _Parser(prog="odeformer fit", usage="%(prog)s [flags]", exit_on_error=False)
-        self._parser.partial = True
-        self._parser.add_class_arguments(
-            self.kind, key, fail_untyped=False, instantiate=False, sub_configs=True
-        )
+        self._parser = _parser_for(key, self.kind)
         self._types = {
             action.dest.removeprefix(f"{key}."): getattr(action, "_typehint", Any)
             for action in self._parser._actions

@@ -26,7 +26,8 @@ def stored(run):
 def test_the_command_and_python_have_the_documented_defaults(name):
     sizes = {"ImageClassification": (2, 8), "TextClassification": (2, 5, 4)}.get(name, (5, 4))
     wanted = SHAPING | DOCUMENTED[name]
-    assert wanted.items() <= dict(getattr(of, name)(*sizes).hparams).items()
+    built = wanted | ({"convolution": [3, 3]} if name == "ImageClassification" else {})
+    assert built.items() <= dict(getattr(of, name)(*sizes).hparams).items()
     printed = yaml.safe_load(command("fit", "--model", name, "--print_config").out)
     assert wanted.items() <= printed["model"]["init_args"].items()
 

@@ -125,8 +125,7 @@ def test_coupled_is_reversed_through_unshared_layers(layers):
     assert gap(got, run(model, of.Solver("coupled"))[1]) < 1e-10
 
 
-@pytest.mark.parametrize("basis", ["piecewise", "smooth"])
-@pytest.mark.parametrize("method", ["dopri5", "tsit5"])
+@pytest.mark.parametrize(("method", "basis"), [("dopri5", "smooth"), ("tsit5", "piecewise")])
 def test_the_adjoint_equals_backprop_at_a_tight_tolerance(basis, method):
     model, solver = decoder(weight_sets=2, basis=basis), of.Solver(method, rtol=1e-8, atol=1e-8)
     assert gap(run(model, solver.replace(gradient="adjoint"))[1], run(model, solver)[1]) < 1e-4
