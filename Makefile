@@ -1,7 +1,11 @@
 PYTHON ?= python3
 BIN := .venv/bin
 
-.PHONY: demo docs test
+.PHONY: check demo docs lint test
+
+FAST_TESTS := tests/integrate tests/fields tests/test_package.py \
+	tests/test_docs.py::test_every_link_leads_somewhere \
+	$(patsubst %,tests/models/test_%.py,transformer generation loop looped saving)
 
 demo: .venv/.installed
 	$(BIN)/odeformer demo
@@ -10,11 +14,17 @@ docs: .venv/.installed-all
 	$(BIN)/mkdocs build
 
 # The tests run two at a time, and threads that wait for a core would slow them several times over.
-test: export OMP_NUM_THREADS = 1
-test: .venv/.installed-all
+check test: export OMP_NUM_THREADS = 1
+
+lint: .venv/.installed-all
 	$(BIN)/ruff check .
 	$(BIN)/ruff format --check .
 	$(BIN)/mypy
+
+check: lint
+	$(BIN)/pytest -n 2 --dist loadfile $(FAST_TESTS)
+
+test: lint
 	$(BIN)/mkdocs build
 	$(BIN)/pytest -n 2 --dist loadfile
 	ODEFORMER_QUICK=1 $(BIN)/pytest -n 2 --nbmake notebooks
