@@ -24,8 +24,9 @@ plugins:
 not_in_nav: experiments/*/README.md
 nav:
   - README.md
-  - Tasks: [images.md, language.md, masked.md, classification.md, translation.md, puzzles.md, data.md, habits.md]
+  - Start: [tutorial.md, terms.md]
+  - Tasks: [images.md, language.md, looped.md, classification.md, translation.md, puzzles.md, data.md, habits.md]
   - The model: [transformer.md, solvers.md, gradients.md, depth.md, rounds.md, devices.md]
   - Pretrained models and export: [converting.md, tuning.md, folding.md, exporting.md]
-  - Evidence: [results.md, performance.md, experiments/README.md, limits.md, comparison.md]
+  - Evidence: [results.md, performance.md, experiments/README.md, limits.md]
   - Look-up: [reference.md, api.md, architecture.md, citations.md]

@@ -14,7 +14,7 @@ from experiments.claims.training import tune_and_train
 from experiments.run import HERE
 from experiments.tables import publish, write_rows
 
-STUDIES = ("blocks", "sharing", "order", "simplified", "gradients")
+STUDIES = ("blocks", "sharing", "order", "simplified")
 STAGES = ("train", "time", "report")
 
 

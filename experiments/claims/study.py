@@ -2,7 +2,7 @@
 
 `study.yaml` has an entry for each part, that is, each data set and task. Its `small` and `paper`
 give the data, the learning rates to try, and the values in the contenders' braces. The part's
-recipe is `<part>.yaml`, or `<part>-paper.yaml`.
+config is `<part>.yaml`, or `<part>-paper.yaml`.
 """
 
 from pathlib import Path

@@ -8,12 +8,9 @@ with checkpointing, and stores the merged model. It needs `pip install peft`.
 
 import argparse
 import tempfile
-import time
 from pathlib import Path
 
-import numpy as np
 import torch
-from torch.optim.optimizer import register_optimizer_step_post_hook
 
 from experiments.measure import in_new_process, peak_megabytes
 from experiments.tables import Row, publish
@@ -57,14 +54,11 @@ def with_peft(folder: Path) -> None:
 
 def measured(contender: str, folder: Path) -> Row:
     torch.set_num_threads(1)
-    updates: list[float] = []
-    register_optimizer_step_post_hook(lambda *_: updates.append(time.process_time()))
     if contender == "peft":
         with_peft(folder)
     else:
         with_odeformer(folder, contender.endswith("bf16"))
-    row = {"contender": contender, "peak_mb": peak_megabytes()}
-    return row | {"update_s": np.median(np.diff(updates)), "whole_s": time.process_time()}
+    return {"contender": contender, "peak_mb": peak_megabytes()}
 
 
 def main() -> None:
