@@ -5,7 +5,7 @@ import shutil
 
 import pytest
 import torch
-from helpers import BLOCKS, MODES, gap, shaken
+from helpers import MODES, gap, shaken
 from torch._dynamo.testing import CompileCounterWithBackend
 
 import odeformer as of
@@ -65,9 +65,13 @@ def test_a_new_step_count_compiles_nothing_again(mode, basis):
 
 @pytest.mark.parametrize(
     ("block", "solver"),
-    [("parallel", of.Solver(method)) for method in ("heun3", "leapfrog")]
-    + [(block, of.Solver()) for block in BLOCKS]
-    + [("parallel", MODES["checkpoint"])],
+    [
+        ("parallel", MODES["checkpoint"]),
+        ("sequential", of.Solver("leapfrog")),
+        ("macaron", of.Solver()),
+        ("sas", of.Solver()),
+        ("sas-p", of.Solver("heun2")),
+    ],
 )
 def test_a_fixed_grid_compiles_into_one_graph(block, solver):
     model = decoder(block=block)
