@@ -4,6 +4,7 @@ from importlib import import_module
 from typing import TYPE_CHECKING, Any
 
 if TYPE_CHECKING:
+    from odeformer.data.graphs import Graphs
     from odeformer.data.image_folder import ImageFolder
     from odeformer.data.image_sets import CIFAR10, CIFAR100, Digits, FashionMNIST
     from odeformer.data.labelled_text import LabelledText
@@ -37,6 +38,7 @@ _HOMES = {
     "CIFAR100": "data.image_sets",
     "Digits": "data.image_sets",
     "FashionMNIST": "data.image_sets",
+    "Graphs": "data.graphs",
     "ImageClassification": "training.classification",
     "ImageFolder": "data.image_folder",
     "LabelledText": "data.labelled_text",
@@ -71,6 +73,7 @@ __all__ = [
     "CIFAR100",
     "Digits",
     "FashionMNIST",
+    "Graphs",
     "ImageClassification",
     "ImageFolder",
     "LabelledText",

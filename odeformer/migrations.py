@@ -73,8 +73,16 @@ class To5(Step):
         if "plain" in settings:
             _spell_out_plain(settings)
         size = settings.get("convolution")
-        if "basis" in settings and task != "Reasoning" and type(size) is int:
+        if "basis" in settings and type(size) is int:
             settings["convolution"] = [size, size]  # it was a square on sequences too
+        if task == "Reasoning":
+            _fill(settings, layout="cells", backwards=False, reach="all", answers="one")
+            _fill(settings, settle=None, doubts=None, test_rounds=64)
+            _fill(settings, time_conditioning=True, zero_init=False)
+
+    def training(self, task: str | None, settings: Values) -> None:
+        if task == "Reasoning":
+            _fill(settings, hold=0.0, jitter=0.0, linger=0.5)
 
     def data(self, name: str, settings: Values) -> None:
         typed: tuple[str, ...] = (".xlsx", ".xlsm")
@@ -90,6 +98,9 @@ class To5(Step):
             described["origin"] = {"config": _original_config(settings, described.get("stop_ids"))}
         if (stop_ids := described.pop("stop_ids", None)) is not None:
             described["conventions"] = _conventions(described, stop_ids)
+        if notation := described.get("notation"):
+            notation["words"] = [notation["words"]] * 2
+            notation["layout"] = {"spare": notation.pop("spare")}
         if described.get("white"):  # it was trained on deep pictures as Pillow gives them
             described["white"]["raw"] = 1
 

@@ -1,5 +1,6 @@
 """The manual's commands and code, run in order on small stand-ins for a user's files."""
 
+import json
 import re
 import shlex
 import shutil
@@ -25,7 +26,10 @@ def home(tmp_path, monkeypatch):
     shutil.copy("more/0.png", "new.jpg")
     write_corpus(Path("book.txt"))
     write_table(Path("reviews.csv"))
-    Path("parity.csv").write_text("input,target\n0110,0100\n1101,1001\n11,10\n")
+    Path("sums.csv").write_text("input,target\n" + "".join(f"{n}+{n},{2 * n}\n" for n in range(30)))
+    Path("mazes.csv").write_text("input,target\nS.E/###,SoE/###\nS#/E.,S#/E.\nS./#E,So/#E\n")
+    graphs = [{"nodes": n, "edges": [[0, 1]], "target": [0] + [1] * (n - 1)} for n in (2, 3, 4)]
+    Path("graphs.jsonl").write_text("\n".join(map(json.dumps, graphs)))
     for path in list(write_pairs(Path("pairs"), 50).iterdir()):
         path.rename(path.with_suffix(".en" if path.suffix == ".src" else ".de"))
 
@@ -47,9 +51,14 @@ def test_the_page_works_as_written(page, home):
     if page.name == "gradients.md":
         data = ["--data", "ImageFolder", "--data.path", "photos", "--out", "runs/photos"]
         command("fit", "--model", "ImageClassification", *data, *TINY, *SHORT)
-    for kind, code in re.findall(r"```(sh|python|yaml)\n(.*?)```", page.read_text("utf-8"), re.S):
+    for kind, code in re.findall(
+        r"```(sh|python|py|yaml)\n(.*?)```", page.read_text("utf-8"), re.S
+    ):
         if kind == "python":
             exec(code, names)
+            continue
+        if kind == "py":
+            Path("checks.py").write_text(code, "utf-8")
             continue
         if kind == "yaml":  # its first line is a comment that names the file
             Path(code.split()[1]).write_text(code, "utf-8")

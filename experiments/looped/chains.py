@@ -14,23 +14,23 @@ from pathlib import Path
 
 import lightning
 import torch
-from torch.utils.data import DataLoader, TensorDataset
+from torch.utils.data import DataLoader
 
 import odeformer as of
 from experiments.tables import Row, read_rows, write_rows
 
 SYMBOLS = string.digits + string.ascii_uppercase + "+-"
 CHAINS, LONGEST, BATCH = 3, 8, 16
-SIZE = {"dim": 64, "heads": 2}
+SIZE = {"dim": 48, "heads": 2}
 ORDINARY = {"block": "sequential", "time_conditioning": False, "depth": 3, "weight_sets": 3}
 CONTENDERS = {"looped": {"rounds": 6, "depth": 2}, "ordinary": ORDINARY}
 QUIET = {"logger": False, "enable_checkpointing": False, "enable_progress_bar": False}
 
 
-def line(draws: random.Random) -> list[tuple[int, int, int]]:
+def line(longest: int, draws: random.Random) -> list[tuple[int, int, int]]:
     """For each token its id, its answer or -1, and the length of its chain."""
-    names = draws.sample(range(10, len(SYMBOLS)), CHAINS * (LONGEST + 1))
-    turns = draws.sample(range(CHAINS), CHAINS * (LONGEST + 1), counts=[LONGEST + 1] * CHAINS)
+    names = draws.sample(range(10, len(SYMBOLS)), CHAINS * (longest + 1))
+    turns = draws.sample(range(CHAINS), len(names), counts=[longest + 1] * CHAINS)
     digits = draws.sample(range(10), CHAINS)
     latest, lengths, tokens = list(digits), [0] * CHAINS, []
     for name, chain in zip(names, turns, strict=True):
@@ -41,25 +41,27 @@ def line(draws: random.Random) -> list[tuple[int, int, int]]:
     return tokens
 
 
-def lines(count: int, seed: int) -> tuple[torch.Tensor, ...]:
-    draws = random.Random(seed)
-    return torch.tensor([line(draws) for _ in range(count)]).unbind(-1)
+def lines(count: int, longest: int, draws: random.Random) -> tuple[torch.Tensor, ...]:
+    return torch.tensor([line(longest, draws) for _ in range(count)]).unbind(-1)
 
 
 def train(name: str, updates: int, lr: float) -> tuple[torch.nn.Module, float]:
-    ids, answers, _ = lines(BATCH * updates, seed=0)
+    draws = random.Random(0)
+    # The lines grow over the first half. From long ones alone, the looped model learned nothing.
+    longest = [min(LONGEST, 2 + 2 * (LONGEST - 1) * n // updates) for n in range(updates)]
+    batches = [lines(BATCH, draws.randint(2, most), draws)[:2] for most in longest]
     torch.manual_seed(0)
-    task = of.LanguageModeling(len(SYMBOLS), ids.shape[1], **SIZE, **CONTENDERS[name], lr=lr)
+    task = of.LanguageModeling(len(SYMBOLS), 64, **SIZE, **CONTENDERS[name], lr=lr)
     start = time.process_time()
     trainer = lightning.Trainer(max_steps=updates, accelerator="cpu", **QUIET)
-    trainer.fit(task, DataLoader(TensorDataset(ids, answers), BATCH))
+    trainer.fit(task, DataLoader(batches, None))
     return task.model.eval(), time.process_time() - start
 
 
 @torch.no_grad()
 def scores(model: torch.nn.Module, seed: int, **how: float) -> list[Row]:
     """The share of right answers by the chain's length, and the mean rounds that they took."""
-    ids, answers, lengths = lines(300, seed)
+    ids, answers, lengths = lines(200, LONGEST, random.Random(seed))
     states, rounds = model.read(ids, None, model.rounds_for(**how))
     right = model.head(states, model.embedding).argmax(-1) == answers
     figures = {"accuracy": right, "rounds": rounds} if how.get("settle") else {"accuracy": right}
@@ -86,7 +88,9 @@ def main() -> None:
     key |= {"parameters": sum(w.numel() for w in model.parameters()), "seconds": round(seconds)}
     seed, table = (1, "chain_trials.csv") if arguments.trial else (2, "chains.csv")
     path = Path(__file__).with_name(table)
-    write_rows(path, read_rows(path) + [key | r for how in ways for r in scores(model, seed, **how)])
+    write_rows(
+        path, read_rows(path) + [key | r for how in ways for r in scores(model, seed, **how)]
+    )
 
 
 if __name__ == "__main__":

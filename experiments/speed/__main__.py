@@ -30,13 +30,13 @@ SHAPES = {
     "gpt2-small": Shape(8, 1024, 768, 12),
 }
 _GPU_ONLY = ("vit-s", "gpt2-small")
-_CLASSIC = ["parallel, backprop", "parallel, reversible"]
-_MAIN = ["timm", *_CLASSIC, "recommended, backprop", "recommended, reversible"]
+_DEFAULT = ["parallel, backprop", "parallel, reversible"]
+_MAIN = ["timm", *_DEFAULT, "tasks, backprop", "tasks, reversible"]
 
 
 def usual_contenders(shape: str, compiled: bool) -> list[str]:
     if shape.startswith("small"):
-        return _CLASSIC
+        return _DEFAULT
     if shape not in ("tiny", "base") or compiled:
         return _MAIN
     others = ["parallel, checkpoint", "parallel, adjoint", "sas-p, backprop"]

@@ -12,7 +12,7 @@ from torch.utils.checkpoint import checkpoint
 
 import odeformer as of
 
-_RECOMMENDED = {"rotary": 10000, "activation": "relu2", "convolution": 3}  # as in the text tasks
+_OF_TEXT_TASKS = {"rotary": 10000, "activation": "relu2", "convolution": 3}
 
 
 @dataclass(frozen=True)
@@ -73,7 +73,7 @@ class Glue(nn.Module):
 
 def _ours(block: str, gradient: str, shape: Shape) -> nn.Module:
     solver = of.Solver("leapfrog" if gradient == "reversible" else "euler", gradient=gradient)
-    settings = _RECOMMENDED if block == "recommended" else {"block": block}
+    settings = _OF_TEXT_TASKS if block == "tasks" else {"block": block}
     return of.ODETransformer(shape.dim, shape.heads, shape.steps, solver=solver, **settings)
 
 
@@ -85,7 +85,7 @@ CONTENDERS: dict[str, Callable[[Shape], nn.Module]] = {
     "glue, odeint_adjoint": partial(Glue, True),
 } | {
     f"{block}, {gradient}": partial(_ours, block, gradient)
-    for block in ("parallel", "recommended", "sequential", "macaron", "sas", "sas-p")
+    for block in ("parallel", "tasks", "sequential", "macaron", "sas", "sas-p")
     for gradient in ("backprop", "checkpoint", "adjoint", "reversible")
     if "sas" not in block or gradient in ("backprop", "checkpoint")
 }

@@ -87,9 +87,9 @@ def _parser() -> argparse.ArgumentParser:
     demo.add_argument(
         "which",
         nargs="?",
-        choices=("digits", "sudoku"),
+        choices=("digits", "sudoku", "sums"),
         default="digits",
-        help="digits (the default) compares solvers, and sudoku counts of rounds",
+        help="digits (the default) compares solvers, sudoku counts of rounds, and sums sizes",
     )
     demo.add_argument("--out", type=_path, help="the run folder (default: a new one under runs/)")
     add("fit", "fit", "train a model into a run folder", data=None)
@@ -115,6 +115,9 @@ def _parser() -> argparse.ArgumentParser:
     _add_rounds(predict)
     predict.add_argument(
         "--plot", type=_picture, help="a .png or .svg file of answers as they form"
+    )
+    predict.add_argument(
+        "--samples", type=int, help="for a problem, up to so many different answers"
     )
     predict.add_argument("--data.input_column", metavar="VALUE", help="for a --table of puzzles")
     predict.add_argument("--out", type=_path, help="a .csv or .tsv file for the rows and answers")
@@ -159,6 +162,8 @@ def _parser() -> argparse.ArgumentParser:
     sweep.add_argument("--plot", type=_picture, help="a .png or .svg file (default: RUN/sweep.png)")
 
     export = add("export", "export", "write a model for another runtime, and check it", data=False)
+    export.set_defaults(takes_rest=True)
+    export.epilog += " A RoundTask of your own needs --model with its path."  # type: ignore[operator]
     export.add_argument(
         "--out", type=_path, required=True, help="a .onnx or .pt2 file, or a folder"
     )
@@ -177,6 +182,7 @@ def _add_rounds(command: argparse.ArgumentParser, nargs: str | None = None) -> N
     add = command.add_argument
     add("--rounds", type=int, nargs=nargs, help="the most that an input or a token gets")
     add("--confidence", type=float, help="an input halts when the model is this sure; 1 for never")
+    add("--check", metavar="MODULE.FUNCTION", help="says whether a problem's output is right")
 
 
 def _add_inputs(command: argparse.ArgumentParser) -> None:

@@ -1,20 +1,23 @@
 """`odeformer demo`: train a small model, then run its weights in many ways."""
 
+import random
 from argparse import Namespace
 from contextlib import nullcontext
 from functools import partial
 from pathlib import Path
 from typing import Any
 
+import numpy as np
 from matplotlib.figure import Figure
 
 from odeformer.cli.fit import fit_with_flags
 from odeformer.cli.output import report
-from odeformer.diagnostics.drawings import draw_answer, draw_rounds
+from odeformer.diagnostics.drawings import answers_figure, draw_answer, draw_rounds
 from odeformer.diagnostics.plots import save_figure, sweep_figure
 from odeformer.diagnostics.sweep import Quality, candidates, sweep
 from odeformer.errors import UsageError
 from odeformer.files import outputs
+from odeformer.inputs.writing import write_table
 from odeformer.runs.folder import CONFIG, new_folder
 from odeformer.runs.run import Run
 
@@ -26,10 +29,15 @@ RECIPE = """
 --model.optimizer adamw --model.schedule cosine --model.lr 0.002
 """
 _SUDOKU = """
---model Reasoning --model.dim 72 --model.heads 3 --model.activation relu2
---model.solver.method leapfrog --model.solver.gradient reversible
+--model Reasoning --model.dim 72 --model.heads 3 --model.activation relu2 --model.lr 0.005
+--model.solver.method leapfrog --model.solver.gradient reversible --model.patience 16
 --data Sudoku --trainer.max_steps 1500 --trainer.devices 1
 """
+_SUMS = """
+--model Reasoning --model.layout ends --model.backwards true --model.reach near
+--data Puzzles --trainer.max_steps 2000 --trainer.devices 1
+"""
+_SUMS_TESTED = {12: 500, 30: 200, 100: 200}
 _ROUNDS = (1, 2, 4, 8, 16, 64, 256)
 _CANDIDATES = 20  # puzzles, of which the one that took longest to solve is drawn
 
@@ -45,9 +53,9 @@ def run(arguments: Namespace) -> None:
             show(arguments, out)
 
 
-def _trained(arguments: Namespace, flags: str, out: Path) -> Run:
+def _trained(arguments: Namespace, flags: str, out: Path, *more: str) -> Run:
     overwrite = ["--overwrite"] if arguments.overwrite else []
-    fit_with_flags([*flags.split(), f"--out={out}", *overwrite], arguments.stdout)
+    fit_with_flags([*flags.split(), *more, f"--out={out}", *overwrite], arguments.stdout)
     return Run(out)
 
 
@@ -91,4 +99,40 @@ def _sudoku(arguments: Namespace, out: Path) -> None:
     print(f"odeformer predict {out} {answer.input} --plot mine.png")
 
 
-_DEMOS = {"digits": (_digits, "solvers.png"), "sudoku": (_sudoku, "sudoku.png")}
+def _sums(arguments: Namespace, out: Path) -> None:
+    print("Learning to add from a table of sums with up to 12 digits.")
+    rng, table = random.Random(0), out / "sums.csv"
+    rows = [_sum(rng.randint(1, 12), rng) for _ in range(10_000)]
+    with outputs([table], "demo", arguments.overwrite):
+        write_table(table, [("input", "target"), *dict(rows).items()], marked=False)
+    model = _trained(arguments, _SUMS, out, f"--data.path={table}").task.model
+
+    print("\nThe same weights on new sums, far longer than any that it has seen:")
+    results = []
+    for digits, count in _SUMS_TESTED.items():
+        problems, targets = zip(*[_sum(digits, rng) for _ in range(count)], strict=True)
+        answers = model.answers(problems)
+        right = np.array([one.output for one in answers]) == targets
+        sure = ~np.array([one.unsure for one in answers])
+        shares = {"right": right, "sure": sure, "sure and wrong": sure & ~right}
+        row = {f"percent {name}": 100 * float(cases.mean()) for name, cases in shares.items()}
+        results.append({"digits": digits, "sums": count, **row})
+    report(arguments, results)
+    (answer,) = model.answers([_sum(30, rng)[0]])
+    save_figure(answers_figure(model, [answer], None), out / "sums.png")
+    print(f"\nThe picture is {out / 'sums.png'}. Next, try a sum of your own:")
+    print(f"odeformer predict {out} {_sum(100, rng)[0]}")
+
+
+def _sum(digits: int, rng: random.Random) -> tuple[str, str]:
+    """One number has so many digits, and the other at most as many."""
+    lengths = rng.sample([digits, rng.randint(1, digits)], 2)
+    a, b = (rng.randrange(10 ** (length - 1), 10**length) for length in lengths)
+    return f"{a}+{b}", str(a + b)
+
+
+_DEMOS = {
+    "digits": (_digits, "solvers.png"),
+    "sudoku": (_sudoku, "sudoku.png"),
+    "sums": (_sums, "sums.png"),
+}

@@ -114,6 +114,7 @@ def _announce_stop(folder: Folder) -> None:
         for key in CLASSES:
             if (name := class_of(config, key)) and name not in odeformer.__all__:
                 words += [f"--{key}", name]
+        words += ["--check", config["check"]] if config.get("check") else []
         saved = "Stopped" if folder.has(CHECKPOINT) else "Stopped before a checkpoint"
         print(f"{saved}. To go on: {shlex.join(words)}")
 

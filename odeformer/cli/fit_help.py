@@ -14,7 +14,7 @@ Train a model into a run folder. For example:
   MaskedLanguageModeling   TextCorpus
   TextClassification       LabelledText
   Translation              ParallelText
-  Reasoning                Puzzles, Sudoku, Mazes
+  Reasoning                Puzzles, Graphs, Sudoku, Mazes
 
 Either may also be the import path of your own class.
 
@@ -39,6 +39,12 @@ the model (the defaults depend on the task):
   --model.solver.gradient MODE  backprop (default); adjoint for constant memory;
                                 checkpoint, reversible, backsolve
   --model.elastic_steps [A,B]   train at A to B steps, to pick the compute later
+
+Reasoning (by default, short trials choose the first two):
+  --model.layout NAME           cells, free or ends: where the answer is written
+  --model.reach NAME            near for any size, or all to attend too
+  --model.answers many          if an input has several right answers
+  --check MODULE.FUNCTION       your function(problem, output): is it right?
 
 training:
   --model.lr RATE               the peak learning rate

@@ -15,7 +15,7 @@ from odeformer.cli.flags import config_of, entries_of, own_flags
 from odeformer.diagnostics.plots import save_figure
 from odeformer.errors import UsageError
 from odeformer.files import free_name, outputs
-from odeformer.models.reasoner import Reasoner
+from odeformer.models.reasoner import USUAL_ROUNDS, Reasoner
 from odeformer.runs.folder import Folder
 from odeformer.runs.run import Run, usual_classes
 from odeformer.training.language import LanguageModeling
@@ -40,11 +40,15 @@ def open_run(arguments: Namespace) -> Run:
     known = usual_classes(arguments.run) | Folder(arguments.run).config()
     if (seed := own_flags(entries).get("seed_everything", False)) is not False:
         lightning.seed_everything(None if seed is True else seed, verbose=False)
-    run = Run(arguments.run, config_of(entries, known))
+    run = Run(arguments.run, config_of(entries, known) | _check_in(arguments))
     if arguments.solver:
         run.task.solver = run.task.solver.replace(**arguments.solver)
     _apply_flags(arguments, run.task)
     return run
+
+
+def _check_in(arguments: Namespace) -> dict[str, str]:
+    return {"check": arguments.check} if getattr(arguments, "check", None) else {}
 
 
 def is_looped(task: Any) -> bool:
@@ -55,7 +59,7 @@ def rounds_of(task: Any) -> int | None:
     """The most that it gives an input or a token in use, if it has rounds."""
     if is_looped(task):
         return task.model.rounds_for().most
-    return task.test_rounds if isinstance(task, RoundTask) else None
+    return (task.test_rounds or USUAL_ROUNDS) if isinstance(task, RoundTask) else None
 
 
 def set_rounds(task: Any, rounds: int | None, settle: float | None) -> None:

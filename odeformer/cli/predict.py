@@ -30,7 +30,7 @@ def run(arguments: Namespace) -> None:
             raise UsageError(f"--out would overwrite the input, {out}. Choose another name.")
     if isinstance(model, Reasoner):
         return predict_rounds(arguments, model)
-    for flag in ("rounds", "confidence", "plot", "data.input_column"):
+    for flag in ("rounds", "confidence", "check", "samples", "plot", "data.input_column"):
         if getattr(arguments, flag) is not None:
             raise UsageError(f"--{flag} is for a run of Reasoning, not of {model.task}.")
     if isinstance(model, ImageClassifier):

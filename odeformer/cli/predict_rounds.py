@@ -1,21 +1,26 @@
 """`odeformer predict` for a run of `Reasoning`."""
 
+import json
 import warnings
 from argparse import Namespace
+from pathlib import Path
+from typing import Any
 
 from odeformer.cli.inputs import read_like_fit
 from odeformer.cli.output import report
 from odeformer.cli.using import texts_of
 from odeformer.errors import UsageError
 from odeformer.inputs.columns import Table
+from odeformer.inputs.graphs import graph_lines
 from odeformer.inputs.notation import Notation
 from odeformer.inputs.puzzles import read_inputs
 from odeformer.inputs.rows import Row
 from odeformer.inputs.writing import names_apart, write_table
-from odeformer.models.reasoner import Answer, Reasoner
+from odeformer.models.answers import imported_check
+from odeformer.models.reasoner import Reasoner
 
 _DRAWN = 6  # inputs
-_ADDED = ["prediction", "rounds", "confidence", "unsure"]
+Result = dict[str, Any]
 
 
 def predict_rounds(arguments: Namespace, model: Reasoner) -> None:
@@ -24,39 +29,41 @@ def predict_rounds(arguments: Namespace, model: Reasoner) -> None:
     inputs = [text for text in table.column(column) if not notation.is_blank(text)]
     if not inputs:
         raise UsageError("There is no input to predict from.")
-    answers = model.answers(inputs, arguments.rounds, arguments.confidence, places)
-    if out is None:
-        rows = [answer._asdict() for answer in answers]
-        marked = [row | {"unsure": "unsure" if row["unsure"] else None} for row in rows]
-        report(arguments, rows if arguments.json else marked)
+    check = imported_check(arguments.check) if arguments.check else None
+    how = {"rounds": arguments.rounds, "confidence": arguments.confidence, "check": check}
+    count = 1 if arguments.samples is None else arguments.samples
+    samples = model.samples(inputs, count, places=places, **how)
+    answers, rows = [own[0] for own in samples], [own[0]._asdict() for own in samples]
+    for row, own in zip(rows, samples if arguments.samples else (), strict=False):
+        row["outputs"] = [answer.output for answer in own]
+    if out is not None:
+        _write(out, table, column, rows, notation)
+    elif arguments.json:
+        report(arguments, rows)
     else:
-        found, header = iter(answers), table.header
-        header = header or [
-            "input" if n == column else f"column_{n + 1}" for n in range(table.width)
-        ]
-        lines = [names_apart(header, _ADDED) + _ADDED]
-        lines += [
-            cells + ([""] * 4 if notation.is_blank(cells[column]) else _cells(next(found)))
-            for _, cells in table.rows
-        ]
-        write_table(out, lines, marked=not all(cell.isascii() for line in lines for cell in line))
-        print(f"Wrote {len(table.rows):,} row(s) to {out}.")
+        marks = [{"unsure": "unsure" if row["unsure"] else None} for row in rows]
+        report(arguments, [_as_texts(row) | mark for row, mark in zip(rows, marks, strict=True)])
     if unsure := sum(answer.unsure for answer in answers):
         warnings.warn(
-            f"The model is unsure of {unsure:,} of {len(answers):,} outputs, which are marked so. "
-            "More --rounds may settle them.",
+            f"The model is unsure of {unsure:,} of {len(answers):,} outputs, which are marked so.",
             stacklevel=1,
         )
     if plot is not None:
         from odeformer.diagnostics.drawings import answers_figure  # matplotlib is slow to import
         from odeformer.diagnostics.plots import save_figure
 
-        save_figure(answers_figure(model, answers[:_DRAWN], arguments.confidence), plot)
+        save_figure(answers_figure(model, answers[:_DRAWN], arguments.confidence, check), plot)
         print(f"{plot} draws {min(_DRAWN, len(answers))} of {len(answers):,} input(s).")
 
 
 def _read(arguments: Namespace, notation: Notation) -> tuple[Table, int, list[str]]:
     """The inputs as a table, their column, and where each that is not blank comes from."""
+    if arguments.table is not None and notation.edge_kinds:
+        if arguments.inputs or arguments.file is not None:
+            raise UsageError("Give either --table, or graphs and --file.")
+        graphs = graph_lines(arguments.table, arguments.encoding)
+        rows = [Row(n, [text]) for n, (_, text) in enumerate(graphs, 1)]
+        return Table(arguments.table, ["input"], rows, 1), 0, [place for place, _ in graphs]
     if arguments.table is not None:
         table, column = read_like_fit(arguments, "input", read_inputs)
         lines = [row.line for row in table.rows if not notation.is_blank(row.cells[column])]
@@ -70,10 +77,23 @@ def _read(arguments: Namespace, notation: Notation) -> tuple[Table, int, list[st
     return Table(arguments.run, ["input"], rows, 1), 0, places
 
 
-def _cells(answer: Answer) -> list[str]:
-    return [
-        answer.output,
-        str(answer.rounds),
-        f"{answer.confidence:.6g}",
-        str(answer.unsure).lower(),
-    ]
+def _write(out: Path, table: Table, column: int, rows: list[Result], notation: Notation) -> None:
+    added = ["prediction", "rounds", "confidence", "unsure", "outputs"][: len(rows[0]) - 1]
+    names = ["input" if n == column else f"column_{n + 1}" for n in range(table.width)]
+    lines, found = [names_apart(table.header or names, added) + added], iter(rows)
+    for _, cells in table.rows:
+        blank = notation.is_blank(cells[column])
+        lines.append(cells + ([""] * len(added) if blank else _cells(next(found))))
+    write_table(out, lines, marked=not all(cell.isascii() for line in lines for cell in line))
+    print(f"Wrote {len(table.rows):,} row(s) to {out}.")
+
+
+def _as_texts(row: Result) -> Result:
+    """A graph, its answer and a list of answers are written as JSON."""
+    nested = {name: value for name, value in row.items() if isinstance(value, list | dict)}
+    return row | {name: json.dumps(value, ensure_ascii=False) for name, value in nested.items()}
+
+
+def _cells(row: Result) -> list[str]:
+    _, output, rounds, confidence, unsure, *outputs = _as_texts(row).values()
+    return [output, str(rounds), f"{confidence:.6g}", str(unsure).lower(), *outputs]

@@ -38,7 +38,7 @@ class Progress(ProgressBar):
     def on_train_start(self, trainer: lightning.Trainer, *_: Any) -> None:
         total = trainer.estimated_stepping_batches
         self._total = int(total) if 0 <= total < math.inf else None
-        self._first = trainer.global_step
+        self._first, self._loss, self._validated = trainer.global_step, "", ""
         self._start = self._shown = time.monotonic()
 
     def on_train_batch_end(self, trainer: lightning.Trainer, *_: Any, **__: Any) -> None:

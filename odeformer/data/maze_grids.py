@@ -2,14 +2,21 @@
 
 import random
 import zlib
+from collections import defaultdict
+from collections.abc import Iterator
 
 import numpy as np
 
 WALL, FLOOR, START, END, PATH = "#.SEo"
 
 
-def random_maze(size: int, rng: random.Random) -> tuple[np.ndarray, np.ndarray]:
-    """A maze with one way between any two rooms, and the same with the way from S to E marked."""
+def random_maze(
+    size: int, rng: random.Random, winding: bool = False
+) -> tuple[np.ndarray, np.ndarray]:
+    """A maze with one way between any two rooms, and the same with the way from S to E marked.
+
+    It has many short dead ends, or if `winding` a few long corridors.
+    """
     rooms = [row * size + column for row in range(1, size, 2) for column in range(1, size, 2)]
     squares = [WALL] * size**2
     doors: dict[int, list[int]] = {room: [] for room in rooms}
@@ -17,7 +24,8 @@ def random_maze(size: int, rng: random.Random) -> tuple[np.ndarray, np.ndarray]:
     pairs = [
         (room, room + step) for room in rooms for step in (2, 2 * size) if room + step in doors
     ]
-    for one, other in sorted(pairs, key=lambda _: rng.random()):  # Kruskal's spanning tree
+    pairs.sort(key=lambda _: rng.random())
+    for one, other in _depth_first(pairs) if winding else pairs:  # Kruskal's spanning tree
         small, large = sorted((regions[one], regions[other]), key=len)
         if small is not large:
             large += small
@@ -39,6 +47,22 @@ def random_maze(size: int, rng: random.Random) -> tuple[np.ndarray, np.ndarray]:
     for grid in (squares, marked):
         grid[start], grid[end] = START, END
     return np.reshape(squares, (size, size)), np.reshape(marked, (size, size))
+
+
+def _depth_first(pairs: list[tuple[int, int]]) -> Iterator[tuple[int, int]]:
+    """The doors of a walk that goes on to a new room while it can, and otherwise turns back."""
+    beside = defaultdict(list)
+    for one, other in pairs:
+        beside[one].append(other)
+        beside[other].append(one)
+    way, visited = [pairs[0][0]], {pairs[0][0]}
+    while way:
+        if new := [room for room in beside[way[-1]] if room not in visited]:
+            yield way[-1], new[0]
+            way.append(new[0])
+            visited.add(new[0])
+        else:
+            way.pop()
 
 
 def fingerprint(maze: np.ndarray) -> int:

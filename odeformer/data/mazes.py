@@ -3,8 +3,7 @@
 import math
 import random
 from functools import partial
-
-from torch import Tensor
+from typing import Any
 
 from odeformer import checks
 from odeformer.data.base import Examples
@@ -23,17 +22,18 @@ _NOTATION = Notation(inputs=(EMPTY, *_SQUARES), outputs=(*_SQUARES, PATH), grid=
 class Mazes(ProblemData):
     """Mazes with one way from S to E, which the target marks with o. # is a wall and . is floor.
 
-    No training maze has the walls of a held-out one, even turned or mirrored.
+    No training maze has the walls of a held-out one, even turned or mirrored. Three in four
+    of them wind in long corridors, as the ways through a larger maze do.
 
     Args:
         size: The squares on a side, walls included: an odd number from 5.
         seed: Of the generator.
-        batch_size: Mazes in a round, on each device.
+        batch_size: Mazes in a round, on each device; by default about 2,000 squares.
         workers: Processes that prepare batches ahead. They change no result.
     """
 
     def __init__(
-        self, size: int = 9, seed: int = 0, batch_size: int = 16, workers: int = 0
+        self, size: int = 9, seed: int = 0, batch_size: int | None = None, workers: int = 0
     ) -> None:
         super().__init__(batch_size, workers)
         checks.whole("size", size, 5)
@@ -53,10 +53,11 @@ class Mazes(ProblemData):
     def example(self, part: str, index: int) -> Example:
         rng = random.Random(f"maze {self.seed} {part} {index}")
         while True:
-            maze, marked = random_maze(self.size, rng)
+            maze, marked = random_maze(self.size, rng, part == "train" and index % 4 > 0)
             if _HELD_OUT.get(fingerprint(maze) % 8, "train") == part:
-                return Example(maze.tolist(), marked.tolist(), "a generated maze")
+                text = "/".join(map("".join, maze))
+                return Example(maze.tolist(), marked.tolist(), "a generated maze", text)
 
-    def _batch(self, part: str, indices: list[int]) -> tuple[Tensor, Tensor]:
-        examples = self.encoded([self.example(part, index) for index in indices])
+    def _batch(self, part: str, indices: list[int]) -> Any:
+        examples = self.encoded([self.example(part, index) for index in indices], part != "train")
         return examples.batch(list(range(len(indices))))

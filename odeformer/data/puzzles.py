@@ -13,8 +13,9 @@ from odeformer.data.naming import part_files
 from odeformer.data.problems import ProblemData
 from odeformer.errors import UsageError
 from odeformer.inputs.headers import Column
+from odeformer.inputs.layouts import Cells
 from odeformer.inputs.notation import Board, Notation
-from odeformer.inputs.puzzles import Example, Problem, distinct, parsed, read_problems
+from odeformer.inputs.puzzles import Example, Problem, distinct, frozen, parsed, read_problems
 from odeformer.inputs.rows import TableOptions
 
 TABLES = "a table, or a folder with tables named train, valid and test"
@@ -25,15 +26,46 @@ class ProblemTable(ProblemData, ListedData):
 
     most_held_out = 500  # each takes many rounds at every validation
 
+    def reading(self) -> Notation:
+        """How texts are divided into cells."""
+        return self.given.notation or self.unfitted
+
+    @cached_property
+    def unfitted(self) -> Notation:
+        """As yet without the data's symbols."""
+        raise NotImplementedError
+
+    def problems_in(self, path: Path) -> list[Problem]:
+        return read_problems(path, self.options, self.columns, self.run_columns, self.report)
+
     def _use_table(
         self, path: str | None, input_column: Column, target_column: Column, options: TableOptions
     ) -> None:
         self.path, self.options = existing(path, TABLES), options
         self.columns = {"input": input_column, "target": target_column}
 
-    def reading(self) -> Notation:
-        """How texts are divided into cells."""
-        return self.notation
+    def own_notation(self) -> Notation:
+        return self._fitted
+
+    @cached_property
+    def _fitted(self) -> Notation:
+        return self.unfitted.fitted(self._training_pairs)
+
+    @cached_property
+    def layouts(self) -> list[Cells]:
+        return self._fitted.layouts(self._training_pairs)
+
+    @property
+    def _training_pairs(self) -> list[tuple[Board, Board]]:
+        examples = self.found.get("train") or self.examples("train")  # which says what is missing
+        return [(one.input, one.target) for one in examples]
+
+    @cached_property
+    def several_targets(self) -> bool:  # type: ignore[override]
+        return any(
+            len({frozen(one.input) for one in examples}) < len(examples)
+            for examples in self.found.values()
+        )
 
     def parse(self, problem: Problem, notation: Notation) -> Example:
         return parsed(problem, notation)
@@ -55,7 +87,6 @@ class ProblemTable(ProblemData, ListedData):
             parts[part] = distinct(self.parse(problem, notation) for problem in problems)
             if copies := len(problems) - len(parts[part]):
                 self.report.leave_out(copies, f"row(s) of {self.path} that repeat an earlier one.")
-        distinct(chain(*parts.values()))
         return parts
 
     def find(self) -> dict[str, list[Any]]:
@@ -85,9 +116,8 @@ class ProblemTable(ProblemData, ListedData):
             files = part_files(self.path, self.report, shards=True)
         if "train" not in files and not (files and self.serves_trained):
             raise UsageError(f"{self.path} has no train file. --data.path must be {TABLES}.")
-        how = self.options, self.columns, self.run_columns, self.report
         return {
-            part: [problem for path in paths for problem in read_problems(path, *how)]
+            part: [problem for path in paths for problem in self.problems_in(path)]
             for part, paths in files.items()
         }
 
@@ -104,7 +134,8 @@ class Puzzles(ProblemTable):
         symbols: characters, or words.
         grid: [rows, columns] if every input is such a grid; true if / divides an input's rows, or
             false if / is a symbol. By default true if most inputs hold a /.
-        batch_size: Examples in a round, on each device.
+        batch_size: Examples in a round, on each device; by default about 2,000 cells.
+        target_symbols: As symbols, for the targets alone.
         workers: Processes that prepare batches ahead. They change no result.
     """
 
@@ -115,33 +146,26 @@ class Puzzles(ProblemTable):
         target_column: int | str | None = None,
         symbols: str = "characters",
         grid: bool | list[int] | None = None,
-        batch_size: int = 16,
+        batch_size: int | None = None,
         *,
+        target_symbols: str | None = None,
         workers: int = 0,
         **table: Any,
     ) -> None:
         super().__init__(batch_size, workers)
         self._use_table(path, input_column, target_column, TableOptions(**table))
-        checks.one_of("symbols", symbols, ("characters", "words"))
+        self.symbols, self.target_symbols = symbols, target_symbols or symbols
+        checks.one_of("symbols", self.symbols, ("characters", "words"))
+        checks.one_of("target_symbols", self.target_symbols, ("characters", "words"))
         if grid is not None:
             checks.grid_size("grid", grid)
-        self.symbols, self.grid = symbols, grid
-
-    def reading(self) -> Notation:
-        return self.given.notation or self._unfitted
+        self.grid = grid
 
     @cached_property
-    def _unfitted(self) -> Notation:
+    def unfitted(self) -> Notation:
         _, *columns = zip(*chain(*self._problems.values()), strict=True)
-        return Notation.of(columns, self.symbols == "words", self.grid)
-
-    def own_notation(self) -> Notation:
-        return self._fitted
-
-    @cached_property
-    def _fitted(self) -> Notation:
-        examples = self.found.get("train") or self.examples("train")  # which says what is missing
-        return self.reading().fitted((one.input, one.target) for one in examples)
+        words = self.symbols == "words", self.target_symbols == "words"
+        return Notation.of(columns, words, self.grid)
 
 
 def _turned_and_mirrored(board: Board) -> list[Board]:

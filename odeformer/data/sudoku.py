@@ -1,7 +1,7 @@
 """Sudokus: generated, or the user's."""
 
 import random
-from functools import partial
+from functools import cached_property, partial
 from pathlib import Path
 from typing import Any
 
@@ -11,13 +11,13 @@ from torch import Tensor
 
 from odeformer import checks
 from odeformer.data.base import Examples
+from odeformer.data.problems import Choices
 from odeformer.data.puzzles import ProblemTable
 from odeformer.data.sudoku_grids import dug, fingerprints, random_solution, transformed
 from odeformer.errors import UsageError
 from odeformer.inputs.notation import Notation
 from odeformer.inputs.puzzles import Example, Problem
 from odeformer.inputs.rows import TableOptions
-from odeformer.inputs.spec import InputSpec
 from odeformer.inputs.sudoku import SudokuNotation, check_solution
 
 _GENERATED = {"val": 200, "test": 500}
@@ -71,12 +71,19 @@ class Sudoku(ProblemTable):
         if path is not None:
             self._use_table(path, input_column, target_column, options)
 
-    def own_notation(self) -> Notation:
+    @cached_property
+    def unfitted(self) -> Notation:
         return SudokuNotation()
 
-    def check_spec(self, spec: InputSpec, trained: bool) -> None:
-        if not isinstance(spec.notation, SudokuNotation):
-            raise UsageError("The model was not trained with --data Sudoku. Use its own --data.")
+    def own_notation(self) -> Notation:
+        return self.unfitted
+
+    def reads(self, notation: Notation) -> bool:
+        return isinstance(notation, SudokuNotation)
+
+    def choices(self) -> Choices:
+        """A cell depends on its whole row and column."""
+        return super().choices()._replace(reaches=["all"])
 
     def describe(self) -> dict[str, Any]:
         return super().describe() | {"box": [3, 3] if self.boxes else None}
@@ -113,7 +120,10 @@ class Sudoku(ProblemTable):
         solutions = [random_solution(rng) for _ in range(count)]
         pairs = [(dug(solution, clues, rng), solution) for solution in solutions]
         boards = np.reshape(pairs, (count, 2, 9, 9)).astype(str).tolist()
-        return [Example(puzzle, solution, "a generated Sudoku") for puzzle, solution in boards]
+        return [
+            Example(puzzle, solution, "a generated Sudoku", "".join(map("".join, puzzle)))
+            for puzzle, solution in boards
+        ]
 
 
 def _varied(examples: Examples, shown: float, indices: list[int]) -> tuple[Tensor, Tensor]:

@@ -8,9 +8,11 @@ from matplotlib import colormaps
 from matplotlib.figure import Figure, SubFigure
 from torch import Tensor
 
+from odeformer.diagnostics.graph_drawing import draw_graph
 from odeformer.diagnostics.plots import Rows, finish_against_compute
 from odeformer.inputs.report import shortened
-from odeformer.models.reasoner import Answer, Reasoner
+from odeformer.models.answers import Answer, Check, Reader
+from odeformer.models.reasoner import Reasoner
 
 _PANELS = 5  # rounds that are drawn for a grid; twice as many for a sequence
 _LETTERED = 25  # cells a side, beyond which symbols could not be read; three times that in a row
@@ -24,14 +26,21 @@ class Frame(NamedTuple):
 
 
 def draw_answer(
-    area: SubFigure, model: Reasoner, answer: Answer, confidence: float | None = None
+    area: SubFigure,
+    model: Reasoner,
+    answer: Answer,
+    confidence: float | None = None,
+    check: Check | None = None,
 ) -> None:
     """The input, then the answer after some of its rounds. A darker blue is a surer cell."""
     config = model.config
-    frames = _frames(model, answer, confidence, _PANELS if config.grid else 2 * _PANELS)
     verdict = "UNSURE" if answer.unsure else "sure"
     count = f"{answer.rounds} round{'s' * (answer.rounds > 1)}"
     area.suptitle(f"{verdict} after {count}", color="C3" if answer.unsure else "k", weight="bold")
+    if config.graph:
+        draw_graph(area.add_subplot(), answer.input, answer.output)
+        return
+    frames = _frames(model, answer, confidence, check)
     if not config.grid:
         titles, symbols, colours = zip(*frames, strict=True)
         axes = area.add_subplot()
@@ -48,11 +57,14 @@ def draw_answer(
                 lines(place - 0.5, color="k", linewidth=0.8)
 
 
-def answers_figure(model: Reasoner, answers: Sequence[Answer], confidence: float | None) -> Figure:
-    figure = Figure(figsize=(13, 2.8 * len(answers)), layout="constrained")
+def answers_figure(
+    model: Reasoner, answers: Sequence[Answer], confidence: float | None, check: Check | None = None
+) -> Figure:
+    width, height = (7, 6) if model.config.graph else (13, 2.8)
+    figure = Figure(figsize=(width, height * len(answers)), layout="constrained")
     areas = figure.subfigures(len(answers), squeeze=False)[:, 0]
     for area, answer in zip(areas, answers, strict=True):
-        draw_answer(area, model, answer, confidence)
+        draw_answer(area, model, answer, confidence, check)
     return figure
 
 
@@ -73,13 +85,14 @@ def rounds_figure(curves: dict[str, Rows], metric: str) -> Figure:
     return figure
 
 
-def _frames(model: Reasoner, answer: Answer, confidence: float | None, most: int) -> list[Frame]:
+def _frames(
+    model: Reasoner, answer: Answer, confidence: float | None, check: Check | None
+) -> list[Frame]:
     notation: Any = model.notation
-    ids = model.preprocess([answer.input])
-    given = np.array(notation.inputs)[np.atleast_2d(ids[0].cpu().numpy())]
+    most = _PANELS if notation.grid else 2 * _PANELS
+    given = np.array(notation.board(answer.input, "The input"))
     given = np.where(given == notation.blank, "", given)
-    plain = np.where(given[..., None] == "#", _WALL, np.where(given[..., None] == "", 1, _GIVEN))
-    frames, made = [Frame("input", given, plain)], 0
+    frames, made = [Frame("input", given, _plain(given))], 0
     spread = np.geomspace(1, answer.rounds, most).round()
     shown = {*np.maximum(spread, np.arange(1, most + 1)).clip(max=answer.rounds).tolist()}
 
@@ -88,14 +101,29 @@ def _frames(model: Reasoner, answer: Answer, confidence: float | None, most: int
         made += 1
         if made in shown:
             best = logits[0].float().softmax(-1).max(-1)
-            chances, cells = (part.cpu().numpy().reshape(given.shape) for part in best)
+            order = -1 if model.config.backwards else 1
+            chances, cells = (np.atleast_2d(part.cpu().numpy())[:, ::order] for part in best)
             symbols = np.array(notation.outputs)[cells]
             blue = colormaps["Blues"](0.6 * chances**2)[..., :3]
-            kept = (symbols == given)[..., None] & notation.grid
-            frames.append(Frame(f"round {made}", symbols, np.where(kept, plain, blue)))
+            kept = (symbols == _padded(given, symbols.shape, ""))[..., None] & notation.grid
+            frames.append(Frame(f"round {made}", symbols, np.where(kept, _plain(symbols), blue)))
 
-    model.think(ids, answer.rounds, confidence, watch)
-    return frames
+    passes = Reader(notation, [answer.input], check).passes if check else None
+    model.think(model.preprocess([answer.input]), answer.rounds, confidence, watch, passes=passes)
+    size = np.max([frame.symbols.shape for frame in frames], 0)
+    return [Frame(name, _padded(own, size, ""), _padded(rgb, size, 1)) for name, own, rgb in frames]
+
+
+def _plain(symbols: np.ndarray) -> np.ndarray:
+    """The colours of cells that are given."""
+    return np.where(symbols[..., None] == "#", _WALL, np.where(symbols[..., None] == "", 1, _GIVEN))
+
+
+def _padded(cells: np.ndarray, size: Sequence[int], fill: Any) -> np.ndarray:
+    """Cut or filled to so many rows and columns."""
+    padded = np.full((*size, *cells.shape[2:]), fill, cells.dtype)
+    padded[: cells.shape[0], : cells.shape[1]] = cells[: size[0], : size[1]]
+    return padded
 
 
 def _draw(axes: Any, symbols: np.ndarray, colours: np.ndarray, most: int, inches: float) -> None:

@@ -13,7 +13,7 @@ from torch import Tensor
 from odeformer.errors import UsageError
 from odeformer.export import onnx_file, transformers_folder
 from odeformer.export.original import original_of
-from odeformer.export.tracing import Inputs, sample, trace
+from odeformer.export.tracing import Inputs, OwnRound, sample, split, trace
 from odeformer.files import require_writable, writing
 from odeformer.integrate.solver import resolution
 from odeformer.models.base import Model
@@ -23,7 +23,7 @@ _TOLERANCE = 1e-4  # times the largest logit, where that is above 1
 _SIZES = ((3, 7), (1, 1))  # batch and tokens, neither of which it is traced with
 
 
-def export(model: Model, path: Path) -> dict[str, float]:
+def export(model: Model | OwnRound, path: Path) -> dict[str, float]:
     """The file's size, and its largest difference from the model with what was allowed."""
     if path.suffix.lower() not in _WRITERS or path.is_dir():
         raise UsageError(
@@ -77,7 +77,7 @@ def _scratch(path: Path) -> Iterator[Path]:
 
 @torch.no_grad()
 def _checked(
-    model: Model, run: Callable[[Inputs], Any], cases: list[Inputs], skip_padding: bool = False
+    model: Any, run: Callable[[Inputs], Any], cases: list[Inputs], skip_padding: bool = False
 ) -> dict[str, float]:
     gaps, largest = [], 1.0
     for inputs in cases:
@@ -102,15 +102,19 @@ def _as_one_tensor(outputs: Any) -> Tensor:
     """A round has several outputs."""
     if isinstance(outputs, Tensor):
         return outputs
-    return outputs[0] if len(outputs) == 1 else torch.cat([part.flatten() for part in outputs])
+    return (
+        outputs[0]
+        if len(outputs) == 1
+        else torch.cat([part.flatten().double() for part in outputs])
+    )
 
 
-def _write_program(model: Model, path: Path) -> Callable[[Inputs], Tensor]:
+def _write_program(model: Any, path: Path) -> Callable[[Inputs], Tensor]:
     content = io.BytesIO()  # torch hides the cause when its own write fails
     torch.export.save(trace(model), content)
     path.write_bytes(content.getbuffer())
     module = torch.export.load(path).module().requires_grad_(False)
-    return lambda inputs: module(*inputs.values())
+    return lambda inputs: module(*split(inputs)[0], **split(inputs)[1])
 
 
 _WRITERS = {".onnx": onnx_file.write, ".pt2": _write_program}

@@ -10,12 +10,11 @@ import torch
 from torch import Tensor
 
 from odeformer.export.tracing import Inputs, free_axes, masks_of, outputs_of, trace
-from odeformer.models.base import Model
 
 _FOLDED = 1024  # entries; a larger constant that is computed from a weight would be a copy of it
 
 
-def write(model: Model, path: Path) -> Callable[[Inputs], tuple[Tensor, ...]]:
+def write(model: Any, path: Path) -> Callable[[Inputs], tuple[Tensor, ...]]:
     """Returns a function that runs the file in onnxruntime."""
     try:
         import onnxruntime

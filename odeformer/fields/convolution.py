@@ -90,8 +90,8 @@ class _AlongSequence(torch.autograd.Function):
     def backward(ctx: Any, grad: Tensor) -> tuple[Tensor, Tensor, None]:
         (x, taps), own = ctx.saved_tensors, ctx.own
         grad_x = _shifted_sum(grad, taps.flip(0), len(taps) - 1 - own)
-        overlaps = [_overlap(n - own, x.shape[1]) for n in range(len(taps))]
-        grad_taps = [(grad[:, here] * x[:, there]).sum((0, 1)) for here, there in overlaps]
+        pairs = [_overlap(grad, x, n - own) for n in range(len(taps))]
+        grad_taps = [(here * there).sum((0, 1)) for here, there in pairs]
         return grad_x, torch.stack(grad_taps), None
 
 
@@ -99,16 +99,17 @@ def _shifted_sum(x: Tensor, taps: Tensor, own: int) -> Tensor:
     result = x * taps[own]
     for n, tap in enumerate(taps):
         if n != own:
-            here, there = _overlap(n - own, x.shape[1])
-            result[:, here].addcmul_(x[:, there], tap)
+            here, there = _overlap(result, x, n - own)
+            here.addcmul_(there, tap)
     return result
 
 
-def _overlap(shift: int, tokens: int) -> tuple[slice, slice]:
+def _overlap(tokens: Tensor, neighbours: Tensor, shift: int) -> tuple[Tensor, Tensor]:
     """The tokens that have a neighbour so far ahead, and those neighbours."""
-    count = max(0, tokens - abs(shift))
-    early, late = slice(0, count), slice(tokens - count, tokens)
-    return (early, late) if shift >= 0 else (late, early)
+    count = max(0, tokens.shape[1] - abs(shift))
+    late = tokens.shape[1] - count
+    here, there = (0, late) if shift >= 0 else (late, 0)
+    return tokens.narrow(1, here, count), neighbours.narrow(1, there, count)
 
 
 def _masked(

@@ -28,6 +28,7 @@ class Example(NamedTuple):
     input: Board
     target: Board
     where: str
+    text: str = ""  # of the input
     content: bytes = b""  # what examples that are the same problem share
 
 
@@ -83,17 +84,17 @@ def parsed(problem: Problem, notation: Notation) -> Example:
         notation.board(given, f"The input in {where}"),
         notation.board(wanted, f"The target in {where}", answer=True),
         where,
+        given,
     )
 
 
 def distinct(examples: Iterable[Example]) -> list[Example]:
-    """Each input once."""
+    """Each pair of an input and a target once."""
     seen: dict[object, Example] = {}
     for example in examples:
-        earlier = seen.setdefault(tuple(map(tuple, example.input)), example)
-        if earlier.target != example.target:
-            raise UsageError(
-                f"The input in {example.where} is also in {earlier.where}, with another target. A "
-                "model learns one answer for each input, so keep one of them."
-            )
+        seen.setdefault((frozen(example.input), frozen(example.target)), example)
     return list(seen.values())
+
+
+def frozen(board: Board) -> tuple[tuple[str, ...], ...]:
+    return tuple(map(tuple, board))

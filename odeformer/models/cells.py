@@ -8,39 +8,44 @@ from torch import Tensor, nn
 
 
 class CellEmbedding(nn.Module):
-    """Each cell's symbol; on a grid of one `size`, also its row and its column."""
+    """The symbol in each of a cell's tracks; on a grid of one `size`, also its row and column."""
 
-    def __init__(self, count: int, dim: int, size: Sequence[int] | None, norm: nn.Module) -> None:
+    def __init__(
+        self, count: int, tracks: int, dim: int, size: Sequence[int] | None, norm: nn.Module
+    ) -> None:
         super().__init__()
-        self.symbols = nn.Parameter(torch.randn(count, dim))
+        self.count, self.tracks = count, tracks
+        self.symbols = nn.Parameter(torch.randn(tracks * count, dim))
         self.rows = None if size is None else nn.Parameter(torch.randn(size[0], dim) / 2)
         self.columns = None if size is None else nn.Parameter(torch.randn(size[1], dim) / 2)
         self.norm = norm
 
     def forward(self, ids: Tensor) -> Tensor:
-        x = F.embedding(ids, self.symbols)
+        if self.tracks == 1:
+            x = F.embedding(ids, self.symbols)
+        else:
+            first = self.count * torch.arange(self.tracks, device=ids.device)
+            x = F.embedding(ids + first, self.symbols).sum(-2)
         if self.rows is not None and self.columns is not None:
             x = x + self.rows[:, None] + self.columns
         return self.norm(x)
 
 
 class Halting(nn.Module):
-    """The logarithm of the probability that every cell is right.
+    """For each cell, the logarithm of the probability that it is right.
 
-    It is a product over the cells, so that one doubt is enough and any size will do. Each factor is
-    the cell's own probability with a learned correction, since errors come together.
+    That is the probability of its symbol with a learned correction, since errors come together.
     """
 
     def __init__(self, dim: int) -> None:
         super().__init__()
         self.hidden, self.out = nn.Linear(dim + 1, 32), nn.Linear(32, 1)
 
-    def forward(self, state: Tensor, logits: Tensor, real: Tensor) -> Tensor:
-        best = logits.detach().float().softmax(-1).amax(-1, keepdim=True).clamp(1e-4, 1 - 1e-4)
-        odds = (best / (1 - best)).log()
+    def forward(self, state: Tensor, chances: Tensor) -> Tensor:
+        chances = chances.detach()[..., None].clamp(1e-4, 1 - 1e-4)
+        odds = (chances / (1 - chances)).log()
         seen = torch.cat([state, odds.to(state.dtype)], -1)
-        cells = F.logsigmoid(odds + self.out(F.gelu(self.hidden(seen))))[..., 0]
-        return torch.where(real, cells, 0).sum(1)
+        return F.logsigmoid(odds + self.out(F.gelu(self.hidden(seen))))[..., 0]
 
 
 def group_bias(grid: Sequence[int], box: Sequence[int], heads: int, device: torch.device) -> Tensor:

@@ -130,7 +130,7 @@ def run_rounds(
         running = state[rows] if batched is None else state
         if halt is None:
             continue
-        stops = _checked(halt(running, rows), len(rows)).to(rows.device)
+        stops = checked_halt(halt(running, rows), len(rows)).to(rows.device)
         if not stops.any():
             continue
         counts[rows[stops]] = count
@@ -182,7 +182,7 @@ def _check_inputs(inputs: Tensor) -> None:
         )
 
 
-def _checked(stops: Any, count: int) -> Tensor:
+def checked_halt(stops: Any, count: int) -> Tensor:
     if not isinstance(stops, Tensor) or stops.dtype != torch.bool or stops.shape != (count,):
         raise UsageError(
             f"halt must give a boolean tensor with one entry for each of the {count} samples that "

@@ -1,29 +1,40 @@
 """A model that improves its answer round by round, and knows when to stop."""
 
 import warnings
-from collections.abc import Callable, Iterator, Sequence
+from collections.abc import Callable, Sequence
 from dataclasses import asdict, dataclass, replace
-from typing import Any, NamedTuple, Self
+from functools import partial
+from typing import Any, Self
 
 import torch
+import torch.nn.functional as F
 from torch import Tensor, nn
 
 from odeformer import checks
 from odeformer.errors import UsageError
-from odeformer.fields.config import square
-from odeformer.inputs.notation import Notation, stacked
-from odeformer.inputs.report import shortened
+from odeformer.fields.config import NEAR_BLOCKS, square
+from odeformer.fields.neighbours import check_edges, lattice
+from odeformer.inputs.graphs import GraphNotation
+from odeformer.inputs.layouts import LAYOUTS, Cells
+from odeformer.inputs.notation import MOST_ATTENDED, Notation
 from odeformer.inputs.sudoku import SudokuNotation
+from odeformer.integrate.solver import Solver, as_solver, step_count
+from odeformer.models.answers import Answer, Check, Reader, as_batch, as_texts, encoded, like_sized
 from odeformer.models.base import Model
 from odeformer.models.cells import CellEmbedding, Halting, group_bias
 from odeformer.models.config import ModelConfig
-from odeformer.models.loop import check_halting, one_round, run_rounds
-from odeformer.models.restarts import Attempts, noise_at
+from odeformer.models.loop import check_halting, one_round
+from odeformer.models.modes import without_dropout
+from odeformer.models.neighbourhood import Neighbourhood
+from odeformer.models.search import SHAKEN_ROUNDS, Passes, Search, Thought
 from odeformer.settings import setting
 
+USUAL_ROUNDS = 64
 _FROM_DATA = " The command takes it from the data."
-_CELLS_AT_ONCE = 8192
-_NOTATIONS = {"symbols": Notation, "sudoku": SudokuNotation}
+_FROM_TRAINING = " Training sets it."
+_CAUTION_WHEN_LARGER = 8
+_TRIES_PER_SAMPLE = 4
+_NOTATIONS = {"symbols": Notation, "sudoku": SudokuNotation, "graph": GraphNotation}
 
 
 def _probability(name: str, value: Any) -> None:
@@ -48,7 +59,44 @@ class ReasonerConfig(ModelConfig):
         f"Heads then look along rows, columns and boxes of this size.{_FROM_DATA}",
         checks.grid_size,
     )
-    test_rounds: int = setting(64, "The most rounds in validation and use.", checks.whole)
+    graph: bool = setting(False, f"Whether cells are nodes, with edges in the call.{_FROM_DATA}")
+    layout: str = setting(
+        "cells",
+        "cells: the answer stands under the input. free: it follows the input at its own pace. "
+        "ends: the input's parts are read from both ends.",
+        partial(checks.one_of, valid=LAYOUTS),
+    )
+    backwards: bool = setting(False, "Under ends, whether the answer is written from its end.")
+    tracks: int = setting(1, f"The ids that a cell reads.{_FROM_DATA}", checks.whole)
+    reach: str = setting(
+        "all",
+        "near: a cell sees only its neighbours, so any size will do. all: it attends too.",
+        partial(checks.one_of, valid=("near", "all")),
+    )
+    answers: str = setting(
+        "one",
+        "one, or many if an input has several right answers: the surest cells are fixed first.",
+        partial(checks.one_of, valid=("one", "many")),
+    )
+    test_rounds: int | None = setting(
+        None, "The most rounds in validation and use; by default they grow with size.", checks.whole
+    )
+    settle: float | None = setting(
+        0.05,
+        "An input is at rest when no cell's state moves by this much; null never waits for that.",
+        lambda name, value: value is None or checks.positive(name, value),
+    )
+    doubts: int | None = setting(
+        8,
+        "The confidence is a product over so many of the least sure cells; null for all.",
+        lambda name, value: value is None or checks.whole(name, value),
+    )
+    caution: float = setting(
+        1.0, f"In use, the confidence is raised to this power.{_FROM_TRAINING}", checks.positive
+    )
+    trained_cells: int | None = setting(
+        None, f"An input with more cells needs a second opinion.{_FROM_TRAINING}", checks.whole
+    )
     confidence: float = setting(
         0.9, "An input halts when the model is this sure of it; 1 for never.", _probability
     )
@@ -68,26 +116,19 @@ class ReasonerConfig(ModelConfig):
             object.__setattr__(self, "grid", list(self.grid))
         if self.box is not None and (isinstance(self.grid, bool) or isinstance(self.box, bool)):
             raise UsageError("box is [rows, columns], and needs a grid of one size, such as [9,9].")
-
-
-class Thought(NamedTuple):
-    logits: Tensor  # of each cell
-    rounds: Tensor
-    confidence: Tensor
-
-
-class Answer(NamedTuple):
-    """`unsure` marks one that the model never became sure of."""
-
-    input: str
-    output: str
-    rounds: int
-    confidence: float
-    unsure: bool
+        if self.layout != "cells" and (self.grid or self.graph):
+            raise UsageError(f"layout={self.layout} is for sequences. Give --model.layout cells.")
+        if self.layout == "free" and self.answers == "many":
+            raise UsageError(
+                "With many answers, cells are fixed one by one, and layout=free gives a symbol no "
+                "cell of its own. Give --model.layout cells or ends, or --model.answers one."
+            )
 
 
 class Reasoner(Model):
     """Maps ids (batch, cells) or (batch, rows, columns) to logits for each cell. -1 is padding.
+
+    With several `tracks`, those are a last axis of the ids.
 
     Attributes:
         notation: How texts become ids, and logits texts.
@@ -98,33 +139,66 @@ class Reasoner(Model):
     notation: Notation | None
 
     def __init__(self, **settings: Any) -> None:
-        super().__init__(**square(settings))
-        config, dim = self.config, self.encoder.config.dim
+        super().__init__(**square(settings) if settings.get("grid") else settings)
+        config, dim, block = self.config, self.encoder.config.dim, self.encoder.config.block
+        if (config.reach == "near") != (block == "near") or (config.reach == "near" and config.box):
+            raise UsageError(
+                "reach=near is block=near, and takes no box. Leave one of those settings out."
+            )
+        if config.graph and block not in NEAR_BLOCKS and not callable(block):
+            raise UsageError(f"block={block} reads no edges. For graphs, leave it out.")
         entry, self.norm = self.end_norms()
-        # Heads that follow boxes need no other notion of place, and learn faster without one.
-        placed = None if isinstance(config.grid, bool) or config.box else config.grid
-        self.embedding = CellEmbedding(config.vocab_size, dim, placed, entry)
+        # Heads that follow boxes need no other notion of place, and neighbours must have none.
+        placeless = isinstance(config.grid, bool) or config.box or config.reach == "near"
+        size = None if placeless else config.grid
+        self.embedding = CellEmbedding(config.vocab_size, config.tracks, dim, size, entry)
         self.head = nn.Linear(dim, config.num_classes)
         self.feedback = nn.Linear(config.num_classes, dim, bias=False)
         self.halting = Halting(dim)
 
-    def forward(self, ids: Tensor, state: Tensor | None = None) -> tuple[Tensor, Tensor, Tensor]:
+    @property
+    def layout(self) -> type[Cells]:
+        return LAYOUTS[self.config.layout]
+
+    def forward(
+        self,
+        ids: Tensor,
+        state: Tensor | None = None,
+        edges: Tensor | None = None,
+        fixed: Tensor | None = None,
+    ) -> tuple[Tensor, Tensor, Tensor]:
         """One round: the logits, the next state, and the probability that all cells are right.
 
-        A state has the shape of the ids, then `dim`. It starts at zero.
+        Args:
+            ids: The inputs.
+            state: The shape of the cells, then `dim`. It starts at zero.
+            edges: For graphs, (batch, edges, 3): a node, the node that reads it, and a kind.
+            fixed: With many answers, the symbol of each cell that is fixed, and otherwise -1.
         """
-        logits, state, log_sure = self.round(ids, state)
-        return logits, state, log_sure.exp()
+        logits, state, log_sure = self.round(ids, state, edges, fixed)
+        return logits, state, (self.config.caution * log_sure).exp()
 
-    def round(self, ids: Tensor, state: Tensor | None) -> tuple[Tensor, Tensor, Tensor]:
-        """As the call, with the probability's logarithm."""
-        inputs, keywords = self._enter(ids)
-        shape = (*ids.shape, inputs.shape[-1])
+    def round(
+        self,
+        ids: Tensor,
+        state: Tensor | None,
+        edges: Tensor | None = None,
+        fixed: Tensor | None = None,
+    ) -> tuple[Tensor, Tensor, Tensor]:
+        """As the call, with the logarithm of the probability as training sees it."""
+        inputs, keywords = self._enter(ids, edges)
+        real = self.real_cells(ids)
+        shape = (*real.shape, inputs.shape[-1])
         if state is not None and state.shape != shape:
             raise UsageError(f"state must have the shape {shape}, not {tuple(state.shape)}.")
-        state = self._advance(inputs, None if state is None else state.flatten(1, -2), **keywords)
-        logits, log_sure = self._read(state, ids)
-        return logits, state.reshape(shape), log_sure
+        state = torch.zeros_like(inputs) if state is None else state.flatten(1, -2)
+        if self.config.answers == "many":
+            fixed = (real.long() * 0 - 1 if fixed is None else fixed).flatten(1)
+        elif fixed is not None:
+            raise UsageError("fixed is for a model with answers='many'.")
+        state = self.advance(inputs, state, self.so_far(state, fixed), keywords)
+        logits, log_right = self.read(state, real.flatten(1), fixed)
+        return logits.unflatten(1, real.shape[1:]), state.reshape(shape), self.log_sure(log_right)
 
     @torch.no_grad()
     def think(
@@ -133,91 +207,216 @@ class Reasoner(Model):
         rounds: int | None = None,
         confidence: float | None = None,
         watch: Callable[[Tensor, Tensor], None] | None = None,
+        *,
+        edges: Tensor | None = None,
+        solver: Solver | None = None,
+        passes: Passes | None = None,
+        seed: int = 0,
     ) -> Thought:
         """The logits where each input halted, its count of rounds, and its confidence.
 
-        An input that restarts and never halts gets those of its surest attempt.
+        The confidence is 0 for an answer that has not come to rest. An input that restarts and
+        never halts gets the logits of its surest attempt.
 
         Args:
             ids: The inputs.
             rounds: The most that an input gets; by default the model's `test_rounds`.
             confidence: An input halts when the model is this sure of it; 1 for never.
             watch: Called after each round with the logits and confidence of those that ran.
+            edges: Those of graphs.
+            solver: For this call alone.
+            passes: From an input's row and the ids of an answer, whether that is right. The
+                confidence is then 1 or 0.
+            seed: Another one leads to another answer, where there are several.
         """
-        config = self._with(rounds, confidence)
-        inputs, keywords = self._enter(ids)
-        attempts = Attempts(len(ids), inputs.device)
-        rows, sure = torch.arange(len(ids), device=ids.device), inputs.new_zeros(len(ids))
-        made, bar = 0, self._bar(confidence)
-
-        def advance(inputs: Tensor, state: Tensor | None, **keywords: Any) -> Tensor:
-            nonlocal made
-            if state is not None and config.patience and made % config.patience == 0:
-                stuck = sure < bar
-                attempts.end(rows[stuck])
-                noise = config.noise * noise_at(made, ids.shape[1:], state)
-                state = state + stuck[:, None, None] * noise
-            made += 1
-            boldness = torch.where(attempts.restarted[rows], config.boldness, 1)[:, None, None]
-            return self._advance(inputs, state, boldness.to(inputs.dtype), **keywords)
-
-        def halt(state: Tensor, running: Tensor) -> Tensor:
-            nonlocal rows, sure
-            logits, log_sure = self._read(state, ids[running])
-            attempts.note(running, logits, log_sure)
-            if watch is not None:
-                watch(attempts.logits[running], attempts.log_sure[running].exp())
-            stops = (log_sure.exp() >= config.confidence) & (config.confidence < 1)
-            rows, sure = running[~stops], log_sure.exp()[~stops]
-            return stops
-
         check_halting(self)
-        _, counts = run_rounds(advance, inputs, config.test_rounds, halt, keywords)
-        return Thought(attempts.logits, counts, attempts.log_sure.exp())
+        config, bar = self._with(rounds, confidence), self.bar(confidence)
+        real = self.real_cells(ids)
+        sizes = real.flatten(1).sum(1)
+        limits = torch.full_like(sizes, config.test_rounds or 0)
+        if config.test_rounds is None:
+            limits = USUAL_ROUNDS + (sizes - (config.trained_cells or 0)).clamp(min=0) // 4
+            limits *= 4 if passes or config.answers == "many" else 1
+        # Nothing has tested the confidence on larger inputs. So it must be higher there, and a
+        # shaken twin has to agree.
+        larger = (sizes > (config.trained_cells or sizes)) & (config.answers == "one")
+        cautions = config.caution * torch.where(larger, _CAUTION_WHEN_LARGER, 1)
 
-    def preprocess(self, inputs: Sequence[str], places: Sequence[str] | None = None) -> Tensor:
-        """Texts as a batch of ids, read as they were in training."""
-        return self._batch(self._canvases(inputs, places))
+        def searched(rows: Any, search: Search) -> Thought:
+            inputs, keywords = self._enter(ids[rows], None if edges is None else edges[rows])
+            keywords |= {} if solver is None else {"solver": solver}
+            with without_dropout(self.modules()):
+                return search.run(inputs, real[rows].flatten(1), real.shape[1:], **keywords)
+
+        search = Search(self, config, bar, cautions, limits, seed, passes, watch)
+        logits, counts, sure = searched(..., search)
+        untested = larger & (sure >= bar)
+        if untested.any() and passes is None:
+            own = replace(config, confidence=bar), bar, cautions[untested]
+            twin = searched(
+                untested, Search(self, *own, limits[untested] + SHAKEN_ROUNDS, seed + 1)
+            )
+            cells = real[untested].flatten(1)
+            answers = [self.layout.answer(each, cells) for each in (logits[untested], twin.logits)]
+            sure[untested] *= (answers[0] == answers[1]).all(1)
+        return Thought(logits.unflatten(1, real.shape[1:]), counts, sure)
+
+    def preprocess(self, inputs: Sequence[Any], places: Sequence[str] | None = None) -> Any:
+        """Texts as a batch of ids, read as they were in training. Graphs give (ids, edges)."""
+        notation, device = self._notation(), self.head.weight.device
+        ids, edges = as_batch(encoded(as_texts(inputs, notation), notation, places))
+        return ids.to(device) if edges is None else (ids.to(device), edges.to(device))
 
     def answers(
         self,
-        inputs: Sequence[str],
+        inputs: Sequence[Any],
         rounds: int | None = None,
         confidence: float | None = None,
         places: Sequence[str] | None = None,
+        *,
+        check: Check | None = None,
+        solver: Solver | None = None,
+        seed: int = 0,
     ) -> list[Answer]:
-        """For each text its `input`, `output`, `rounds`, `confidence`, and whether it is `unsure`.
+        """For each input its `input`, `output`, `rounds`, `confidence`, and whether it is `unsure`.
 
-        `places` name the inputs in messages. With halting off, the model's own bar judges them.
+        An input is a text, or a graph's dict. `places` name the inputs in messages.
+        `check(problem, output)` says whether an answer is right; one that fails tries again. With
+        halting off, the model's own bar judges them.
         """
-        inputs = [inputs] if isinstance(inputs, str) else list(inputs)
-        canvases, notation = self._canvases(inputs, places), self._notation()
-        bar, found = self._bar(confidence), {}
-        for rows in _batches([canvas.size for canvas in canvases]):
-            ids = self._batch([canvases[n] for n in rows])
-            logits, counts, sure = self.think(ids, rounds, confidence)
-            cells = logits.argmax(-1).masked_fill(ids < 0, -1).cpu().numpy()
-            for n, own, count, chance in zip(rows, cells, counts.tolist(), sure, strict=True):
-                output = notation.written(notation.symbols(own), inputs[n])
-                found[n] = Answer(inputs[n], output, count, float(chance), not chance >= bar)
-        return [found[n] for n in range(len(inputs))]
+        notation, device, found = self._notation(), self.head.weight.device, {}
+        texts = as_texts(inputs, notation)
+        problems, bar = encoded(texts, notation, places), self.bar(confidence)
+        for rows in like_sized(problems):
+            reader = Reader(notation, [texts[n] for n in rows], check)
+            ids, edges = as_batch([problems[n] for n in rows])
+            ids, passes = ids.to(device), reader.passes if check else None
+            logits, counts, sure = self.think(
+                ids, rounds, confidence, edges=edges, solver=solver, passes=passes, seed=seed
+            )
+            cells = self.answer_cells(logits, ids)
+            for row, n in enumerate(rows):
+                given, output = notation.problem(texts[n]), reader.output(row, cells[row])
+                chance = float(sure[row])
+                found[n] = Answer(given, output, int(counts[row]), chance, not sure[row] >= bar)
+        return [found[n] for n in range(len(texts))]
+
+    def samples(self, inputs: Sequence[Any], count: int, **settings: Any) -> list[list[Answer]]:
+        """For each input up to `count` different sure answers, or else its best guess.
+
+        `settings` are those of `answers`.
+        """
+        checks.whole("samples", count)
+        texts = as_texts(inputs, self._notation())
+        found = [[answer] for answer in self.answers(texts, **settings)]
+        settings.pop("places", None)
+        for seed in range(1, _TRIES_PER_SAMPLE * (count - 1) + 1):
+            short = [n for n, own in enumerate(found) if len(own) < count]
+            answers = self.answers([texts[n] for n in short], seed=seed, **settings)
+            for n, answer in zip(short, answers, strict=True):
+                others = [one for one in found[n] if not one.unsure]
+                if not answer.unsure and all(one.output != answer.output for one in others):
+                    found[n] = [*others, answer]
+        return found
 
     def predict(
-        self, inputs: Sequence[str], rounds: int | None = None, confidence: float | None = None
-    ) -> list[str]:
-        """Each input's output, written as the input was. It warns if it is unsure of any."""
-        answers = self.answers(inputs, rounds, confidence)
+        self,
+        inputs: Sequence[Any],
+        rounds: int | None = None,
+        confidence: float | None = None,
+        *,
+        check: Check | None = None,
+        solver: Solver | None = None,
+    ) -> list[Any]:
+        """Each input's output, written as the targets were. It warns if it is unsure of any."""
+        answers = self.answers(inputs, rounds, confidence, check=check, solver=solver)
         if unsure := [n for n, answer in enumerate(answers) if answer.unsure]:
             warnings.warn(
                 f"The model is unsure of {len(unsure)} of {len(answers)} outputs, such as the one "
-                f"at index {unsure[0]}. Give it more rounds; model.answers marks each.",
+                f"at index {unsure[0]}. model.answers marks each.",
                 stacklevel=2,
             )
         return [answer.output for answer in answers]
 
+    def real_cells(self, ids: Tensor) -> Tensor:
+        """False for padding, in the shape of the cells."""
+        _check_ids(ids, self.config)
+        return (ids if self.config.tracks == 1 else ids[..., 0]) >= 0
+
+    def answer_cells(self, logits: Tensor, ids: Tensor) -> Tensor:
+        """What the logits say, in the form of the targets."""
+        real = self.real_cells(ids)
+        return self.layout.answer(logits.flatten(1, -2), real.flatten(1)).view_as(real)
+
+    def bar(self, confidence: float | None = None) -> float:
+        """What counts as sure, even with halting off."""
+        bars = self._with(None, confidence), self.config, ReasonerConfig
+        return next(config.confidence for config in bars if config.confidence < 1)
+
+    def so_far(self, state: Tensor, fixed: Tensor | None, boldness: Tensor | float = 1) -> Tensor:
+        """The answer that a round starts from: the fixed cells, or else the last probabilities."""
+        if fixed is None:
+            return (boldness * self.head(state)).softmax(-1)
+        classes = torch.arange(self.config.num_classes, device=fixed.device)
+        return (fixed[..., None] == classes).to(state.dtype)
+
+    def advance(
+        self,
+        inputs: Tensor,
+        state: Tensor,
+        so_far: Tensor,
+        keywords: dict[str, Any],
+        moving: Tensor | None = None,
+    ) -> Tensor:
+        """A round of a `Loop`, whose inputs also hold the answer so far.
+
+        Under `near`, a cell keeps its state if none that is `moving` is close enough to reach it.
+        """
+        inputs = inputs + 3 * self.feedback(so_far)
+        if self.config.reach != "near":
+            return one_round(self.encoder, self.norm, inputs, state, keywords)
+        real, layers = keywords["attention_mask"], self.encoder.config
+        traced = torch.compiler.is_compiling() or inputs.is_meta
+        if traced or (real if moving is None else moving).all():
+            new = one_round(self.encoder, self.norm, inputs, state, keywords)
+            return torch.where(real[..., None], new, state) if traced else new
+        edges = keywords.get("edges")
+        if edges is None:
+            rows, columns = keywords.get("grid", (1, real.shape[1]))
+            edges = lattice(rows, columns, "grid" in keywords, real.device)
+        near = Neighbourhood(edges, real, layers.kinds_of_edge)
+        solver, changing, needed = as_solver(keywords.get("solver", self.solver)), real, real
+        if moving is not None and solver.method == "euler":
+            hops = step_count(solver, layers.depth) + 2 * layers.sandwich
+            changing = near.around(moving, hops)
+            needed = near.around(changing, hops)
+        among = {"edges": near.edges_among(needed), "solver": solver}
+        new = one_round(self.encoder, self.norm, inputs[needed][None], state[needed][None], among)
+        return state.index_put((changing,), new[0, changing[needed]].to(state.dtype))
+
+    def read(self, state: Tensor, real: Tensor, fixed: Tensor | None) -> tuple[Tensor, Tensor]:
+        """The logits, and for each cell of the answer the log of its chance to be right."""
+        logits = self.head(state)
+        chances = logits.float().softmax(-1)
+        if fixed is None:
+            return logits, torch.where(real, self.halting(state, chances.amax(-1)), 0)
+        own = chances.gather(-1, fixed.clamp(min=0)[..., None])[..., 0]
+        return logits, torch.where(fixed >= 0, self.halting(state, own), 0)
+
+    def log_sure(self, log_right: Tensor) -> Tensor:
+        """A product over all cells would never be high on a large input.
+
+        With many answers, any cell might have had another symbol, so only the least sure counts.
+        """
+        if (doubts := 1 if self.config.answers == "many" else self.config.doubts) is None:
+            return log_right.sum(1)
+        return F.pad(log_right, (0, doubts)).topk(doubts, largest=False).values.sum(1)
+
     def description(self) -> dict[str, Any]:
-        kinds = {kind: name for name, kind in _NOTATIONS.items()}
-        stored = self.notation and {"kind": kinds[type(self.notation)], **asdict(self.notation)}
+        stored = None
+        if (notation := self.notation) is not None:
+            kinds = {kind: name for name, kind in _NOTATIONS.items()}
+            stored = {"kind": kinds[type(notation)], **asdict(notation)}
         return super().description() | {"notation": stored}
 
     @classmethod
@@ -225,6 +424,7 @@ class Reasoner(Model):
         model = super().from_description(described)
         if stored := dict(described.get("notation") or {}):
             checks.one_of("notation", stored.get("kind"), _NOTATIONS)
+            stored["layout"] = model.layout(**stored["layout"])
             model.notation = _NOTATIONS[stored.pop("kind")](**stored)
         return model
 
@@ -235,85 +435,50 @@ class Reasoner(Model):
         given = {"test_rounds": rounds, "confidence": confidence}
         return replace(self.config, **{k: v for k, v in given.items() if v is not None})
 
-    def _bar(self, confidence: float | None) -> float:
-        """What counts as sure, even with halting off."""
-        bars = self._with(None, confidence), self.config, ReasonerConfig
-        return next(config.confidence for config in bars if config.confidence < 1)
-
-    def _enter(self, ids: Tensor) -> tuple[Tensor, dict[str, Any]]:
+    def _enter(self, ids: Tensor, edges: Tensor | None) -> tuple[Tensor, dict[str, Any]]:
         """The inputs of each round, and the transformer's keywords."""
-        config = self.config
-        padded = _checked_padding(ids, config)
-        inputs = self.embedding(ids.clamp(min=0)).flatten(1, -2)
-        keywords: dict[str, Any] = {"grid": tuple(ids.shape[1:])} if config.grid else {}
-        if padded:
-            keywords["attention_mask"] = ids.flatten(1) >= 0
+        config, real = self.config, self.real_cells(ids)
+        eager = not torch.compiler.is_compiling() and not ids.is_meta
+        keywords: dict[str, Any] = {"grid": tuple(real.shape[1:])} if config.grid else {}
+        real = real.flatten(1)
+        if eager and config.reach == "all" and real.shape[1] > MOST_ATTENDED:
+            raise UsageError(
+                f"An input has {real.shape[1]:,} cells. With reach=all each looks at every other, "
+                f"so the most is {MOST_ATTENDED:,}. Train with --model.reach near."
+            )
+        if not eager or config.reach == "near" or not real.all():
+            keywords["attention_mask"] = real
+        if config.graph:
+            check_edges(edges, *real.shape, self.encoder.config.kinds_of_edge)
+            keywords["edges"] = edges.to(ids.device).expand(ids.shape[0], -1, -1)  # type: ignore[union-attr]
+        elif edges is not None:
+            raise UsageError("edges are for a model that was built with graph=True.")
         if config.box is not None:
             bias = group_bias(config.grid, config.box, self.encoder.config.heads, ids.device)
             keywords["attention_bias"] = bias
-        return inputs, keywords
-
-    def _advance(
-        self, inputs: Tensor, state: Tensor | None, boldness: Tensor | float = 1, **keywords: Any
-    ) -> Tensor:
-        """A round of a `Loop`, whose inputs also hold the answer so far."""
-        state = torch.zeros_like(inputs) if state is None else state
-        inputs = inputs + 3 * self.feedback((boldness * self.head(state)).softmax(-1))
-        return one_round(self.encoder, self.norm, inputs, state, keywords)
-
-    def _read(self, state: Tensor, ids: Tensor) -> tuple[Tensor, Tensor]:
-        logits = self.head(state)
-        log_sure = self.halting(state, logits, ids.flatten(1) >= 0)
-        return logits.unflatten(1, ids.shape[1:]), log_sure
+        return self.embedding(ids.clamp(min=0)).flatten(1, -2), keywords
 
     def _notation(self) -> Notation:
         if self.notation is None:
             raise UsageError("This model was trained on ids and knows no symbols. Give it ids.")
         return self.notation
 
-    def _canvases(self, inputs: Sequence[str], places: Sequence[str] | None) -> list[Any]:
-        notation, canvases = self._notation(), []
-        for n, text in enumerate([inputs] if isinstance(inputs, str) else inputs):
-            if not isinstance(text, str):
-                raise UsageError(f"An input is a text, not a {type(text).__name__}.")
-            where = f"The input in {places[n]}" if places else f"The input {shortened(text)!r}"
-            canvases.append(notation.input_ids(notation.board(text, where), where))
-        return canvases
 
-    def _batch(self, canvases: list[Any]) -> Tensor:
-        return torch.from_numpy(stacked(canvases)).to(self.head.weight.device)
-
-
-def _batches(sizes: list[int]) -> Iterator[list[int]]:
-    """Inputs of like size together."""
-    rows: list[int] = []
-    for n in sorted(range(len(sizes)), key=sizes.__getitem__):
-        if rows and (len(rows) + 1) * sizes[n] > _CELLS_AT_ONCE:
-            yield rows
-            rows = []
-        rows.append(n)
-    if rows:
-        yield rows
-
-
-def _checked_padding(ids: Tensor, config: ReasonerConfig) -> bool:
-    """Whether the ids may hold padding."""
-    fixed = not isinstance(config.grid, bool)
+def _check_ids(ids: Tensor, config: ReasonerConfig) -> None:
+    axes: list[Any] = ["rows", "columns"] if config.grid is True else config.grid or ["cells"]
+    axes = ["batch", *axes, *[config.tracks] * (config.tracks > 1)]
     whole = isinstance(ids, Tensor) and ids.dtype in (torch.int, torch.long)
     if (
         not whole
-        or ids.ndim != 2 + bool(config.grid)
-        or (fixed and [*ids.shape[1:]] != config.grid)
+        or ids.ndim != len(axes)
+        or any(isinstance(n, int) and n != size for n, size in zip(axes, ids.shape, strict=True))
     ):
-        axes = "{}, {}".format(*config.grid) if fixed else "rows, columns"  # type: ignore[misc]
         got = f"{ids.dtype} {tuple(ids.shape)}" if isinstance(ids, Tensor) else type(ids).__name__
         raise UsageError(
-            f"With grid={config.grid}, ids must be whole numbers of shape (batch, "
-            f"{axes if config.grid else 'cells'}), not {got}. model.preprocess makes them."
+            f"With grid={config.grid}, ids must be whole numbers of shape "
+            f"({', '.join(map(str, axes))}), not {got}. model.preprocess makes them."
         )
     if torch.compiler.is_compiling() or ids.is_meta or not ids.numel():
-        return True
-    low, high = map(int, ids.aminmax())
-    if high >= config.vocab_size:
-        raise UsageError(f"With vocab_size={config.vocab_size}, an id cannot be {high}.")
-    return low < 0
+        return
+    if (highest := int(ids.max())) >= config.vocab_size:
+        raise UsageError(f"With vocab_size={config.vocab_size}, an id cannot be {highest}.")

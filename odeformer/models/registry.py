@@ -29,7 +29,7 @@ TASKS = {
         Entry(ImageClassifier, "predict", _PICTURES),
         Entry(LanguageModel, "generate", ("TextCorpus",)),
         Entry(MaskedLanguageModel, "generate", ("TextCorpus",)),
-        Entry(Reasoner, "predict", ("Puzzles", "Sudoku", "Mazes")),
+        Entry(Reasoner, "predict", ("Puzzles", "Graphs", "Sudoku", "Mazes")),
         Entry(TextClassifier, "predict", ("LabelledText",)),
         Entry(Translator, "translate", ("ParallelText",)),
     )
@@ -49,8 +49,8 @@ def _restore(folder: Path, weights: bool) -> Any:
     if task not in (*TASKS, ODETransformer.task):
         raise UsageError(
             f"{folder} holds a {task}, a class from outside odeformer, which is never imported on "
-            f"a file's word. Name it on the command line with --model {task}, or build it and "
-            f"call safetensors.torch.load_model(task, '{folder / saving.WEIGHTS}')."
+            f"a file's word. validate, test, sweep and export take it as --model {task}. In "
+            f"Python, use of.Run({str(folder)!r}, {{'model': {task!r}}}).task"
         )
     return saving.restore(TASKS[task].model if task in TASKS else ODETransformer, folder, weights)
 

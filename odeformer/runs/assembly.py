@@ -5,7 +5,10 @@ from dataclasses import asdict, replace
 from pathlib import Path
 from typing import Any
 
+import lightning
+
 from odeformer.data.base import Data
+from odeformer.data.problems import Choices
 from odeformer.errors import UsageError
 from odeformer.inputs.images import as_size
 from odeformer.inputs.spec import SIZES
@@ -18,13 +21,19 @@ from odeformer.pretrained.heads import new_head
 from odeformer.runs.config import Config, settings_of
 from odeformer.runs.folder import CHECKPOINT, Folder
 from odeformer.runs.keywords import Keywords
-from odeformer.runs.run import build_data, lineage
+from odeformer.runs.run import build_data, checker, lineage
+from odeformer.training.choices import AUTO, open_choices
 from odeformer.training.distillation import TEACHER_SHARE, Teacher
 from odeformer.training.model_task import ModelTask
 
 _PRETRAINED_RATE = 1e-4  # the tasks' own rates would undo what a converted model knows
 _PARTIAL_RATE = 1e-3  # for adapters and heads, which start from nothing
-_FOLLOW_THE_BLOCK = ("rotary", "convolution", "zero_init")  # unless given, the task decides
+_FOLLOW_THE_BLOCK = (
+    "rotary",
+    "convolution",
+    "zero_init",
+    "sandwich",
+)  # unless given, the task decides
 
 
 class Assembly:
@@ -35,6 +44,7 @@ class Assembly:
 
     Attributes:
         data: The data module, or None for a task that has its own loaders.
+        choices: The sets of settings between which `auto` has to choose, if any.
     """
 
     def __init__(self, config: Config, resumed: Folder | None) -> None:
@@ -57,7 +67,8 @@ class Assembly:
         if self.source is not None:
             self._inherit(self.source)
         try:
-            self._take_sizes(self.data.describe() if hasattr(self.data, "describe") else {})
+            described = self.data.describe() if hasattr(self.data, "describe") else {}
+            self._take_sizes(described)
         except UsageError as error:
             if resumed is None:
                 raise
@@ -65,17 +76,42 @@ class Assembly:
                 f"{error} A run resumes only on its own data: for other data, give --init "
                 f"{resumed.path} and another --out."
             ) from None
+        self.check = checker(config, kind)
+        self.choices = self._choices(described.get("choices"))
 
-    def task(self) -> Any:
-        settings = self.keywords.completed(self.settings)
-        undecided = [n for n in _FOLLOW_THE_BLOCK if n in settings and n not in self.settings]
-        undecided = undecided if self.task_name else []
-        task = self.keywords.build({k: v for k, v in settings.items() if k not in undecided})
+    def final_task(self, choice: Config) -> Any:
+        """The config then holds all that it has settled."""
+        task, settings = self.task(choice), self.keywords.completed(self.settings | choice)
         if isinstance(getattr(task, "model", None), Model):
-            settings |= {name: task.model.settings[name] for name in undecided}
+            own = task.model.settings
+            left_open = [name for name in own if settings.get(name) == AUTO]
+            settings |= {name: own[name] for name in (*self._following(settings), *left_open)}
+        if "kinetic" in settings:
+            settings["kinetic"] = task.kinetic
         if "solver" in settings and solving_parts(task):
             settings["solver"] = asdict(task.solver)
         self.config["model"]["init_args"] = settings
+        return task
+
+    def _following(self, settings: Config) -> list[str]:
+        names = _FOLLOW_THE_BLOCK if self.task_name else ()
+        return [name for name in names if name in settings and name not in self.settings]
+
+    def _choices(self, offered: Choices | None) -> list[Config]:
+        if offered is None or "layout" not in self.keywords:
+            return []
+        return open_choices(offered, self.keywords.completed(self.settings), self.check is not None)
+
+    def task(self, choice: Config) -> Any:
+        if choice:
+            self.data.use_layout(choice["layout"], choice["backwards"])
+        if len(self.choices) > 1 and (seed := self.config["seed_everything"]) is not False:
+            lightning.seed_everything(seed, workers=True, verbose=False)  # as without any trial
+        settings = self.keywords.completed(self.settings | choice)
+        undecided = self._following(settings)
+        task = self.keywords.build({k: v for k, v in settings.items() if k not in undecided})
+        if self.check is not None:
+            task.check = self.check
         if isinstance(self.data, Data) and self.task_name:
             task.model.spec = task.model.spec.completed(self.data.spec)
         if self.stored is not None:

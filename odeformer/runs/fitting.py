@@ -15,19 +15,28 @@ from odeformer.data.base import Data
 from odeformer.errors import UsageError
 from odeformer.files import remove_leftovers
 from odeformer.models import saving
-from odeformer.runs import resuming
+from odeformer.runs import race, resuming
 from odeformer.runs.assembly import Assembly
 from odeformer.runs.best_model import BestModel
 from odeformer.runs.checkpoints import Checkpoints
 from odeformer.runs.config import CLASSES, Config, class_of, layered, tidied
-from odeformer.runs.folder import CHECKPOINT, CONFIG, FILES, SEEN, SUMMARY, Folder, first_process
+from odeformer.runs.folder import (
+    CHECKPOINT,
+    CONFIG,
+    FILES,
+    RACE,
+    SEEN,
+    SUMMARY,
+    Folder,
+    first_process,
+)
 from odeformer.runs.log import Log, Plot
 from odeformer.runs.run import data_path, trainer_objects, usual_classes
 from odeformer.runs.stopping import reporting_stops
 from odeformer.training.sharding import check_shardable
 
 _EARLIER = ("init", "teacher")
-KEYS = ("seed_everything", "trainer", *CLASSES, *_EARLIER, "teacher_share")
+KEYS = ("seed_everything", "trainer", *CLASSES, *_EARLIER, "teacher_share", "check")
 _LONG_EPOCH = 1000  # batches; validation comes at least this often
 
 
@@ -63,15 +72,21 @@ def fit(
         data = assembly.data
         if started:
             resuming.refuse_changes(folder, config, data)
-        task = assembly.task()
-        if not resume and getattr(getattr(task, "model", None), "tokenizer", None):
+        if not resume and isinstance(data, Data) and data.spec.tokenizer:
             replaced += _in_the_way(folder, [saving.TOKENIZER], config, overwrite)
         if resume and not folder.summary():
             replaced += _in_the_way(folder, [SEEN, SUMMARY], config, overwrite)
+        if not resume and (len(assembly.choices) > 1 or CONFIG in replaced):
+            replaced += _in_the_way(folder, [RACE], config, overwrite)
 
-        fill_budget(config["trainer"], task.budget)
+        fill_budget(config["trainer"], assembly.keywords.kind.budget)
+        start = _Start(folder, config, data, replaced, started)
+        shows = config["trainer"].get("enable_progress_bar", True)
+        bars = [callback for callback in callbacks if shows and isinstance(callback, ProgressBar)]
+        choice = race.choose(assembly, folder, bars, start.take_folder, RACE in replaced)
+        task = assembly.final_task(choice)
         log = Log(folder, folder.metrics() if started else [])
-        ours: list[lightning.Callback] = [_Start(folder, config, data, replaced, started)]
+        ours: list[lightning.Callback] = [start]
         ours += [BestModel(folder, config["model"], started), Plot(folder, log, config)]
         trainer = _trainer(config["trainer"], folder, log, data, [*ours, *callbacks])
         check_shardable(task, trainer)  # before the other processes start
@@ -158,19 +173,22 @@ class _Start(lightning.Callback):
     def __init__(
         self, folder: Folder, config: Config, data: Any, replaced: list[str], started: bool
     ) -> None:
-        self.folder, self.replaced = folder, replaced
-        unused = resuming.trainer_objects_in(folder.config()) if started else {}
-        self.config = config | {"trainer": unused | config["trainer"]}
+        self.folder, self.config, self.replaced = folder, config, replaced
+        self.unused = resuming.trainer_objects_in(folder.config()) if started else {}
         self.record = None
         if isinstance(data, Data) and not (started and folder.seen()):
             self.record = _summary(data), [data.seen(), *filter(None, data.ancestors_saw)]
 
+    def take_folder(self) -> None:
+        """Its config is all that --resume needs."""
+        remove_leftovers(self.folder.path)
+        while self.replaced:
+            (self.folder.path / self.replaced.pop(0)).unlink()
+        self.folder.store_config(self.config | {"trainer": self.unused | self.config["trainer"]})
+
     def on_train_start(self, trainer: lightning.Trainer, pl_module: Any) -> None:
         if trainer.is_global_zero:
-            remove_leftovers(self.folder.path)
-            for name in self.replaced:
-                (self.folder.path / name).unlink()
-            self.folder.store_config(self.config)  # first, since --resume needs nothing else
+            self.take_folder()
             if self.record is not None:
                 self.folder.store_record(*self.record)
 

@@ -21,7 +21,7 @@ from odeformer.models import saving
 from odeformer.runs.config import Config, read_config
 
 CONFIG, CHECKPOINT, PLOT = "config.yaml", "checkpoint.ckpt", "training.png"
-SUMMARY, SEEN = "data.json", "seen.npz"
+SUMMARY, SEEN, RACE = "data.json", "seen.npz", "race.json"
 METRICS, LATER_METRICS = "metrics.csv", "metrics.new.csv"  # the latter while the former is held
 # In the order in which `--overwrite` deletes them: until the config goes, the rest can resume.
 _STATE = (CHECKPOINT, saving.WEIGHTS, saving.CONFIG)

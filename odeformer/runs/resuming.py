@@ -29,6 +29,11 @@ def resumed_config(folder: Folder, given: Config) -> Config:
     stored = folder.config()
     for key in CLASSES:
         require_named(stored, given, key, folder.path)
+    if stored.get("check") and not given.get("check"):
+        raise UsageError(
+            f"{folder.path} was trained with a checker, which is never imported on a file's word. "
+            f"If you trust it, add: --check {stored['check']}"
+        )
     trainer = stored["trainer"]
     objects = trainer_objects_in(stored)
     if lost := [name for name in objects if name not in given["trainer"]]:
@@ -81,6 +86,8 @@ def refuse_changes(folder: Folder, config: Config, data: Any) -> None:
         _refuse(folder, "the seed", [f"it was {stored.get('seed_everything')}"])
     if config.get("init") and _is_another_start(stored, Path(config["init"])):
         _refuse(folder, "the first weights", [f"--init was {stored.get('init')}"])
+    if config.get("check") != stored.get("check"):
+        _refuse(folder, "how the best model is chosen", [f"--check was {stored.get('check')}"])
     before, now = (each["trainer"].get("limit_val_batches") for each in (stored, config))
     if before != now and folder.best():
         _refuse(folder, "how the best model is chosen", [f"limit_val_batches was {before}"])

@@ -19,6 +19,7 @@ from odeformer.errors import UsageError
 from odeformer.inputs.images import files_below
 from odeformer.integrate.solver import Solver
 from odeformer.models import saving
+from odeformer.models.answers import Check, imported_check
 from odeformer.models.base import ode_transformers, solving_with
 from odeformer.models.registry import TASKS, load_task_model
 from odeformer.runs.config import Config, class_of, layered, require_named, settings_of, tidied
@@ -54,6 +55,8 @@ class Run(Folder):
             self.task = self._users_task(config, described).eval()
         else:
             self.task = self._built_in_task().eval()
+        if (check := checker(given, type(self.task))) is not None:
+            self.task.check = check
         self.data: Any = self._data(config) if "data" in config else None
         if self.data is None and not class_of(given, "model"):
             raise UsageError(
@@ -220,6 +223,14 @@ def build_data(config: Config, task: str | None) -> Any:
     if task and name not in TASKS[task].data and (name is None or name in odeformer.__all__):
         raise UsageError(f"For {task}, --data must be one of: {', '.join(TASKS[task].data)}.")
     return name and Keywords("data", name).build(settings_of(config, "data"))
+
+
+def checker(config: Config, task: type) -> Check | None:
+    if not config.get("check"):
+        return None
+    if not hasattr(task, "check"):
+        raise UsageError(f"--check is for Reasoning, not for {task.__name__}.")
+    return imported_check(config["check"])
 
 
 def data_path(config: Config) -> Path | None:

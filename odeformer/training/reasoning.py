@@ -1,34 +1,54 @@
-"""Mapping a sequence or grid of symbols to another, round by round."""
+"""Mapping a sequence, a grid or a graph of symbols to another, round by round."""
 
 from dataclasses import replace
-from typing import Any, Literal, Self
+from typing import Any, Literal, NamedTuple, Self
 
 import torch
 from torch import Tensor
 
 from odeformer import checks
+from odeformer.data.problems import ProblemData, Written
 from odeformer.errors import UsageError
-from odeformer.inputs.notation import PADDING, UNWRITABLE
+from odeformer.inputs.notation import PADDING
+from odeformer.models.answers import Check, Reader
 from odeformer.models.base import Model
+from odeformer.models.deciding import STAGES, shown_further
 from odeformer.models.reasoner import Reasoner
+from odeformer.models.search import movement
+from odeformer.training.choices import following, open_choices
 from odeformer.training.model_task import ModelTask, at_least_float32, task_keywords
 from odeformer.training.pool import resized
 from odeformer.training.round_task import RoundTask
 from odeformer.training.task import Figures
 
+Auto = Literal["auto"]
+
 _HALTING = 0.03  # the weight of the loss that teaches the confidence
+_SET_BY_TRAINING = ("caution", "trained_cells")
+_STILL = 0.1  # a state that moves by less than this and its noise gains nothing from more rounds
+_CAUTIONS = [1, 1.5, 2, 3, 4, 6, 8, 12, 16, 32, 64, 256, 1024]
+_SURE_AND_WRONG = 0.01  # the share of validation inputs that the chosen caution allows
+
+
+class _Batch(NamedTuple):
+    ids: Tensor
+    targets: Tensor
+    edges: Tensor | None
+    written: Written | None
 
 
 class Reasoning(RoundTask, ModelTask):
     """Learns answers cell by cell. A batch is (inputs, targets): ids of one shape, -1 for padding.
 
-    An example counts as solved when every cell is right and the model is more sure than not.
+    For graphs the edges come third. `check=function(problem, output)` judges validation and tests
+    in the targets' place.
     """
 
     model_class = Reasoner
     metric = "accuracy"
     higher_is_better = True
     _padding = PADDING
+    _calibrating = False
 
     @task_keywords(model_class)
     def __init__(
@@ -36,134 +56,288 @@ class Reasoning(RoundTask, ModelTask):
         vocab_size: int | None = None,
         num_classes: int | None = None,
         *,
+        layout: str = "auto",
+        backwards: bool | Auto = "auto",
+        reach: str = "auto",
+        answers: str = "auto",
         rounds: int = 16,
         linger: float = 0.5,
-        dim: int = 64,
+        hold: float = 1.0,
+        jitter: float = 0.5,
+        block: str = "auto",
+        dim: int | Auto = "auto",
         heads: int = 4,
-        depth: int = 4,
+        depth: int | Auto = "auto",
         mlp_ratio: float = 2.0,
-        rotary: float | Literal["auto"] | None = "auto",
-        convolution: int | list[int] | Literal["auto"] | None = "auto",
-        lr: float = 5e-3,
+        activation: str = "auto",
+        rotary: float | Auto | None = "auto",
+        convolution: int | list[int] | Auto | None = "auto",
+        time_conditioning: bool = False,
+        zero_init: bool = True,
+        lr: float = 8e-3,
         optimizer: str = "muon",
         schedule: str = "linear",
         weight_decay: float = 0.1,
         **settings: Any,
     ) -> None:
-        """By default, rotary and convolution are chosen to suit a sequence, a grid or boxes.
+        """`auto` is what the data's shape suggests; `odeformer fit` tries the other choices too.
 
         Args:
             rounds: The most rounds that an example gets in training.
-            linger: The chance that a solved one stays for another, to learn to hold its answer.
+            linger: The chance that a solved or stuck one stays for another, to learn to rest.
+            hold: The weight of a loss on how far a solved state moves, so that it comes to rest.
+            jitter: The most noise that training adds to a state before a round.
         """
-        # Boxes tell the heads where to look, and a user's own block has its own means.
-        places = settings.get("box") is None and not callable(settings.get("block"))
-        if rotary == "auto":
-            rotary = (10.0 if settings.get("grid") else 100.0) if places else None
-        if convolution == "auto":
-            convolution = 3 if places else None
-        settings |= {"vocab_size": vocab_size, "num_classes": num_classes}
+        check, choices = settings.pop("check", None), settings.pop("choices", None)
+        settings |= {"vocab_size": vocab_size, "num_classes": num_classes, "block": block}
+        settings |= {"layout": layout, "backwards": backwards, "reach": reach, "answers": answers}
         settings |= {"dim": dim, "heads": heads, "depth": depth, "mlp_ratio": mlp_ratio}
         settings |= {"rotary": rotary, "convolution": convolution, "weight_decay": weight_decay}
+        settings |= {"time_conditioning": time_conditioning, "zero_init": zero_init}
+        settings["activation"] = activation
+        settings["zero_init"] &= not callable(block)
+        settings |= open_choices(choices, settings, check is not None)[0]
+        settings |= following(settings)
         ModelTask.__init__(self, lr=lr, optimizer=optimizer, schedule=schedule, **settings)
-        checks.fraction("linger", linger)
-        self.rounds, self.linger = rounds, linger
-        self.hparams.update(rounds=rounds, linger=linger)
+        self._configure(rounds, linger, hold, jitter, check)
+        self.hparams.update(rounds=rounds, linger=linger, hold=hold, jitter=jitter)
 
     @classmethod
     def from_model(
-        cls, model: Model, rounds: int = 16, linger: float = 0.5, **settings: Any
+        cls,
+        model: Model,
+        rounds: int = 16,
+        linger: float = 0.5,
+        *,
+        hold: float = 1.0,
+        jitter: float = 0.5,
+        check: Check | None = None,
+        **settings: Any,
     ) -> Self:
         task = super().from_model(model, **settings)
-        task.rounds, task.linger = rounds, linger
+        task._configure(rounds, linger, hold, jitter, check)
         return task
 
+    def _configure(
+        self, rounds: int, linger: float, hold: float, jitter: float, check: Check | None
+    ) -> None:
+        checks.fraction("linger", linger)
+        checks.non_negative("hold", hold)
+        checks.non_negative("jitter", jitter)
+        self.rounds, self.linger, self.hold, self.jitter = rounds, linger, hold, jitter
+        self.check = check
+
     @property
-    def test_rounds(self) -> int:
+    def check(self) -> Check | None:
+        return self._check
+
+    @check.setter
+    def check(self, check: Check | None) -> None:
+        """Without one, nothing can say which of many answers are right, so the loss must pick."""
+        if check is not None and not callable(check):
+            raise UsageError(f"check must be a function(problem, output), not {check!r}.")
+        self._check = check
+        if self._many:
+            self.metric, self.higher_is_better = ("accuracy", True) if check else ("loss", False)
+
+    @property  # type: ignore[override]
+    def test_rounds(self) -> int | None:
         return self.model.config.test_rounds
 
     @test_rounds.setter
-    def test_rounds(self, rounds: int) -> None:
-        self.model.config = replace(self.model.config, test_rounds=rounds)
+    def test_rounds(self, rounds: int | None) -> None:
+        self._change(test_rounds=rounds)
+
+    @property
+    def _many(self) -> bool:
+        return self.model.config.answers == "many"
+
+    def _change(self, **settings: Any) -> None:
+        self.model.config = replace(self.model.config, **settings)
+
+    def setup(self, stage: str) -> None:
+        data, config = self.trainer.datamodule, self.model.config  # type: ignore[attr-defined]
+        if isinstance(data, ProblemData):
+            data.is_checked = self.check is not None
+            if self.model.notation is None:
+                data.use_layout(config.layout, config.backwards)
+            elif data.notation != self.model.notation:
+                data.follow(self.model.spec)
+        super().setup(stage)
 
     def on_fit_start(self) -> None:
         if self.teacher is not None:
             raise UsageError("Reasoning learns from its targets alone. Leave --teacher out.")
         super().on_fit_start()
 
+    def forward(self, *inputs: Any, **named: Any) -> Any:
+        return self.model(*inputs, **named)
+
+    def think(self, inputs: Any, rounds: int | None = None) -> tuple[Any, Tensor, Tensor]:
+        logits, counts, confidence = self.model.think(inputs, rounds)
+        return logits, counts, confidence >= self.model.bar()
+
     def round(self, batch: Any, state: Any) -> Figures:
-        ids, targets = self._checked(batch)
-        state = None if state is None else resized(state, ids.shape, 0)
-        logits, state, log_sure = self.model.round(ids, state)
-        figures, right = _scored(logits, targets)
+        ids, targets, edges, _ = self._parts(batch)
+        model, real = self.model, self.model.real_cells(ids)
+        before, shown = self._resumed(state, real)
+        fixed = shown_further(shown, targets, model.config.num_classes) if self._many else None
+        noise, noise_size = self._noise(before)
+        logits, after, log_sure = model.round(ids, before + noise, edges, fixed)
+        figures, right = self._scored(logits, targets, real)
+        if fixed is None:
+            was_right = self._wrong_cells(model.head(before), targets, real) == 0
+            most_moved = (movement(before, after.detach()) * real).flatten(1).amax(1)
+            stuck = (most_moved < noise_size + _STILL) & (model.config.settle is not None)
+            rests, solved = right & was_right, stuck | (right & (log_sure.exp() > 0.5))
+        else:
+            right = ((fixed < 0) | (fixed == targets)).all(1)
+            rests, solved = (
+                (cells >= 0).sum(1) == (targets >= 0).sum(1) for cells in (shown, fixed)
+            )
         log_unsure = torch.log(-torch.expm1(log_sure.clamp(max=-1e-6)))
         figures["halting"] = -torch.where(right, log_sure, log_unsure).mean()
-        solved = right & (log_sure.exp() > 0.5)
+        moved = ((after - before).square().mean(-1) * real).flatten(1).sum(1)
+        figures["moved"] = (rests * moved / real.flatten(1).sum(1).clamp(min=1)).mean()
         if self.linger:
-            solved &= torch.rand_like(log_sure) >= self.linger
+            solved = solved & (torch.rand_like(log_sure) >= self.linger)
+        state = after if fixed is None else (after, fixed.view_as(real) + 1)
         return figures | {"state": state, "solved": solved}
 
+    def _resumed(self, state: Any, real: Tensor) -> tuple[Tensor, Tensor]:
+        """The state at the batch's size, and the cells that are shown. A new example has zeros."""
+        if state is None:
+            state = self.model.head.weight.new_zeros(*real.shape, self.model.encoder.config.dim)
+        state, shown = (state, real * 0) if isinstance(state, Tensor) else state
+        return resized(state, real.shape, 0), resized(shown, real.shape, 0).flatten(1) - 1
+
+    def _noise(self, state: Tensor) -> tuple[Tensor, Tensor]:
+        """With its size. It leaves only signals that renew themselves, which carry any distance."""
+        if not (self.training and self.jitter):
+            return torch.zeros_like(state), state.new_zeros(len(state))
+        size = self.jitter * torch.rand(len(state), device=state.device)
+        return size.view(-1, *[1] * (state.ndim - 1)) * torch.randn_like(state), size
+
     def objective(self, figures: Figures) -> Tensor:
-        return super().objective(figures) + _HALTING * figures.get("halting", 0)
+        more = _HALTING * figures.get("halting", 0) + self.hold * figures.get("moved", 0)
+        return super().objective(figures) + more
 
     def step(self, batch: Any) -> Figures:
         if self.training:
             return super().step(batch)
-        ids, targets = self._checked(batch)
-        logits, rounds, confidence = self.model.think(ids)
-        figures, right = _scored(logits, targets)
-        bar = self.model.config.confidence
-        halted = (confidence >= bar) & (bar < 1)
-        return figures | {
-            "rounds": rounds.float().mean(),
-            "halted": halted.float().mean(),
-            "halted_wrong": (halted & ~right).float().mean(),
-            "_busy": rounds.float().mean() / rounds.max(),
-        }
+        ids, targets, edges, written = self._parts(batch)
+        if self.check is not None and written is None:
+            raise UsageError("A check needs the problems' texts, as Puzzles and Graphs give them.")
+        model, config = self.model, self.model.config
+        reader = written and Reader(model.notation, written.texts, self.check)
+        passes = reader.passes if reader and self.check else None
+        logits, rounds, confidence = model.think(ids, edges=edges, passes=passes)
+        figures, right = self._scored(logits, targets, model.real_cells(ids))
+        if passes:
+            right = confidence == 1
+        elif reader and written:
+            cells = enumerate(model.answer_cells(logits, ids))
+            right = right.new_tensor(
+                [reader.output(n, own) in written.targets[n] for n, own in cells]
+            )
+        figures["accuracy"], figures["rounds"] = right.float().mean(), rounds.float().mean()
+        figures["_busy"] = rounds.float().mean() / rounds.max()
+        for caution in _CAUTIONS if self._calibrating else [1]:
+            halted = (confidence**caution >= config.confidence) & (config.confidence < 1)
+            suffix = f" {caution}" * self._calibrating
+            figures["halted" + suffix] = halted.float().mean()
+            if passes or not self._many:
+                figures["halted_wrong" + suffix] = (halted & ~right).float().mean()
+        return figures
 
     def figures(self, batch: Any) -> Figures:
         """An input that has halted takes no part in the batch's further evaluations."""
         figures = super().figures(batch)
         figures["nfe"] *= float(figures.pop("_busy", 1))
+        if self._many and not self.training:
+            figures["loss"] = self._loss_while_shown(batch)
         return figures
 
-    def _checked(self, batch: Any) -> tuple[Tensor, Tensor]:
-        """Without the padding that only examples which have left needed."""
-        pair = isinstance(batch, list | tuple) and [isinstance(t, Tensor) for t in batch]
-        if pair != [True, True] or batch[0].shape != batch[1].shape or batch[1].is_floating_point():
+    def _loss_while_shown(self, batch: Any) -> Tensor:
+        """Training's loss, with the same cells shown at every evaluation."""
+        state, losses, device = None, [], self.model.head.weight.device
+        with torch.random.fork_rng([device] * (device.type != "cpu"), device_type=device.type):
+            torch.manual_seed(0)
+            for _ in range(STAGES):
+                figures = self.round(batch, state)
+                state = figures["state"]
+                losses.append(figures["loss"])
+        return torch.stack(losses).mean()
+
+    def on_train_batch_end(self, outputs: Any, batch: Any, batch_idx: int) -> None:
+        cells = int(self.model.real_cells(batch[0]).flatten(1).sum(1).max())
+        if self.model.config.settle and cells > (self.model.config.trained_cells or 0):
+            self._change(trained_cells=cells)
+
+    def on_load_checkpoint(self, checkpoint: dict[str, Any]) -> None:
+        super().on_load_checkpoint(checkpoint)
+        stored = checkpoint.get("hyper_parameters", {})
+        self._change(**{name: stored[name] for name in _SET_BY_TRAINING if name in stored})
+
+    def on_validation_start(self) -> None:
+        """The confidence is learned on training examples, so new ones set how far to trust it."""
+        super().on_validation_start()
+        judged = self.model.config.settle and not self._many and self.check is None
+        self._calibrating = bool(judged) and self.trainer.state.fn == "fit"
+        if self._calibrating:
+            self._change(caution=1.0)
+
+    def on_validation_end(self) -> None:
+        self._calibrating = False
+
+    def summarise(self, means: dict[str, float]) -> dict[str, float]:
+        if not self._calibrating:
+            return means
+        halted, wrong = (
+            {c: means.pop(f"{n} {c}") for c in _CAUTIONS} for n in ("halted", "halted_wrong")
+        )
+        caution = next((c for c in _CAUTIONS if wrong[c] <= _SURE_AND_WRONG), _CAUTIONS[-1])
+        self._change(caution=float(caution))
+        return means | {"halted": halted[caution], "halted_wrong": wrong[caution]}
+
+    def _parts(self, batch: Any) -> _Batch:
+        """Without the padding that only examples which have left needed. Targets are flat."""
+        parts, config = list(batch) if isinstance(batch, list | tuple) else [], self.model.config
+        written = parts.pop() if parts and isinstance(parts[-1], Written) else None
+        usable = [isinstance(part, Tensor) for part in parts] == [True] * (2 + config.graph)
+        real = self.model.real_cells(parts[0]) if usable else None
+        if real is None or parts[1].shape != real.shape or parts[1].is_floating_point():
             raise UsageError(
-                "A batch must be (inputs, targets): whole numbers of one shape, with -1 as padding."
+                f"A batch must be (inputs, targets{', edges' * config.graph}): whole numbers, with "
+                "a target for each cell and -1 as padding."
             )
-        ids, targets = batch
-        count = self.model.config.num_classes
-        if (highest := int(targets.max())) >= count:
-            raise UsageError(f"With num_classes={count}, a target cannot be {highest}.")
-        sizes = self._real_sizes(ids)
-        ids, targets = resized(ids, sizes, PADDING), resized(targets, sizes, PADDING)
-        return ids, targets.long().masked_fill(ids < 0, PADDING)
+        if (highest := int(parts[1].max())) >= config.num_classes:
+            raise UsageError(
+                f"With num_classes={config.num_classes}, a target cannot be {highest}."
+            )
+        sizes = _real_sizes(real) if isinstance(config.grid, bool) else real.shape
+        targets = resized(parts[1].long().masked_fill(~real, PADDING), sizes, PADDING).flatten(1)
+        edges = parts[2] if config.graph else None
+        return _Batch(resized(parts[0], sizes, PADDING), targets, edges, written)
 
-    def _real_sizes(self, ids: Tensor) -> list[int]:
-        """Of the smallest batch that holds every real cell."""
-        if not isinstance(self.model.config.grid, bool) or ids.ndim < 2 or not ids.numel():
-            return list(ids.shape)
-        real = ids >= 0
-        ends = [
-            (real.movedim(axis, -1) * torch.arange(1, size + 1, device=ids.device)).max()
-            for axis, size in enumerate(ids.shape[1:], 1)
-        ]
-        sizes = [int(end) for end in ends]
-        return [len(ids), *sizes] if all(sizes) else list(ids.shape)
+    def _scored(self, logits: Tensor, targets: Tensor, real: Tensor) -> tuple[Figures, Tensor]:
+        """Means in which each example counts the same, and which examples are wholly right."""
+        wrong, cells = self._wrong_cells(logits, targets, real), (targets != PADDING).sum(1)
+        logits, cells = at_least_float32(logits).flatten(1, -2), cells.clamp(min=1)
+        return {
+            "loss": (self.model.layout.losses(logits, targets, real.flatten(1)) / cells).mean(),
+            "accuracy": (wrong == 0).float().mean(),
+            "cell_accuracy": 1 - (wrong / cells).mean(),
+        }, wrong == 0
+
+    @torch.no_grad()
+    def _wrong_cells(self, logits: Tensor, targets: Tensor, real: Tensor) -> Tensor:
+        answer = self.model.layout.answer(logits.flatten(1, -2), real.flatten(1))
+        return ((targets != PADDING) & (answer != targets)).sum(1)
 
 
-def _scored(logits: Tensor, targets: Tensor) -> tuple[Figures, Tensor]:
-    """Means in which each example counts the same, and which examples are wholly right."""
-    logits, targets = at_least_float32(logits).flatten(1, -2), targets.flatten(1)
-    real = (targets >= 0) | (targets == UNWRITABLE)
-    cells = real.sum(1).clamp(min=1)
-    losses = -logits.log_softmax(-1).gather(2, targets.clamp(min=0)[..., None])[..., 0]
-    wrong = (real & (logits.argmax(-1) != targets)).sum(1)
-    return {
-        "loss": (torch.where(targets >= 0, losses, 0).sum(1) / cells).mean(),
-        "accuracy": (wrong == 0).float().mean(),
-        "cell_accuracy": 1 - (wrong / cells).mean(),
-    }, wrong == 0
+def _real_sizes(real: Tensor) -> list[int]:
+    """Of the smallest batch that holds every real cell."""
+    if not real.any():
+        return list(real.shape)
+    return [len(real), *(real.nonzero()[:, 1:].amax(0) + 1).tolist()]

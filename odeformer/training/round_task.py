@@ -1,16 +1,19 @@
 """Training with an update after every round."""
 
-from collections.abc import Mapping
+from collections.abc import Callable, Mapping
 from dataclasses import dataclass
 from functools import cached_property
-from typing import Any, ClassVar
+from typing import Any, ClassVar, NamedTuple
 
 import torch
 from torch import Tensor
 
 from odeformer import checks
 from odeformer.errors import UsageError
-from odeformer.training.pool import Pool
+from odeformer.fields.scope import tensors_in
+from odeformer.models.loop import checked_halt
+from odeformer.models.modes import without_dropout
+from odeformer.training.pool import Pool, kept_rows
 from odeformer.training.task import Figures, Task
 
 
@@ -23,6 +26,36 @@ class _Turn:
     solved: Tensor | None = None
 
 
+class _Round(NamedTuple):
+    figures: Figures
+    state: Any
+    solved: Tensor | None
+    halt: Tensor | None
+
+
+def _until_halted(
+    advance: Callable[[Any, Any], _Round], batch: Any, most: int
+) -> tuple[_Round, Tensor]:
+    """The last round, and each example's count of them.
+
+    One that has halted enters each further round as it entered its last, so it repeats that one.
+    """
+    checks.whole("rounds", most)
+    first = next(part for part in tensors_in(batch) if part.ndim)
+    state, counts = None, torch.zeros(len(first), dtype=torch.long, device=first.device)
+    halted = counts > 0
+    for _ in range(most):
+        made = advance(batch, state)
+        counts += ~halted
+        if made.halt is not None:
+            halted = halted | checked_halt(made.halt, len(halted))
+            made = made._replace(halt=halted)
+        if halted.all():
+            break
+        state = kept_rows(halted, state, made.state) if halted.any() else made.state
+    return made, counts
+
+
 class RoundTask(Task):
     """Trains a `Loop` round by round. The subclass defines `round`.
 
@@ -32,7 +65,7 @@ class RoundTask(Task):
 
     Args:
         rounds: The most rounds that an example gets in training.
-        test_rounds: Those that it gets in validation and testing.
+        test_rounds: The most that it gets in validation and use.
     """
 
     budget: ClassVar[Mapping[str, int]] = {"max_steps": 3000}
@@ -61,19 +94,56 @@ class RoundTask(Task):
 
         `state` is None if all the examples are new, and otherwise zero in the rows of those that
         are. The dict may hold `solved`, a boolean for each example, whose mean is the `accuracy`.
+        With `halt`, another such boolean, an example gets no more rounds outside training.
         """
         raise NotImplementedError(f"{type(self).__name__} must define round(self, batch, state).")
 
     def step(self, batch: Any) -> Figures:
         if isinstance(batch, _Turn):
-            figures, batch.state, batch.solved = self._round(batch.examples, batch.state)
-            return {"count": len(self._pool.rounds)} | figures
-        state, count = None, 1 if self.training else self.test_rounds
-        for _ in range(count):
-            figures, state, _ = self._round(batch, state)
-        return figures | {"rounds": count}
+            made = self._round(batch.examples, batch.state)
+            batch.state, batch.solved = made.state, made.solved
+            return {"count": len(self._pool.rounds)} | made.figures
+        if self.training:
+            return self._round(batch, None).figures | {"rounds": 1}
+        made, counts = _until_halted(self._round, batch, self.test_rounds)
+        figures = made.figures | {"rounds": counts.float().mean()}
+        if made.halt is not None:
+            figures["halted"] = made.halt.float().mean()
+        if made.halt is not None and made.solved is not None:
+            figures["halted_wrong"] = (made.halt & ~made.solved).float().mean()
+        return figures
 
-    def _round(self, batch: Any, state: Any) -> tuple[Figures, Any, Tensor | None]:
+    def forward(self, inputs: Any, state: Any = None) -> Any:
+        """One round without targets: the outputs, the next state, and which examples halt.
+
+        Define it for `think` and for `odeformer export`. `inputs` is a batch's first part.
+        """
+        raise UsageError(
+            f"To answer or be exported, {type(self).__name__} must define forward(self, inputs, "
+            "state), which returns the outputs, the next state and a boolean for each example."
+        )
+
+    @torch.no_grad()
+    def think(self, inputs: Any, rounds: int | None = None) -> tuple[Any, Tensor, Tensor]:
+        """The outputs where each example halted, its count of rounds, and whether it did halt.
+
+        Args:
+            inputs: As `forward` takes them.
+            rounds: The most that an example gets; by default `test_rounds`.
+        """
+
+        def answer(inputs: Any, state: Any) -> _Round:
+            outputs, state, halt = self(inputs, state)
+            return _Round({"outputs": outputs}, state, None, halt)
+
+        with without_dropout(self.modules()):
+            made, counts = _until_halted(
+                answer, inputs, self.test_rounds if rounds is None else rounds
+            )
+        halted = torch.zeros_like(counts, dtype=torch.bool) if made.halt is None else made.halt
+        return made.figures["outputs"], counts, halted
+
+    def _round(self, batch: Any, state: Any) -> _Round:
         result = self.round(batch, state)
         if not isinstance(result, Mapping) or not {"loss", "state"} <= result.keys():
             raise UsageError(
@@ -83,7 +153,7 @@ class RoundTask(Task):
         state, solved = figures.pop("state"), figures.pop("solved", None)
         if solved is not None:
             figures.setdefault("accuracy", solved.float().mean())
-        return figures, state, solved
+        return _Round(figures, state, solved, figures.pop("halt", None))
 
     def training_step(self, batch: Any, batch_idx: int) -> Tensor:
         self._pool.admit(batch, self._padding)

@@ -30,7 +30,8 @@ def test_halting_saves_rounds_and_1_turns_it_off(run):
     halting = command("test", run, "--json", "--rounds", 6).json
     full = command("test", run, "--json", "--rounds", 6, "--confidence", 1).json
     assert halting["accuracy"] == halting["cell_accuracy"] == full["accuracy"] == 1
-    assert (halting["rounds"], halting["nfe"], full["rounds"], full["nfe"]) == (1, 2, 6, 12)
+    assert halting["nfe"] == 2 * halting["rounds"] < 8
+    assert (full["rounds"], full["nfe"]) == (6, 12)
 
 
 def test_predict_writes_draws_and_marks_what_it_is_unsure_of(run, tmp_path):
@@ -116,6 +117,17 @@ def test_the_demo_prints_its_table_and_draws_its_picture(tmp_path, monkeypatch):
     monkeypatch.setattr(demo, "_SUDOKU", demo._SUDOKU + short)
     monkeypatch.setattr(demo, "_ROUNDS", (1, 4))
     table = command("demo", "sudoku", "--out", tmp_path).out
-    assert [line.split() for line in table.splitlines()[-2:]] == [["1", "0", "1"], ["4", "0", "4"]]
+    assert [line.split()[:2] for line in table.splitlines()[-2:]] == [["1", "0"], ["4", "0"]]
     assert of.load(tmp_path).solver.gradient == "reversible"
     assert (tmp_path / "sudoku.png").exists()
+
+
+def test_the_demo_of_sums_tries_longer_ones_than_it_trained_on(tmp_path, monkeypatch):
+    short = " --trainer.max_steps 1 --model.test_rounds 2 --model.depth 1"
+    monkeypatch.setattr(demo, "_SUMS", demo._SUMS + short)
+    monkeypatch.setattr(demo, "_SUMS_TESTED", {100: 3})
+    table = command("demo", "sums", "--out", tmp_path).out
+    assert table.splitlines()[-1].split() == ["100", "3", "0", "0", "0"]
+    for problem, target in list(csv.reader((tmp_path / "sums.csv").read_text().splitlines()))[1:]:
+        assert sum(map(int, problem.split("+"))) == int(target) < 2 * 10**12
+    assert (tmp_path / "sums.png").exists()

@@ -11,6 +11,7 @@ from scipy import ndimage, optimize
 import odeformer as of
 from odeformer.data import sudoku_grids
 from odeformer.errors import UsageError
+from odeformer.inputs.notation import Notation
 
 PUZZLE = "0" * 10 + SOLUTION[10:]
 
@@ -23,6 +24,7 @@ def table(tmp_path, *rows, name="a.csv", header="input,target"):
 def pairs(data):
     """Every example, through its ids and back."""
     found = set()
+    data.use_layout("cells", False)
     for part in ("train", "val"):
         ids, targets = data.part(part).batch(list(range(len(data.part(part)))))
         for given, wanted in zip(ids.numpy(), targets.numpy(), strict=True):
@@ -58,9 +60,9 @@ def test_a_table_as_users_save_it(tmp_path, header, row):
 
 
 def test_words_and_a_grid_of_one_size(tmp_path):
-    path = table(tmp_path, "up up 10 up,10 up up up", "up 10 / up up,up up / up 10")
+    path = table(tmp_path, "up up 10 up,10 up up up", "up 10 / 10 up,up 10 / 10 up")
     data = of.Puzzles(path, symbols="words", grid=[2, 2])
-    assert data.describe() == {"vocab_size": 3, "num_classes": 2, "grid": [2, 2]}
+    assert data.describe().items() >= {"vocab_size": 3, "num_classes": 2, "grid": [2, 2]}.items()
     answer = [["up", "10"], ["10", "up"]]
     assert data.notation.written(answer, "up up 10 up") == "up 10 10 up"
     assert data.notation.written(answer, "up up / 10 up") == "up 10 / 10 up"
@@ -70,9 +72,7 @@ def test_words_and_a_grid_of_one_size(tmp_path):
     ("kind", "settings", "bad", "named"),
     [
         (of.Puzzles, {}, "ab/c,ab/cd", "input in line 3 .* ragged grid: row 2 has 1"),
-        (of.Puzzles, {}, "ab/cd,dd/dd", "line 3 .* also in line 2 .* another target"),
         (of.Puzzles, {"grid": [2, 2]}, "abc,abcd", "line 3 .* 3 symbols, but the grid is 2 × 2"),
-        (of.Puzzles, {}, f"{'a' * 3000}/{'a' * 3000},a", "line 3 .* 4096"),
         (of.Puzzles, {}, "1.23457E+14,ab", "rounded .* line 3"),
         (of.Sudoku, {}, f"{PUZZLE[1:]},{SOLUTION}", "line 3 .* 80 cells"),
         (of.Sudoku, {}, f"1.23457E+80,{SOLUTION}", "spreadsheet rounded .* line 3"),
@@ -93,11 +93,22 @@ def test_a_bad_row_is_named_with_its_line(tmp_path, kind, settings, bad, named):
 def test_a_held_out_example_without_room_counts_as_wrong(tmp_path, row):
     table(tmp_path, "ab,aa", "aa,aa", name="train.csv")
     table(tmp_path, "bb,aa", row, name="valid.csv")
-    data = of.Puzzles(str(tmp_path))
+    data = of.Puzzles(str(tmp_path), grid=True)
     with pytest.warns(UserWarning, match=r"1 of 2 .* wrong.* line 3 of .*valid.csv"):
         task = of.Reasoning(**data.describe(), dim=8, heads=2, depth=1, test_rounds=1).eval()
     # With one symbol to write, the model gets the other example right.
     assert task.step(next(iter(data.val_dataloader())))["accuracy"] == 0.5
+
+
+def test_a_large_input_rules_attention_out_and_one_past_the_limit_is_refused(tmp_path):
+    rows = [f"{letter * 5000},{letter * 5000}" for letter in "ab"]
+    described = of.Puzzles(table(tmp_path, *rows)).describe()
+    assert described["choices"].reaches == ["near"]
+    task = of.Reasoning(**described, reach="all", dim=8, heads=2)
+    with pytest.raises(UsageError, match="most is 4,096.* --model.reach near"):
+        task.model(torch.zeros(1, 5000, dtype=torch.long))
+    with pytest.raises(UsageError, match="from 1 to 2,097,152"):
+        Notation().board("a" * (2**21 + 1), "The input")
 
 
 def test_targets_cannot_grow_an_input_past_the_limit(tmp_path):

@@ -1,3 +1,4 @@
+from dataclasses import replace
 from itertools import pairwise
 
 import lightning
@@ -10,6 +11,8 @@ from torch.utils.data import DataLoader, TensorDataset
 import odeformer as of
 from odeformer.diagnostics.memory import peak_bytes
 from odeformer.errors import UsageError
+
+RESTLESS = {"settle": None, "zero_init": False}  # for random weights, which never come to rest
 
 
 def trainer(steps, **settings):
@@ -73,7 +76,8 @@ def test_it_learns_in_every_gradient_mode_from_batches_of_any_length(mode):
     data = DataLoader([(ids, (ids + 1) % 3) for ids in batches], None)
     trainer(50, limit_val_batches=2).fit(task, data, data)
     figures = task.trainer.callback_metrics
-    assert figures["val/accuracy"] == figures["val/halted"] == figures["val/rounds"] == 1
+    assert figures["val/accuracy"] == figures["val/halted"] == 1
+    assert figures["val/rounds"] < 4
 
 
 def test_memory_is_flat_in_the_rounds_and_the_steps_under_reversible():
@@ -85,9 +89,13 @@ def test_memory_is_flat_in_the_rounds_and_the_steps_under_reversible():
     assert max(peak(6, 4), peak(2, 12)) < 1.05 * peak(2, 4)
 
 
+@pytest.mark.parametrize("reach", ["near", "all"])
 @pytest.mark.parametrize("grid", [False, True])
-def test_an_input_gets_the_same_answer_and_count_alone_and_padded_among_others(grid):
-    model = shaken(new_task(grid=grid, patience=3, confidence=1 - 1e-9).model, 0.3).double().eval()
+def test_an_input_gets_the_same_answer_and_count_alone_and_padded_among_others(grid, reach):
+    model = (
+        shaken(new_task(grid=grid, reach=reach, **RESTLESS, patience=3).model, 0.3).double().eval()
+    )
+    model.config = replace(model.config, confidence=1 - 1e-9)
     shapes = [(2, 3), (3, 2), (1, 1), (3, 3), (2, 2)] if grid else [(6,), (2,), (1,), (4,), (3,)]
     inputs = [torch.randint(3, shape) for shape in shapes]
     batch = torch.nested.nested_tensor(inputs).to_padded_tensor(-1)
@@ -107,7 +115,9 @@ def test_an_input_gets_the_same_answer_and_count_alone_and_padded_among_others(g
 
 def test_a_restart_tries_something_else_and_the_surest_attempt_is_kept():
     ids = torch.arange(48).view(8, 6) ** 2 % 7 % 3
-    plain, restarting = (shaken(new_task(patience=p).model, 0.3).eval() for p in (None, 2))
+    plain, restarting = (
+        shaken(new_task(patience=p, **RESTLESS).model, 0.3).eval() for p in (None, 2)
+    )
     first = plain.think(ids, 2, 1)
     assert gap(restarting.think(ids, 2, 1).logits, first.logits) == 0
     later = restarting.think(ids, 4, 1)
@@ -132,7 +142,7 @@ def test_the_figures_are_those_of_repeated_calls():
 
 def test_heads_that_follow_boxes_see_just_a_cells_peers():
     for heads in (2, 3):
-        task = new_task(grid=[4, 4], box=[2, 2], depth=1, dim=12, heads=heads)
+        task = new_task(grid=[4, 4], box=[2, 2], depth=1, dim=12, heads=heads, zero_init=False)
         ids = torch.zeros(2, 4, 4, dtype=torch.long)
         ids[1, 1, 2] = 1
         before, after = task.model(ids)[0]

@@ -1,0 +1,110 @@
+from dataclasses import replace
+
+import lightning
+import pytest
+import torch
+from helpers import QUIET, gap, shaken
+from torch import nn
+from torch.utils.data import DataLoader, TensorDataset
+
+import odeformer as of
+from odeformer.diagnostics.memory import peak_bytes
+
+
+def near_model(**settings):
+    return of.Reasoning(3, dim=8, heads=1, depth=2, reach="near", **settings).model.eval()
+
+
+def test_a_round_under_near_reaches_one_cell_further_for_each_step():
+    model, ids = shaken(near_model(grid=True), 0.3), torch.zeros(2, 7, 7, dtype=torch.long)
+    ids[1, 3, 3] = 1
+    before, after = model(ids)[0]
+    away = (torch.arange(7) - 3).abs()
+    assert torch.equal((before - after).abs().amax(-1) > 1e-6, away[:, None] + away <= 2)
+
+
+def test_the_memory_of_a_round_under_near_is_linear_in_the_cells():
+    model = near_model(grid=True)
+
+    def peak(side):
+        ids = torch.zeros(1, side, side, dtype=torch.long)
+        return peak_bytes(lambda: model.think(ids, 1), torch.device("cpu"))
+
+    assert peak(160) < 17 * peak(40)
+
+
+def test_cells_that_nothing_can_reach_are_skipped_and_the_others_are_exact():
+    model, ids = shaken(near_model(), 0.3), torch.randint(3, (2, 30))
+    inputs, keywords = model._enter(ids, None)
+    state, moving = torch.randn_like(inputs), torch.zeros(2, 30, dtype=torch.bool)
+    moving[0, 10] = True
+    whole, part = (
+        model.advance(inputs, state, model.so_far(state, None), keywords, which)
+        for which in (None, moving)
+    )
+    assert gap(part[0, 8:13], whole[0, 8:13]) < 1e-5
+    assert (part != state).any(-1).nonzero().tolist() == [[0, n] for n in range(8, 13)]
+
+
+def test_an_answer_that_has_not_come_to_rest_is_never_sure():
+    model, ids = near_model(), torch.randint(3, (4, 6))
+    nn.init.constant_(model.halting.out.bias, 30)
+    assert model(ids)[2].min() > 0.99
+    assert model.think(ids, 1).confidence.max() == 0
+    thought = model.think(ids, 64)
+    assert thought.confidence.min() > 0.99
+    assert 1 < thought.rounds.max() < 64
+
+
+def test_on_a_larger_input_than_in_training_a_shaken_twin_must_agree():
+    """Without inputs, this model holds whatever state it is in, so noise changes its answer."""
+    model, ids = near_model(), torch.zeros(2, 40, dtype=torch.long)
+    ids[0, 5:] = -1
+    nn.init.constant_(model.halting.out.bias, 30)
+    for weight in (model.embedding.symbols, model.feedback.weight):
+        nn.init.zeros_(weight)
+    assert (model.think(ids).confidence > 0.9).tolist() == [True, True]
+    model.config = replace(model.config, trained_cells=5)
+    assert (model.think(ids).confidence > 0.9).tolist() == [True, False]
+
+
+def test_the_most_rounds_grow_with_the_input():
+    model, ids = near_model(confidence=1, trained_cells=8), torch.zeros(2, 48, dtype=torch.long)
+    ids[0, 8:] = -1
+    assert model.think(ids).rounds.tolist() == [64, 74]
+
+
+def test_a_solver_for_one_call_leaves_the_model_as_it_is():
+    model, ids = shaken(near_model(), 0.3), torch.randint(3, (2, 6))
+    solver, own = of.Solver("midpoint", steps=3), model.solver
+    once = model.think(ids, 3, 1, solver=solver).logits
+    assert model.solver == own
+    model.solver = solver
+    assert gap(once, model.think(ids, 3, 1).logits) < 1e-6
+
+
+class Countdown(of.RoundTask):
+    """Its state counts the rounds. An example halts at its number, and is right if that is even."""
+
+    def __init__(self):
+        super().__init__(test_rounds=6)
+        self.weight = nn.Parameter(torch.ones(()))
+
+    def forward(self, inputs, state=None):
+        state = (0 * inputs if state is None else state) + self.weight
+        return 10 * state, state, state >= inputs
+
+    def round(self, batch, state):
+        outputs, state, halt = self(batch[0], state)
+        return {"loss": outputs.mean(), "state": state, "halt": halt, "solved": state % 2 == 0}
+
+
+def test_a_task_of_ones_own_halts_in_validation_and_in_use():
+    task, numbers = Countdown(), torch.tensor([1.0, 4, 2, 9])
+    outputs, rounds, halted = task.think(numbers)
+    assert (outputs.tolist(), rounds.tolist()) == ([10, 40, 20, 60], [1, 4, 2, 6])
+    assert halted.tolist() == [True, True, True, False]
+    loader = DataLoader(TensorDataset(numbers), 4)
+    (figures,) = lightning.Trainer(**QUIET).validate(task, loader, verbose=False)
+    wanted = {"loss": 32.5, "rounds": 3.25, "accuracy": 0.75, "halted": 0.75, "halted_wrong": 0.25}
+    assert {name: figures[f"val/{name}"] for name in wanted} == pytest.approx(wanted)
