@@ -4,6 +4,10 @@ import itertools
 import random
 from typing import Any
 
+import numpy as np
+from scipy import ndimage
+from scipy.sparse.csgraph import shortest_path
+
 from odeformer.data.maze_grids import random_maze
 
 Pair = tuple[Any, Any]
@@ -42,11 +46,6 @@ def mazes(size: int, rng: random.Random) -> Pair:
     return _texts(*random_maze(size, rng))
 
 
-def winding(size: int, rng: random.Random) -> Pair:
-    """Mazes from a depth-first search, whose ways are far longer."""
-    return _texts(*random_maze(size, rng, winding=True))
-
-
 def _texts(*grids: Any) -> Any:
     return tuple("/".join(map("".join, grid)) for grid in grids)
 
@@ -61,3 +60,55 @@ def colouring(size: int, rng: random.Random) -> Pair:
 
 def is_colouring(graph: dict[str, Any], colours: list[str]) -> bool:
     return all(colours[a] != colours[b] for a, b in graph["edges"])
+
+
+# The defaults were fixed before any of the following was tried.
+
+
+def products(size: int, rng: random.Random) -> Pair:
+    """Of two numbers that each have at most so many digits."""
+    a, b = _number(size, rng), _number(rng.randint(1, size), rng)
+    return f"{a}*{b}", str(a * b)
+
+
+def filling(size: int, rng: random.Random) -> Pair:
+    """Marking all the floor that can be reached from S, among random walls."""
+    floor = np.reshape([rng.random() < 0.62 for _ in range(size**2)], (size, size))
+    start = rng.randrange(size), rng.randrange(size)
+    floor[start] = True
+    regions, _ = ndimage.label(floor)
+    grid = np.where(floor, ".", "#")
+    filled = np.where(regions == regions[start], "o", grid)
+    grid[start] = filled[start] = "S"
+    return _texts(grid, filled)
+
+
+def _edges(size: int, degree: float, rng: random.Random) -> list[list[int]]:
+    pairs = itertools.combinations(range(size), 2)
+    return [list(pair) for pair in pairs if rng.random() < degree / (size - 1)]
+
+
+def distances(size: int, rng: random.Random) -> Pair:
+    """Whether each node's distance from S is even or odd, or - if there is no way."""
+    edges, joined = _edges(size, 2.5, rng), np.zeros((size, size))
+    for a, b in edges:
+        joined[a, b] = 1
+    lengths = shortest_path(joined, directed=False, indices=0)
+    target = ["-" if np.isinf(length) else str(int(length) % 2) for length in lengths]
+    return {"input": ["S"] + ["."] * (size - 1), "edges": edges}, target
+
+
+def independent(size: int, rng: random.Random) -> Pair:
+    """A set of nodes without an edge between them, to which none can be added."""
+    edges, chosen = _edges(size, 4, rng), ["0"] * size
+    for node in rng.sample(range(size), size):
+        if all(chosen[sum(edge) - node] == "0" for edge in edges if node in edge):
+            chosen[node] = "1"
+    return {"nodes": size, "edges": edges}, chosen
+
+
+def is_independent(graph: dict[str, Any], chosen: list[str]) -> bool:
+    members = {node for node, symbol in enumerate(chosen) if symbol == "1"}
+    touching = [edge for edge in graph["edges"] if members.intersection(edge)]
+    covered = members.union(*touching)
+    return len(covered) == len(chosen) and not any(members.issuperset(edge) for edge in touching)

@@ -36,16 +36,17 @@ def _at(name: str, counts: dict[int, int]) -> list[tuple[str, int, int]]:
     return [(name, size, count) for size, count in counts.items()]
 
 
-_MAZES = {11: 100, 21: 100, 41: 100}
+_SUMS = [*_at("sums", {12: 500, 100: 300, 1000: 30}), ("carries", 100, 30)]
 STUDIES = {
-    "sums": Study(
-        range(1, 13), [*_at("sums", {12: 500, 100: 300, 1000: 30}), ("carries", 100, 30)]
-    ),
-    "mazes": Study([11], _at("mazes", _MAZES)),
-    "winding": Study([11], _at("winding", _MAZES)),
+    "sums": Study(range(1, 13), _SUMS),
+    "mazes": Study([11], _at("mazes", {11: 100, 21: 100, 41: 50})),
     "colouring": Study([24], _at("colouring", {24: 200, 100: 100}), problems.is_colouring),
     "parity": Study([32], _at("parity", {32: 1000, 500: 50})),
-    "sorting": Study(range(8, 25), [*_at("sorting", {8: 300, 16: 300, 24: 300, 48: 50})]),
+    "sorting": Study(range(8, 25), _at("sorting", {8: 300, 16: 300, 24: 300, 48: 50})),
+    "products": Study(range(1, 7), _at("products", {2: 200, 6: 200})),
+    "filling": Study([10], _at("filling", {10: 100, 40: 30})),
+    "distances": Study([16], _at("distances", {16: 200, 200: 50})),
+    "independent": Study([16], _at("independent", {16: 200, 200: 20}), problems.is_independent),
 }
 
 

@@ -29,7 +29,7 @@ RECIPE = """
 --model.optimizer adamw --model.schedule cosine --model.lr 0.002
 """
 _SUDOKU = """
---model Reasoning --model.dim 72 --model.heads 3 --model.activation relu2 --model.lr 0.005
+--model Reasoning --model.dim 72 --model.heads 3 --model.activation relu2
 --model.solver.method leapfrog --model.solver.gradient reversible --model.patience 16
 --data Sudoku --trainer.max_steps 1500 --trainer.devices 1
 """

@@ -239,7 +239,7 @@ class Reasoner(Model):
             limits *= 4 if passes or config.answers == "many" else 1
         # Nothing has tested the confidence on larger inputs. So it must be higher there, and a
         # shaken twin has to agree.
-        larger = (sizes > (config.trained_cells or sizes)) & (config.answers == "one")
+        larger = sizes > (config.trained_cells or sizes)
         cautions = config.caution * torch.where(larger, _CAUTION_WHEN_LARGER, 1)
 
         def searched(rows: Any, search: Search) -> Thought:
@@ -251,7 +251,7 @@ class Reasoner(Model):
         search = Search(self, config, bar, cautions, limits, seed, passes, watch)
         logits, counts, sure = searched(..., search)
         untested = larger & (sure >= bar)
-        if untested.any() and passes is None:
+        if untested.any() and passes is None and config.answers == "one":
             own = replace(config, confidence=bar), bar, cautions[untested]
             twin = searched(
                 untested, Search(self, *own, limits[untested] + SHAKEN_ROUNDS, seed + 1)

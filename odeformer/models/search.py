@@ -20,7 +20,8 @@ Passes = Callable[[int, Tensor], bool]  # from an input's row in the batch, and 
 SHAKEN_ROUNDS = 16
 _SHAKE = 0.4  # less than the most noise of training
 _PATIENCE = 64  # where an input must try again, and the config has none
-_CALM_ROUNDS = 3  # in which no fixed cell is doubted, for such an answer to be at rest
+# Rounds in a row that leave an answer as it is: of fixed cells, and of any other.
+_UNDOUBTED, _AT_REST, _STUCK = 3, 8, 24
 _PATTERNS = 4099  # a prime
 
 
@@ -60,7 +61,8 @@ class Search:
         self.restarted = torch.zeros_like(self.restarts)
         self.moving = real.clone()
         self.fixed = torch.full_like(real, -1, dtype=torch.long)
-        self.calm = torch.zeros_like(self.rows)  # rounds since `fixed` last changed
+        self.calm = torch.zeros_like(self.rows)  # rounds since the answer last changed
+        self.latest = torch.full_like(self.fixed, -2)
         self.checked = torch.full_like(self.fixed, -2)
         self.attempts = Attempts()
         own = [name for name in ("edges", "attention_mask") if name in keywords]
@@ -102,7 +104,7 @@ class Search:
         rank = (self.cautions[rows] * self.model.log_sure(log_right)).exp()
         if fixed is not None:
             logits = self._decide(rows, fixed, logits, log_right)
-        rests = ~self.moving[rows].any(1) if fixed is None else self.calm[rows] >= _CALM_ROUNDS
+        rests, stuck = self._at_rest(rows, logits)
         confidence = torch.where(rests, rank, 0)
         if self.passes is not None:
             confidence = self._passing(rows, logits).to(rank.dtype)
@@ -110,7 +112,6 @@ class Search:
         if self.watch is not None:
             self.watch(self.attempts.logits[rows].unflatten(1, self.shape), rank)
 
-        stuck = rests & (config.settle is not None)
         tries_again = config.patience or self.passes is not None or self._decides_in_turn
         if tries_again:
             waited = self.age[rows] % (config.patience or self._patience(real)) == 0
@@ -120,6 +121,23 @@ class Search:
         self.rows = rows[~stops]
         return stops
 
+    def _at_rest(self, rows: Tensor, logits: Tensor) -> tuple[Tensor, Tensor]:
+        """Whether each answer has come to rest, and whether more rounds would add nothing.
+
+        In a large input a few states often swing for ever, while the answer stays as it is.
+        """
+        real = self.real[rows]
+        answer = self.fixed[rows] if self._decides_in_turn else logits.argmax(-1)
+        changed = (real & ((answer != self.latest[rows]) | (answer < 0))).any(1)
+        shaken = bool(self.seed) and self.made <= SHAKEN_ROUNDS
+        self.latest[rows] = answer
+        self.calm[rows] = calm = (self.calm[rows] + 1) * ~(changed | self.restarts[rows] | shaken)
+        if self._decides_in_turn:
+            return calm >= _UNDOUBTED, calm >= _UNDOUBTED
+        still = ~self.moving[rows].any(1)
+        stuck = (still | (calm >= _STUCK)) & (self.config.settle is not None)
+        return still | (calm >= _AT_REST), stuck
+
     def _patience(self, real: Tensor) -> Tensor:
         return _PATIENCE + real.sum(1) // 4
 
@@ -127,9 +145,7 @@ class Search:
         """The logits, in which each fixed cell says its symbol."""
         real = self.real[rows]
         self.fixed[rows] = fixed_further(fixed, logits, log_right, real, self._noise(logits))
-        changing = real & ((fixed < 0) | (self.fixed[rows] != fixed))
-        self.moving[rows] |= changing
-        self.calm[rows] = (self.calm[rows] + 1) * ~changing.any(1)
+        self.moving[rows] |= real & ((fixed < 0) | (self.fixed[rows] != fixed))
         said = 1e3 * self.model.so_far(logits, fixed)
         return logits + said
 

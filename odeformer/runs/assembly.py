@@ -86,8 +86,10 @@ class Assembly:
             own = task.model.settings
             left_open = [name for name in own if settings.get(name) == AUTO]
             settings |= {name: own[name] for name in (*self._following(settings), *left_open)}
-        if "kinetic" in settings:
-            settings["kinetic"] = task.kinetic
+        if self.task_name:
+            settings |= {
+                name: getattr(task, name) for name in ("lr", "kinetic") if name in settings
+            }
         if "solver" in settings and solving_parts(task):
             settings["solver"] = asdict(task.solver)
         self.config["model"]["init_args"] = settings

@@ -20,13 +20,14 @@ from odeformer.runs.stopping import reporting_stops
 
 Trial = dict[str, Any]  # a choice's settings, with its figures on validation data
 
-_SHARE = 1 / 3  # of the updates that follow, so a quarter of them all
+_SHARE = 0.42  # of the updates that follow, so that the trials take under a third of the run
 _FEWEST_UPDATES = 25  # from which a trial tells anything
 _MOST_UPDATES = 2000
 _VALIDATED = 200  # examples, at least
 _CHEAP_ATTENTION = 200  # cells, up to which `all` costs no more than `near`
 _LEARNED = 0.05  # the accuracy below which only the loss can tell two trials apart
 _LOSS_MARGIN = 0.8
+_SOLVED = 0.9
 _log = logging.getLogger(__name__)
 
 
@@ -60,10 +61,17 @@ def choose(
         _log.info(f"  {trials[-1]['accuracy']:.1%} of whole answers are right on validation data.")
         write_text(folder.path / RACE, json.dumps({"key": key, "trials": trials}, indent=2) + "\n")
     best = trials[winner(trials)]
+    if best["reach"] == "all" and best["accuracy"] < _SOLVED and _has_free_size(assembly.settings):
+        best = trials[0]
     choice = next(choice for choice in choices if choice.items() <= best.items())
     if first_process():
         _log.info(f"Chose {flags(choice)}")
     return choice
+
+
+def _has_free_size(settings: Config) -> bool:
+    """On such grids and graphs `near` starts slowly, and it alone carries over to larger ones."""
+    return settings.get("grid") is True or bool(settings.get("graph"))
 
 
 def flags(choice: Config) -> str:

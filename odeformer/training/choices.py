@@ -56,26 +56,24 @@ def _reaches(given: Settings, usable: list[str]) -> list[str]:
     return ["all"] if any(given.get(name) for name in ("box", *OF_ATTENTION)) else usable
 
 
-def _width(settings: Mapping[str, Any]) -> int:
-    """A small model carries over to larger inputs more often, and many symbols need a wide one."""
-    symbols = (settings["vocab_size"] or 0) + (settings["num_classes"] or 0)
-    return 64 if symbols > 32 else 48 if symbols > 16 or settings.get("graph") else 32
-
-
 def following(settings: Mapping[str, Any]) -> Settings:
-    """The values of the transformer's `auto`, for a chosen reach."""
+    """The values of the other settings' `auto`, for a chosen reach."""
+    follows: Settings = {"dim": 64, "activation": "gelu", "lr": 0.005}
+    follows |= {"rotary": None, "convolution": None}
     if settings["reach"] == "near":
-        follows = {"block": "near", "dim": _width(settings), "depth": 8}
-        # With a gated MLP, far more runs find a rule that holds at any size.
-        follows |= {"activation": "swiglu", "rotary": None, "convolution": None}
-        follows["edge_kinds"] = 4 if settings.get("grid") else 2
+        follows |= {"block": "near", "depth": 8}
+        # Where few symbols allow it, a narrow gated MLP more often finds a rule for any size.
+        symbols = (settings["vocab_size"] or 0) + (settings["num_classes"] or 0)
+        if symbols <= 16 and not settings.get("graph"):
+            follows |= {"activation": "swiglu", "dim": 32, "lr": 0.008}
+        elif symbols <= 32:
+            follows |= {"activation": "swiglu", "dim": 48}
     else:
-        block = "near-attention" if settings.get("graph") else "parallel"
-        follows = {"block": block, "dim": 64, "depth": 4}
-        follows |= {"activation": "gelu", "rotary": None, "convolution": None}
+        follows |= {"block": "near-attention" if settings.get("graph") else "parallel", "depth": 4}
         # Boxes and edges tell a cell where to look, and a user's own block has its own means.
         if not (settings.get("box") or settings.get("graph") or callable(settings["block"])):
             follows |= {"rotary": 10.0 if settings.get("grid") else 100.0, "convolution": 3}
-    if settings.get("edge_kinds") is None and "edge_kinds" in follows:
-        settings = {**settings, "edge_kinds": AUTO}
-    return {name: value for name, value in follows.items() if settings[name] == AUTO}
+    chosen = {name: value for name, value in follows.items() if settings[name] == AUTO}
+    if settings["reach"] == "near" and settings.get("edge_kinds") is None:
+        chosen["edge_kinds"] = 4 if settings.get("grid") else 2
+    return chosen

@@ -74,7 +74,7 @@ class Reasoning(RoundTask, ModelTask):
         convolution: int | list[int] | Auto | None = "auto",
         time_conditioning: bool = False,
         zero_init: bool = True,
-        lr: float = 8e-3,
+        lr: float | Auto = "auto",
         optimizer: str = "muon",
         schedule: str = "linear",
         weight_decay: float = 0.1,
@@ -94,11 +94,11 @@ class Reasoning(RoundTask, ModelTask):
         settings |= {"dim": dim, "heads": heads, "depth": depth, "mlp_ratio": mlp_ratio}
         settings |= {"rotary": rotary, "convolution": convolution, "weight_decay": weight_decay}
         settings |= {"time_conditioning": time_conditioning, "zero_init": zero_init}
-        settings["activation"] = activation
+        settings |= {"activation": activation, "lr": lr}
         settings["zero_init"] &= not callable(block)
         settings |= open_choices(choices, settings, check is not None)[0]
         settings |= following(settings)
-        ModelTask.__init__(self, lr=lr, optimizer=optimizer, schedule=schedule, **settings)
+        ModelTask.__init__(self, optimizer=optimizer, schedule=schedule, **settings)
         self._configure(rounds, linger, hold, jitter, check)
         self.hparams.update(rounds=rounds, linger=linger, hold=hold, jitter=jitter)
 
