@@ -7,7 +7,7 @@ import torch
 from torch import Tensor
 
 STAGES = 8  # rounds in which training shows a whole target, on average
-_ERRORS = 0.7  # so that about half of the targets are shown without any
+_ERRORS = 0.7  # shown in a target, on average, so that about half are shown without any
 _PACE = 32  # rounds in which an answer is fixed, where no cell is certain
 _CERTAIN = 0.95
 _DOUBTED = 0.5
@@ -20,9 +20,7 @@ def shown_further(fixed: Tensor, targets: Tensor, classes: int) -> Tensor:
     cells, chance = real.sum(1, keepdim=True), torch.rand(targets.shape, device=targets.device)
     count = 2 * cells / STAGES * torch.rand_like(chance[:, :1]) - torch.rand_like(chance[:, :1])
     others = (targets + torch.randint_like(targets, 1, max(2, classes))) % classes
-    # One error brings on others. A lone one could always be mended by changing that cell alone.
-    errors = ((fixed >= 0) & (fixed != targets)).sum(1, keepdim=True)
-    shown = torch.where(torch.rand_like(chance) < (_ERRORS + 3 * errors) / cells, others, targets)
+    shown = torch.where(torch.rand_like(chance) < _ERRORS / cells, others, targets)
     return torch.where(_highest(chance, real & (fixed < 0), count), shown, fixed)
 
 

@@ -32,7 +32,7 @@ from odeformer.settings import setting
 USUAL_ROUNDS = 64
 _FROM_DATA = " The command takes it from the data."
 _FROM_TRAINING = " Training sets it."
-_CAUTION_WHEN_LARGER = 8
+_CAUTION_WHEN_LARGER, _CAUTION_WHEN_MANY = 8, 4
 _TRIES_PER_SAMPLE = 4
 _NOTATIONS = {"symbols": Notation, "sudoku": SudokuNotation, "graph": GraphNotation}
 
@@ -248,10 +248,15 @@ class Reasoner(Model):
             with without_dropout(self.modules()):
                 return search.run(inputs, real[rows].flatten(1), real.shape[1:], **keywords)
 
-        search = Search(self, config, bar, cautions, limits, seed, passes, watch)
-        logits, counts, sure = searched(..., search)
+        many = config.answers == "many"
+        halting = torch.ones_like(cautions) if many else cautions
+        logits, counts, sure = searched(
+            ..., Search(self, config, bar, halting, limits, seed, passes, watch)
+        )
+        if many:  # and no target could test the confidence, at any size
+            sure = sure ** (_CAUTION_WHEN_MANY * cautions)
         untested = larger & (sure >= bar)
-        if untested.any() and passes is None and config.answers == "one":
+        if untested.any() and passes is None and not many:
             own = replace(config, confidence=bar), bar, cautions[untested]
             twin = searched(
                 untested, Search(self, *own, limits[untested] + SHAKEN_ROUNDS, seed + 1)
@@ -302,7 +307,7 @@ class Reasoner(Model):
         return [found[n] for n in range(len(texts))]
 
     def samples(self, inputs: Sequence[Any], count: int, **settings: Any) -> list[list[Answer]]:
-        """For each input up to `count` different sure answers, or else its best guess.
+        """For each input up to `count` different sure answers, or else as many guesses.
 
         `settings` are those of `answers`.
         """
@@ -314,9 +319,11 @@ class Reasoner(Model):
             short = [n for n, own in enumerate(found) if len(own) < count]
             answers = self.answers([texts[n] for n in short], seed=seed, **settings)
             for n, answer in zip(short, answers, strict=True):
-                others = [one for one in found[n] if not one.unsure]
-                if not answer.unsure and all(one.output != answer.output for one in others):
-                    found[n] = [*others, answer]
+                if found[n][0].unsure and not answer.unsure:
+                    found[n] = [answer]
+                is_new = all(one.output != answer.output for one in found[n])
+                if is_new and answer.unsure == found[n][0].unsure:
+                    found[n].append(answer)
         return found
 
     def predict(

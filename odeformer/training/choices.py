@@ -64,8 +64,12 @@ def following(settings: Mapping[str, Any]) -> Settings:
         follows |= {"block": "near", "depth": 8}
         # Where few symbols allow it, a narrow gated MLP more often finds a rule for any size.
         symbols = (settings["vocab_size"] or 0) + (settings["num_classes"] or 0)
-        if symbols <= 16 and not settings.get("graph"):
-            follows |= {"activation": "swiglu", "dim": 32, "lr": 0.008}
+        if symbols <= 16:
+            follows |= {
+                "activation": "swiglu",
+                "dim": 48 if settings.get("graph") else 32,
+                "lr": 0.008,
+            }
         elif symbols <= 32:
             follows |= {"activation": "swiglu", "dim": 48}
     else:
