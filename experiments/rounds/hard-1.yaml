@@ -7,6 +7,14 @@ model:
     activation: relu2
     rounds: 32
     linger: 0
+    hold: 0
+    jitter: 0
+    # A model that is never asked to rest goes on guessing.
+    settle: null
+    doubts: null
+    test_rounds: 64
+    time_conditioning: true
+    zero_init: false
     lr: 0.004
     warmup: 200
 data:

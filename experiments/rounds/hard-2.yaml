@@ -4,6 +4,8 @@ model:
   init_args:
     rounds: 32
     linger: 0
+    hold: 0
+    jitter: 0
     lr: 0.0005
     warmup: 50
     test_rounds: 512

@@ -19,6 +19,9 @@ import odeformer as of
 from odeformer.training.optimizing import rate
 
 _LAYERS = {"block": "sequential", "time_conditioning": False}
+# One pass cannot come to rest, so no contender is asked to.
+_RESTLESS: dict[str, Any] = {"settle": None, "doubts": None, "hold": 0, "jitter": 0}
+_RESTLESS |= {"test_rounds": 64, "time_conditioning": True, "zero_init": False}
 _ONCE = {"rounds": 1, "test_rounds": 1}
 CONTENDERS: dict[str, dict[str, Any]] = {
     "a shared field, in rounds": {},
@@ -58,7 +61,7 @@ def train(arguments: Any, name: str, lr: float) -> dict[str, Any]:
     torch.set_num_threads(1)
     torch.manual_seed(arguments.seed)
     data = of.Sudoku(arguments.hard, boxes=arguments.boxes)
-    task = of.Reasoning(**data.describe(), lr=lr, **CONTENDERS[name])
+    task = of.Reasoning(**data.describe(), lr=lr, **_RESTLESS | CONTENDERS[name])
     clock = ByTheClock(arguments.seconds)
     trainer = lightning.Trainer(max_epochs=-1, callbacks=[clock], **_QUIET)
     trainer.fit(task, data.train_dataloader())

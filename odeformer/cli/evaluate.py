@@ -51,6 +51,8 @@ def run(arguments: Namespace) -> None:
         elif share:
             print(f"{share:.1%} of what is scored is validation data, which also chose the model.")
         part = "test" if loader else "val"
+    if opened.config().get("check") and not arguments.check:
+        print("Without --check, only an answer that the data lists counts as right.")
     counter = _Count()
     figures = opened.score(part, counter) | {"count": counter.count}
     details = getattr(opened.task, "_details", {})

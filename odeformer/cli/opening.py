@@ -15,7 +15,8 @@ from odeformer.cli.flags import config_of, entries_of, own_flags
 from odeformer.diagnostics.plots import save_figure
 from odeformer.errors import UsageError
 from odeformer.files import free_name, outputs
-from odeformer.models.reasoner import USUAL_ROUNDS, Reasoner
+from odeformer.models.reasoner import Reasoner
+from odeformer.models.verdicts import USUAL_ROUNDS
 from odeformer.runs.folder import Folder
 from odeformer.runs.run import Run, usual_classes
 from odeformer.training.language import LanguageModeling

@@ -11,9 +11,10 @@ from torch import Tensor
 
 from odeformer.models.deciding import fixed_further
 from odeformer.models.loop import run_rounds
+from odeformer.models.reasoner_config import ReasonerConfig
 
 if TYPE_CHECKING:
-    from odeformer.models.reasoner import Reasoner, ReasonerConfig
+    from odeformer.models.reasoner import Reasoner
 
 Passes = Callable[[int, Tensor], bool]  # from an input's row in the batch, and its answer's cells
 
@@ -44,7 +45,7 @@ class Search:
     """
 
     model: "Reasoner"
-    config: "ReasonerConfig"
+    config: ReasonerConfig
     bar: float
     cautions: Tensor
     limits: Tensor
