@@ -41,11 +41,11 @@ class ByHand(nn.Module):
 
 
 def task(**settings: Any) -> Any:
-    return of.Reasoning(SYMBOLS, reach="near", dim=DIM, depth=STEPS, **settings)
+    return of.Reasoning(SYMBOLS, reach="near", dim=DIM, depth=STEPS, activation="gelu", **settings)
 
 
 def training(name: str, shape: tuple[int, ...]) -> Row:
-    """Forward and backward. Ours includes its feedback, its noise and the loss of its confidence."""
+    """Forward and backward. Ours includes its feedback, its noise and its confidence."""
     ids, grid = torch.randint(SYMBOLS, shape), len(shape) == 3
     ours, plain = task(grid=grid), ByHand(grid)
     works: dict[object, Work] = {

@@ -83,7 +83,7 @@ class GraphNotation(Notation):
         return list(map(json.loads, answer[0])) if self.numbers else answer[0]
 
     def _edge(self, edge: Any, nodes: int, where: str) -> tuple[str, str, str]:
-        ends = edge[:2] if isinstance(edge, list) and len(edge) in (2, 3) else [None]
+        ends: list[Any] = edge[:2] if isinstance(edge, list) and len(edge) in (2, 3) else [None]
         if any(type(end) is not int for end in ends):
             raise UsageError(
                 f"{where} has the edge {json.dumps(edge)}. An edge is the numbers of two nodes, "

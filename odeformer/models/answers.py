@@ -67,7 +67,7 @@ class Reader:
 
 def as_texts(inputs: Any, notation: Notation) -> list[str]:
     """A graph may be a dict."""
-    texts = []
+    texts: list[Any] = []
     for given in [inputs] if isinstance(inputs, str | dict) else inputs:
         is_graph = isinstance(given, dict) and notation.edge_kinds
         if not is_graph and not isinstance(given, str):

@@ -341,7 +341,7 @@ class Reasoner(Model):
         if not eager or config.reach == "near" or not real.all():
             keywords["attention_mask"] = real
         if config.graph:
-            check_edges(edges, *real.shape, self.encoder.config.kinds_of_edge)
+            check_edges(edges, real.shape[0], real.shape[1], self.encoder.config.kinds_of_edge)
             keywords["edges"] = edges.to(ids.device).expand(ids.shape[0], -1, -1)  # type: ignore[union-attr]
         elif edges is not None:
             raise UsageError("edges are for a model that was built with graph=True.")

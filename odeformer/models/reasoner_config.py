@@ -8,10 +8,15 @@ from odeformer import checks
 from odeformer.errors import UsageError
 from odeformer.inputs.layouts import LAYOUTS
 from odeformer.models.config import ModelConfig
-from odeformer.settings import setting
+from odeformer.settings import Check, setting
 
 _FROM_DATA = " The command takes it from the data."
 _FROM_TRAINING = " Training sets it."
+
+
+def _unless_none(check: Check, name: str, value: Any) -> None:
+    if value is not None:
+        check(name, value)
 
 
 def _probability(name: str, value: Any) -> None:
@@ -61,12 +66,12 @@ class ReasonerConfig(ModelConfig):
     settle: float | None = setting(
         0.05,
         "An input is at rest when no cell's state moves by this much; null never waits for that.",
-        lambda name, value: value is None or checks.positive(name, value),
+        partial(_unless_none, checks.positive),
     )
     doubts: int | None = setting(
         8,
         "The confidence is a product over so many of the least sure cells; null for all.",
-        lambda name, value: value is None or checks.whole(name, value),
+        partial(_unless_none, checks.whole),
     )
     caution: float = setting(
         1.0, f"In use, the confidence is raised to this power.{_FROM_TRAINING}", checks.positive
