@@ -73,6 +73,7 @@ class To5(Step):
         if "plain" in settings:
             _spell_out_plain(settings)
         size = settings.get("convolution")
+        size = 3 if size == "auto" and not settings.get("box") else size
         if "basis" in settings and type(size) is int:
             settings["convolution"] = [size, size]  # it was a square on sequences too
         if task == "Reasoning":

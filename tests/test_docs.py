@@ -5,10 +5,14 @@ import re
 import shlex
 import shutil
 from pathlib import Path
+from unittest.mock import patch
 
 import pytest
 from helpers import TINY, command, write_corpus, write_pairs, write_photos, write_table
 from originals import write, write_gpt2, write_vit
+
+from odeformer.integrate.gradients import MODES
+from odeformer.integrate.methods import METHODS
 
 ROOT = Path(__file__).parents[1]
 PAGES = [ROOT / "README.md", *sorted((ROOT / "docs").glob("*.md"))]
@@ -16,6 +20,13 @@ STUDIES = sorted((ROOT / "experiments").rglob("README.md"))
 NOT_RUN = ("devices.md", "results.md", "performance.md")  # they need more than a test has
 RUN = [page for page in PAGES if page.name not in NOT_RUN]
 SHORT = ["--trainer.max_steps", 2, "--trainer.limit_val_batches", 1]
+
+
+@pytest.fixture(autouse=True)
+def own_tables():
+    """A page adds methods and a mode, which other tests must not meet."""
+    with patch.dict(METHODS), patch.dict(MODES):
+        yield
 
 
 @pytest.fixture

@@ -20,7 +20,7 @@ PROMISED = {
     *("LanguageModeling", "MaskedLanguageModeling", "TextClassification", "Translation"),
     *("ImageFolder", "Digits", "FashionMNIST", "CIFAR10", "CIFAR100"),
     *("TextCorpus", "LabelledText", "ParallelText"),
-    *("Loop", "Reasoning", "RoundTask", "Puzzles", "Sudoku", "Mazes", "Run", "fit"),
+    *("Loop", "Reasoning", "RoundTask", "Puzzles", "Graphs", "Sudoku", "Mazes", "Run", "fit"),
 }
 
 

@@ -4,7 +4,7 @@ import math
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass
 from functools import cache
-from typing import TYPE_CHECKING, Any, NamedTuple
+from typing import Any, NamedTuple
 
 import torch
 from torch import Tensor
@@ -12,9 +12,6 @@ from torch import Tensor
 from odeformer.models.deciding import fixed_further
 from odeformer.models.loop import run_rounds
 from odeformer.models.reasoner_config import ReasonerConfig
-
-if TYPE_CHECKING:
-    from odeformer.models.reasoner import Reasoner
 
 Passes = Callable[[int, Tensor], bool]  # from an input's row in the batch, and its answer's cells
 
@@ -37,6 +34,7 @@ class Search:
     """One batch's way to its answers. Each tensor has a row for each input.
 
     Attributes:
+        model: A `Reasoner`.
         config: The model's, with the confidence at which an input halts.
         bar: The confidence that counts as sure, even with halting off.
         cautions: The power to which each input's confidence is raised.
@@ -44,7 +42,7 @@ class Search:
         seed: Any but 0 takes another way, by noise in the first rounds.
     """
 
-    model: "Reasoner"
+    model: Any
     config: ReasonerConfig
     bar: float
     cautions: Tensor

@@ -49,7 +49,7 @@ def test_a_blocks_refusals_leave_the_other_rows_of_gradcheck(tmp_path):
         "sas-p",
     )
     result = command("gradcheck", tmp_path / "run", "--json", "--samples", 2)
-    assert {row["gradient"] for row in result.json} == {"backprop", "checkpoint"}
+    assert {row["gradient"] for row in result.json} == {"backprop", "checkpoint", "adjoint"}
     assert "no skip" in result.err
 
 

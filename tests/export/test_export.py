@@ -89,5 +89,7 @@ def test_a_graph_that_disagrees_replaces_no_file(tmp_path, monkeypatch):
 
     (path := tmp_path / "model.onnx").write_text("old")
     monkeypatch.setitem(checked._WRITERS, ".onnx", wrong)
-    assert "nothing was written" in refusal("export", STORED / "LanguageModeling", "--out", path)
+    assert "nothing was written" in refusal(
+        "export", STORED / "LanguageModeling", "--out", path, "--overwrite"
+    )
     assert [file.read_text() for file in tmp_path.iterdir()] == ["old"]

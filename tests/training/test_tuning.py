@@ -161,7 +161,7 @@ def test_the_command_tunes_resumes_and_stores_a_merged_model(tmp_path, capsys):
     old, tuned = of.load(base).state_dict(), of.load(run).state_dict()
     for name, weight in old.items():
         change = tuned[name] - weight
-        if name.startswith("encoder.") and weight.ndim == 2:
+        if name.startswith("encoder.") and weight.ndim == 2 and "convolution" not in name:
             assert torch.linalg.matrix_rank(change, rtol=1e-2) == 2
         else:
             assert change.any() == name.startswith("head.")

@@ -94,7 +94,9 @@ def rounds():
     seen = []
     for steps, checkpoint in ((2, None), (3, folder / "rounds.ckpt")):
         torch.manual_seed(steps)
-        task = of.Reasoning(9, dim=8, heads=2, depth=2, test_rounds=2, solver=MODES["reversible"])
+        task = of.Reasoning(
+            9, dim=8, heads=2, depth=2, test_rounds=2, settle=None, solver=MODES["reversible"]
+        )
         task.model.embedding.register_forward_pre_hook(
             lambda part, ids: seen.append(ids[0]) if part.training else None
         )
@@ -231,7 +233,7 @@ def refusals():
 
 def halting():
     """The rounds that this device ran in a validation, where only the first one's inputs halt."""
-    task, rounds = of.Reasoning(9, dim=8, heads=2, depth=2, test_rounds=4), []
+    task, rounds = of.Reasoning(9, dim=8, heads=2, depth=2, test_rounds=4, settle=None), []
     task.model.config = replace(task.model.config, confidence=1 if rank else 1e-9)
     task.model.encoder.register_forward_hook(lambda part, *_: rounds.append(not part.training))
     data = DataLoader(TensorDataset(*torch.randint(9, (2, 4, 6))), 2)
