@@ -14,6 +14,7 @@ from odeformer.inputs.columns import Table
 from odeformer.inputs.graphs import graph_lines
 from odeformer.inputs.notation import Notation
 from odeformer.inputs.puzzles import read_inputs
+from odeformer.inputs.report import shortened
 from odeformer.inputs.rows import Row
 from odeformer.inputs.writing import names_apart, write_table
 from odeformer.models.answers import imported_check
@@ -41,8 +42,7 @@ def predict_rounds(arguments: Namespace, model: Reasoner) -> None:
     elif arguments.json:
         report(arguments, rows)
     else:
-        marks = [{"unsure": "unsure" if row["unsure"] else None} for row in rows]
-        report(arguments, [_as_texts(row) | mark for row, mark in zip(rows, marks, strict=True)])
+        report(arguments, list(map(_printed, rows)))
     if unsure := sum(answer.unsure for answer in answers):
         warnings.warn(
             f"The model is unsure of {unsure:,} of {len(answers):,} outputs, which are marked so.",
@@ -92,6 +92,12 @@ def _as_texts(row: Result) -> Result:
     """A graph, its answer and a list of answers are written as JSON."""
     nested = {name: value for name, value in row.items() if isinstance(value, list | dict)}
     return row | {name: json.dumps(value, ensure_ascii=False) for name, value in nested.items()}
+
+
+def _printed(row: Result) -> Result:
+    shown = _as_texts(row) | {"unsure": "unsure" if row["unsure"] else None}
+    is_graph = isinstance(row["input"], dict)
+    return shown | {"input": shortened(shown["input"])} if is_graph else shown
 
 
 def _cells(row: Result) -> list[str]:
