@@ -11,11 +11,12 @@ WALL, FLOOR, START, END, PATH = "#.SEo"
 
 
 def random_maze(
-    size: int, rng: random.Random, winding: bool = False
+    size: int, rng: random.Random, winding: bool = False, far: bool = False
 ) -> tuple[np.ndarray, np.ndarray]:
     """A maze with one way between any two rooms, and the same with the way from S to E marked.
 
-    It has many short dead ends, or if `winding` a few long corridors.
+    It has many short dead ends, or if `winding` a few long corridors. With `far`, S is as far from
+    E as any room.
     """
     rooms = [row * size + column for row in range(1, size, 2) for column in range(1, size, 2)]
     squares = [WALL] * size**2
@@ -40,6 +41,7 @@ def random_maze(
         beyond = [other for other in doors[room] if other not in towards_end]
         towards_end |= dict.fromkeys(beyond, room)
         reached += beyond
+    start = reached[-1] if far else start
     marked, room = squares[:], start
     while room != end:
         marked[room] = marked[(room + towards_end[room]) // 2] = PATH

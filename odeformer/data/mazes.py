@@ -22,8 +22,8 @@ _NOTATION = Notation(inputs=(EMPTY, *_SQUARES), outputs=(*_SQUARES, PATH), grid=
 class Mazes(ProblemData):
     """Mazes with one way from S to E, which the target marks with o. # is a wall and . is floor.
 
-    No training maze has the walls of a held-out one, even turned or mirrored. Three in four
-    of them wind in long corridors, as the ways through a larger maze do.
+    No training maze has the walls of a held-out one, even turned or mirrored. Many wind in
+    long corridors, or have S far from E, since the ways through a larger maze are long.
 
     Args:
         size: The squares on a side, walls included: an odd number from 5.
@@ -52,8 +52,9 @@ class Mazes(ProblemData):
 
     def example(self, part: str, index: int) -> Example:
         rng = random.Random(f"maze {self.seed} {part} {index}")
+        winding, far = (index % 4 > 0, index % 5 < 2) if part == "train" else (False, False)
         while True:
-            maze, marked = random_maze(self.size, rng, part == "train" and index % 4 > 0)
+            maze, marked = random_maze(self.size, rng, winding, far)
             if _HELD_OUT.get(fingerprint(maze) % 8, "train") == part:
                 text = "/".join(map("".join, maze))
                 return Example(maze.tolist(), marked.tolist(), "a generated maze", text)

@@ -13,7 +13,7 @@ from odeformer.models.search import SHAKEN_ROUNDS, Search, Thought
 
 USUAL_ROUNDS = 64
 # Powers of the confidence: on inputs larger than in training, and where answers are many.
-_CAUTION_WHEN_LARGER, _CAUTION_WHEN_MANY = 8, 4
+_CAUTION_WHEN_LARGER, _CAUTION_WHEN_MANY = 4, 4
 
 
 def judged(
