@@ -1,6 +1,6 @@
 """Following chains of references: do more rounds reach longer chains?
 
-    python -m experiments.looped.chains
+    python -m experiments.looped.chains looped
 
 A line such as `A3 B7 CA DB EC` gives three names a digit, and each later name refers to an earlier
 one. At each reference the model must say the digit at the end of its chain, 1 to 8 references away.
@@ -75,8 +75,8 @@ def scores(model: torch.nn.Module, seed: int, **how: float) -> list[Row]:
 def main() -> None:
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("contender", choices=CONTENDERS)
-    parser.add_argument("--updates", type=int, default=2000)
-    parser.add_argument("--lr", type=float, default=4e-3)
+    parser.add_argument("--updates", type=int, default=2500)
+    parser.add_argument("--lr", type=float, default=8e-3)
     parser.add_argument("--trial", action="store_true", help="score validation lines alone")
     arguments = parser.parse_args()
     torch.set_num_threads(1)

@@ -41,7 +41,7 @@ def times(run: Path) -> list[Row]:
 def by_difficulty(run: Path) -> list[Row]:
     """The rounds of a first batch's tokens, in quarters by the entropy of what they predict."""
     opened = of.Run(run, {"data": {"batch_size": 128}})
-    model, (ids, _) = opened.task.model, opened.batch("val")
+    model, ids = opened.task.model, opened.batch("val")[:, :-1].clamp(min=0)
     states, rounds = model.read(ids, None, model.rounds_for(32, 0.1))
     logits = model.head(states, model.embedding)
     entropy, order = torch.distributions.Categorical(logits=logits).entropy().flatten().sort()
