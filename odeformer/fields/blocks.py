@@ -10,7 +10,7 @@ from torch import Tensor, nn
 from odeformer.fields.attention import CrossAttention, SelfAttention, ShapedAttention
 from odeformer.fields.config import TransformerConfig
 from odeformer.fields.layers import MLP, Linear, TimedNorm, gated
-from odeformer.fields.neighbours import neighbour_sums
+from odeformer.fields.neighbours import with_neighbours
 from odeformer.fields.scope import Scope
 
 
@@ -64,7 +64,9 @@ class Near(Block):
     def forward(self, t: Tensor, x: Tensor, scope: Scope) -> Tensor:
         assert scope.links is not None
         h, gate = self.norm(t, x, scope)
-        dx = self.mlp(h + self.neighbours(neighbour_sums(h, scope.links)))
+        dx = with_neighbours(
+            lambda own, sums: self.mlp(own + self.neighbours(sums)), h, scope.links
+        )
         if self.attention is not None:
             dx = dx + self.attention(h, scope)
         if self.cross is not None:

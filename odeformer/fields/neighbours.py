@@ -1,5 +1,6 @@
 """What a token reads from its neighbours. A line and a grid are graphs too."""
 
+from collections.abc import Callable
 from functools import cached_property
 from typing import Any, NamedTuple
 
@@ -10,20 +11,22 @@ from torch import Tensor
 from odeformer import internals
 from odeformer.errors import UsageError
 
+_PIECE = 2048
+
 
 class SparseSum:
     """Row `targets[n]` of the result adds row `sources[n]`."""
 
     def __init__(self, sources: Tensor, targets: Tensor, rows_in: int, rows_out: int) -> None:
-        self.sources, self.targets, self.rows_in, self.rows_out = (
-            sources,
-            targets,
-            rows_in,
-            rows_out,
-        )
+        self.sources, self.targets = sources, targets
+        self.rows_in, self.rows_out = rows_in, rows_out
 
-    def __call__(self, x: Tensor) -> Tensor:
+    def __call__(self, x: Tensor, first: int = 0, count: int | None = None) -> Tensor:
+        """All the result's rows, or `count` of them from the `first`."""
         sources, starts = self._bags
+        if count is not None:
+            starts = starts[first : first + count + 1]
+            sources, starts = sources[starts[0] : starts[-1]], starts - starts[0]
         return F.embedding_bag(sources, x.detach(), starts, mode="sum", include_last_offset=True)
 
     @cached_property
@@ -60,7 +63,24 @@ class Links(NamedTuple):
     sums: SparseSum | None
 
 
-def neighbour_sums(x: Tensor, links: Links) -> Tensor:
+def with_neighbours(
+    function: Callable[[Tensor, Tensor], Tensor], x: Tensor, links: Links
+) -> Tensor:
+    """`function(tokens, their neighbour sums)`, which must treat each token alone.
+
+    A CPU in use takes many tokens in pieces, so that the wide tensors stay in its cache.
+    """
+    in_pieces = x.is_cpu and not torch.is_grad_enabled() and not internals.traced()
+    if not in_pieces or links.sums is None or x.shape[0] * x.shape[1] <= _PIECE:
+        return function(x, _neighbour_sums(x, links))
+    rows, results = x.flatten(0, 1).contiguous(), []
+    for n, piece in enumerate(rows.split(_PIECE)):
+        sums = links.sums(rows, n * _PIECE * links.kinds, len(piece) * links.kinds)
+        results.append(function(piece, sums.view(len(piece), -1)))
+    return torch.cat(results).view(x.shape)
+
+
+def _neighbour_sums(x: Tensor, links: Links) -> Tensor:
     """(batch, tokens, kinds × dim): for each kind of edge, the sum over such neighbours."""
     batch, tokens, dim = x.shape
     if links.sums is not None and not internals.traced():

@@ -33,6 +33,13 @@ def test_on_a_grid_it_is_a_convolution_in_the_shape_of_a_cross():
     assert gap(model(x, grid=(3, 4)), layer(model.blocks[0], x, read)) < 1e-12
 
 
+def test_in_use_a_large_grid_gives_the_same_as_in_training():
+    model, x = near(4, depth=2), tokens(2, 47 * 53)
+    with torch.no_grad():
+        in_use = model(x, grid=(47, 53))
+    assert gap(in_use, model(x, grid=(47, 53))) < 1e-12
+
+
 def test_on_a_graph_it_is_a_product_with_each_kinds_adjacency_matrix():
     edges = torch.tensor([[[0, 1, 0], [2, 1, 0], [1, 3, 2]], [[3, 3, 1], [-1] * 3, [-1] * 3]])
     adjacent = torch.zeros(2, 3, 4, 4, dtype=torch.float64)
