@@ -2,15 +2,16 @@ model:
   class_path: Reasoning
   init_args:
     reach: near
-    rounds: 32
+    dim: 48
+    rounds: 40
     jitter: 0.3
-    lr: 0.006
+    lr: 0.004
 data:
   class_path: Puzzles
   init_args:
     grid: [30, 30]
     batch_size: 4
 trainer:
-  max_steps: 9000
-  val_check_interval: 3000
+  max_steps: 22000
+  val_check_interval: 11000
   check_val_every_n_epoch: null

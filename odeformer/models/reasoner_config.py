@@ -76,6 +76,9 @@ class ReasonerConfig(ModelConfig):
     caution: float = setting(
         1.0, f"In use, the confidence is raised to this power.{_FROM_TRAINING}", checks.positive
     )
+    caution_when_larger: float = setting(
+        4.0, f"A further power, beyond trained_cells.{_FROM_TRAINING}", checks.positive
+    )
     trained_cells: int | None = setting(
         None, f"An input with more cells needs a second opinion.{_FROM_TRAINING}", checks.whole
     )

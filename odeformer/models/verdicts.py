@@ -12,8 +12,7 @@ from odeformer.models.reasoner_config import ReasonerConfig
 from odeformer.models.search import SHAKEN_ROUNDS, Search, Thought
 
 USUAL_ROUNDS = 64
-# Powers of the confidence: on inputs larger than in training, and where answers are many.
-_CAUTION_WHEN_LARGER, _CAUTION_WHEN_MANY = 4, 4
+_CAUTION_WHEN_MANY = 4  # a further power of the confidence
 
 
 def judged(
@@ -27,7 +26,7 @@ def judged(
     sizes, many = real.sum(1), config.answers == "many"
     limits = _most_rounds(config, sizes, checked or many)
     larger = sizes > (config.trained_cells or sizes)
-    cautions = config.caution * torch.where(larger, _CAUTION_WHEN_LARGER, 1)
+    cautions = config.caution * torch.where(larger, config.caution_when_larger, 1)
     search = new_search(torch.ones_like(cautions) if many else cautions, limits)
     logits, counts, sure = run(search, ...)
     if checked:

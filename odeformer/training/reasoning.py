@@ -14,6 +14,7 @@ from odeformer.models.answers import Check, Reader
 from odeformer.models.base import Model
 from odeformer.models.deciding import STAGES, shown_further
 from odeformer.models.reasoner import Reasoner
+from odeformer.models.reasoner_config import ReasonerConfig
 from odeformer.models.search import movement
 from odeformer.training.choices import following, open_choices
 from odeformer.training.model_task import ModelTask, at_least_float32, task_keywords
@@ -24,10 +25,11 @@ from odeformer.training.task import Figures
 Auto = Literal["auto"]
 
 _HALTING = 0.03  # the weight of the loss that teaches the confidence
-_SET_BY_TRAINING = ("caution", "trained_cells")
+_SET_BY_TRAINING = ("caution", "caution_when_larger", "trained_cells")
 _STILL = 0.1  # a state that moves by less than this and its noise gains nothing from more rounds
-_CAUTIONS = [1, 1.5, 2, 3, 4, 6, 8, 12, 16, 32, 64, 256, 1024]
+_CAUTIONS = [1, 1.5, 2, 3, 4, 6, 8, 12, 16, 32, 64, 128, 256, 512, 1024]
 _SURE_AND_WRONG = 0.01  # the share of validation inputs that the chosen caution allows
+_MORE_DOUBT = 64  # that a larger input may leave, as a multiple of nine in ten validation inputs'
 
 
 class _Batch(NamedTuple):
@@ -285,7 +287,7 @@ class Reasoning(RoundTask, ModelTask):
         judged = self.model.config.settle and not self._many and self.check is None
         self._calibrating = bool(judged) and self.trainer.state.fn == "fit"
         if self._calibrating:
-            self._change(caution=1.0)
+            self._change(caution=1.0, caution_when_larger=ReasonerConfig.caution_when_larger)
 
     def on_validation_end(self) -> None:
         self._calibrating = False
@@ -297,7 +299,9 @@ class Reasoning(RoundTask, ModelTask):
             {c: means.pop(f"{n} {c}") for c in _CAUTIONS} for n in ("halted", "halted_wrong")
         )
         caution = next((c for c in _CAUTIONS if wrong[c] <= _SURE_AND_WRONG), _CAUTIONS[-1])
-        self._change(caution=float(caution))
+        usual = max(c for c in _CAUTIONS if halted[c] >= 0.9 * halted[caution] > 0 or c == caution)
+        larger = max(ReasonerConfig.caution_when_larger, usual / caution / _MORE_DOUBT)
+        self._change(caution=float(caution), caution_when_larger=larger)
         return means | {"halted": halted[caution], "halted_wrong": wrong[caution]}
 
     def _parts(self, batch: Any) -> _Batch:
