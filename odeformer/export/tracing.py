@@ -86,7 +86,7 @@ def _round_sample(model: Reasoner, batch: int, tokens: int, generator: torch.Gen
     ids = below(config.vocab_size, *cells, *[config.tracks] * (config.tracks > 1))
     if isinstance(grid, bool):
         ids[1:2, 1 + tokens // 2 :] = -1
-    state = torch.randn(batch, *cells, model.encoder.config.dim, generator=generator)
+    state = torch.randn(batch, *cells, model.state_width, generator=generator)
     inputs = {"ids": ids, "state": state}
     if config.graph:
         kinds = below(model.encoder.config.kinds_of_edge, tokens + 2, 1)

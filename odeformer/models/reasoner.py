@@ -19,7 +19,9 @@ from odeformer.inputs.layouts import LAYOUTS, Cells
 from odeformer.inputs.notation import MOST_ATTENDED, Notation
 from odeformer.inputs.sudoku import SudokuNotation
 from odeformer.integrate.solver import Solver, as_solver, step_count
+from odeformer.models import candidates
 from odeformer.models.answers import Answer, Check, Reader, as_batch, as_texts, encoded, like_sized
+from odeformer.models.backtracking import Backtracking
 from odeformer.models.base import Model
 from odeformer.models.cells import CellEmbedding, Halting, group_bias
 from odeformer.models.loop import check_halting, one_round
@@ -30,6 +32,7 @@ from odeformer.models.search import Passes, Search, Thought
 from odeformer.models.verdicts import judged
 
 _TRIES_PER_SAMPLE = 4
+_POSSIBLE = 0.99  # what the confidence of a cell's candidates starts from
 _NOTATIONS = {"symbols": Notation, "sudoku": SudokuNotation, "graph": GraphNotation}
 
 
@@ -68,6 +71,12 @@ class Reasoner(Model):
     def layout(self) -> type[Cells]:
         return LAYOUTS[self.config.layout]
 
+    @property
+    def state_width(self) -> int:
+        """Where answers are searched, a cell's state is a 1 for each symbol that is ruled out."""
+        searched = self.config.answers == "searched"
+        return self.config.num_classes if searched else self.encoder.config.dim
+
     def forward(
         self,
         ids: Tensor,
@@ -79,7 +88,7 @@ class Reasoner(Model):
 
         Args:
             ids: The inputs.
-            state: The shape of the cells, then `dim`. It starts at zero.
+            state: The shape of the cells, then `state_width`. It starts at zero.
             edges: For graphs, (batch, edges, 3): a node, the node that reads it, and a kind.
             fixed: With many answers, the symbol of each cell that is fixed, and otherwise -1.
         """
@@ -96,16 +105,22 @@ class Reasoner(Model):
         """As the call, with the logarithm of the probability as training sees it."""
         inputs, keywords = self._enter(ids, edges)
         real = self.real_cells(ids)
-        shape = (*real.shape, inputs.shape[-1])
+        shape = (*real.shape, self.state_width)
         if state is not None and state.shape != shape:
             raise UsageError(f"state must have the shape {shape}, not {tuple(state.shape)}.")
-        state = torch.zeros_like(inputs) if state is None else state.flatten(1, -2)
+        state = (inputs.new_zeros(shape) if state is None else state).flatten(1, -2)
         if self.config.answers == "many":
             fixed = (real.long() * 0 - 1 if fixed is None else fixed).flatten(1)
         elif fixed is not None:
             raise UsageError("fixed is for a model with answers='many'.")
-        state = self.advance(inputs, state, self.so_far(state, fixed), keywords)
-        logits, log_right = self.read(state, real.flatten(1), fixed)
+        if self.config.answers == "searched":
+            out = state > 0
+            deduced = self.deduce(inputs, out, keywords)
+            logits, log_right = self.read_among(deduced, real.flatten(1), out)
+            state = candidates.narrowed(logits).to(state.dtype)
+        else:
+            state = self.advance(inputs, state, self.so_far(state, fixed), keywords)
+            logits, log_right = self.read(state, real.flatten(1), fixed)
         return logits.unflatten(1, real.shape[1:]), state.reshape(shape), self.log_sure(log_right)
 
     @torch.no_grad()
@@ -146,7 +161,8 @@ class Reasoner(Model):
             return search.run(inputs, real[rows].flatten(1), real.shape[1:], **keywords)
 
         config, bar = self._with(rounds, confidence), self.bar(confidence)
-        search = partial(Search, self, config, bar, seed=seed, passes=passes, watch=watch)
+        kind = Backtracking if config.answers == "searched" else Search
+        search = partial(kind, self, config, bar, seed=seed, passes=passes, watch=watch)
         with without_dropout(self.modules()):
             logits, counts, sure = judged(search, run, config, real.flatten(1), passes is not None)
         return Thought(logits.unflatten(1, real.shape[1:]), counts, sure)
@@ -294,6 +310,17 @@ class Reasoner(Model):
             return logits, torch.where(real, self.halting(state, chances.amax(-1)), 0)
         own = chances.gather(-1, fixed.clamp(min=0)[..., None])[..., 0]
         return logits, torch.where(fixed >= 0, self.halting(state, own), 0)
+
+    def deduce(self, inputs: Tensor, out: Tensor, keywords: dict[str, Any]) -> Tensor:
+        """A round that starts from nothing but the symbols that are ruled out."""
+        left = candidates.as_feedback(out, inputs.dtype)
+        return self.advance(inputs, torch.zeros_like(inputs), left, keywords)
+
+    def read_among(self, state: Tensor, real: Tensor, out: Tensor) -> tuple[Tensor, Tensor]:
+        """As `read`, but the chance is that a cell's right symbol is still a candidate."""
+        prior = torch.full_like(real, _POSSIBLE, dtype=torch.float32)
+        log_right = torch.where(real, self.halting(state, prior), 0)
+        return candidates.among(self.head(state), out), log_right
 
     def log_sure(self, log_right: Tensor) -> Tensor:
         """A product over all cells would never be high on a large input.

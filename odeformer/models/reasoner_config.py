@@ -57,8 +57,9 @@ class ReasonerConfig(ModelConfig):
     )
     answers: str = setting(
         "one",
-        "one, or many if an input has several right answers: the surest cells are fixed first.",
-        partial(checks.one_of, valid=("one", "many")),
+        "one; many if an input has several right answers; or searched if its one answer takes "
+        "guessing and backtracking to find.",
+        partial(checks.one_of, valid=("one", "many", "searched")),
     )
     test_rounds: int | None = setting(
         None, "The most rounds in validation and use; by default they grow with size.", checks.whole
@@ -103,8 +104,10 @@ class ReasonerConfig(ModelConfig):
             raise UsageError("box is [rows, columns], and needs a grid of one size, such as [9,9].")
         if self.layout != "cells" and (self.grid or self.graph):
             raise UsageError(f"layout={self.layout} is for sequences. Give --model.layout cells.")
-        if self.layout == "free" and self.answers == "many":
+        if self.layout == "free" and self.answers != "one":
             raise UsageError(
-                "With many answers, cells are fixed one by one, and layout=free gives a symbol no "
+                f"answers={self.answers} decides cell by cell, and layout=free gives a symbol no "
                 "cell of its own. Give --model.layout cells or ends, or --model.answers one."
             )
+        if self.answers == "searched" and self.patience:
+            raise UsageError("answers=searched backtracks, and never restarts. Leave patience out.")

@@ -24,7 +24,7 @@ def judged(
 ) -> Thought:
     """`new_search` takes the inputs' cautions and limits, and `run` a search and its rows."""
     sizes, many = real.sum(1), config.answers == "many"
-    limits = _most_rounds(config, sizes, checked or many)
+    limits = _most_rounds(config, sizes, checked or config.answers != "one")
     larger = sizes > (config.trained_cells or sizes)
     cautions = config.caution * torch.where(larger, config.caution_when_larger, 1)
     search = new_search(torch.ones_like(cautions) if many else cautions, limits)

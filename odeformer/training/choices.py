@@ -28,7 +28,7 @@ def open_choices(
 
     # Under `free` a symbol has no cell of its own that could be fixed.
     usable = [
-        one for one in choices.layouts if one.name != "free" or given.get("answers") != "many"
+        one for one in choices.layouts if one.name != "free" or given.get("answers", "one") == "one"
     ]
     layouts = [
         {"layout": one.name, "backwards": one.backwards, "tracks": one.tracks}

@@ -10,6 +10,7 @@ from odeformer import checks
 from odeformer.data.problems import ProblemData, Written
 from odeformer.errors import UsageError
 from odeformer.inputs.notation import PADDING
+from odeformer.models import candidates
 from odeformer.models.answers import Check, Reader
 from odeformer.models.base import Model
 from odeformer.models.deciding import STAGES, shown_further
@@ -126,6 +127,11 @@ class Reasoning(RoundTask, ModelTask):
         checks.fraction("linger", linger)
         checks.non_negative("hold", hold)
         checks.non_negative("jitter", jitter)
+        if self.model.config.answers == "searched" and (linger, hold, jitter) != (0.5, 1.0, 0.5):
+            raise UsageError(
+                "linger, hold and jitter act on a state that answers=searched does not keep. "
+                "Leave them out."
+            )
         self.rounds, self.linger, self.hold, self.jitter = rounds, linger, hold, jitter
         self.check = check
 
@@ -182,6 +188,8 @@ class Reasoning(RoundTask, ModelTask):
     def round(self, batch: Any, state: Any) -> Figures:
         ids, targets, edges, _ = self._parts(batch)
         model, real = self.model, self.model.real_cells(ids)
+        if model.config.answers == "searched":
+            return self._searching_round(ids, targets, edges, self._resumed(state, real)[0])
         before, shown = self._resumed(state, real)
         fixed = shown_further(shown, targets, model.config.num_classes) if self._many else None
         noise, noise_size = self._noise(before)
@@ -197,8 +205,7 @@ class Reasoning(RoundTask, ModelTask):
             rests, solved = (
                 (cells >= 0).sum(1) == (targets >= 0).sum(1) for cells in (shown, fixed)
             )
-        log_unsure = torch.log(-torch.expm1(log_sure.clamp(max=-1e-6)))
-        figures["halting"] = -torch.where(right, log_sure, log_unsure).mean()
+        figures["halting"] = _misjudged(log_sure, right)
         moved = ((after - before).square().mean(-1) * real).flatten(1).sum(1)
         figures["moved"] = (rests * moved / real.flatten(1).sum(1).clamp(min=1)).mean()
         if self.linger:
@@ -206,10 +213,27 @@ class Reasoning(RoundTask, ModelTask):
         state = after if fixed is None else (after, fixed.view_as(real) + 1)
         return figures | {"state": state, "solved": solved}
 
+    def _searching_round(
+        self, ids: Tensor, targets: Tensor, edges: Tensor | None, before: Tensor
+    ) -> Figures:
+        """After a wrong guess no symbol is right, so only the confidence learns from that round."""
+        logits, _, log_sure = self.model.round(ids, before, edges)
+        real, out = self.model.real_cells(ids), before.flatten(1, -2) > 0
+        possible = candidates.holds(out, targets)
+        figures, _ = self._scored(logits, targets.masked_fill(~possible[:, None], PADDING), real)
+        after = candidates.practised(logits.detach().flatten(1, -2), out, targets)
+        noticed = ~possible & (log_sure.exp() < candidates.DOOMED)
+        return {
+            "loss": figures["loss"],
+            "halting": 2 * _misjudged(log_sure, possible),
+            "state": after.view_as(before).to(before.dtype),
+            "solved": noticed | candidates.decided(out, targets >= 0),
+        }
+
     def _resumed(self, state: Any, real: Tensor) -> tuple[Tensor, Tensor]:
         """The state at the batch's size, and the cells that are shown. A new example has zeros."""
         if state is None:
-            state = self.model.head.weight.new_zeros(*real.shape, self.model.encoder.config.dim)
+            state = self.model.head.weight.new_zeros(*real.shape, self.model.state_width)
         state, shown = (state, real * 0) if isinstance(state, Tensor) else state
         return resized(state, real.shape, 0), resized(shown, real.shape, 0).flatten(1) - 1
 
@@ -338,6 +362,12 @@ class Reasoning(RoundTask, ModelTask):
     def _wrong_cells(self, logits: Tensor, targets: Tensor, real: Tensor) -> Tensor:
         answer = self.model.layout.answer(logits.flatten(1, -2), real.flatten(1))
         return ((targets != PADDING) & (answer != targets)).sum(1)
+
+
+def _misjudged(log_sure: Tensor, right: Tensor) -> Tensor:
+    """The loss that teaches the confidence."""
+    log_unsure = torch.log(-torch.expm1(log_sure.clamp(max=-1e-6)))
+    return -torch.where(right, log_sure, log_unsure).mean()
 
 
 def _real_sizes(real: Tensor) -> list[int]:

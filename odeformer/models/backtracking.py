@@ -1,0 +1,61 @@
+"""A reasoner's rounds in use, for answers that are searched: a guess that fails is taken back."""
+
+from typing import Any
+
+import torch
+from torch import Tensor
+
+from odeformer.models import candidates
+from odeformer.models.search import Search
+
+_SPREAD = 0.3  # of the noise on the logits when a guess is drawn
+
+
+class Backtracking(Search):
+    """Depth first. An input whose guesses have all failed starts again, with others."""
+
+    def _advance(self, inputs: Tensor, state: Tensor | None, **keywords: Any) -> Tensor:
+        if state is None:
+            self.out = self.real.new_zeros(*self.real.shape, self.config.num_classes)
+            self.untried: list[list[Tensor]] = [[] for _ in self.rows]
+            self.unguessed = torch.zeros_like(self.out, dtype=torch.float32)  # its logits
+            self.has_guessed = torch.zeros_like(self.restarts)
+        self.made += 1
+        return self.model.deduce(inputs, self.out[self.rows], keywords)
+
+    def _halt(self, state: Tensor, rows: Tensor) -> Tensor:
+        real, out = self.real[rows], self.out[rows]
+        logits, log_right = self.model.read_among(state, real, out)
+        log_possible, decided = self.model.log_sure(log_right), candidates.decided(out, real)
+        confidence = torch.where(decided, (self.cautions[rows] * log_possible).exp(), 0)
+        if self.passes is not None:
+            confidence = self._passing(rows, logits).to(confidence.dtype)
+        sure, spent = confidence >= self.bar, self.made >= self.limits[rows]
+
+        # A search that ends halfway knows no better than it did before its first guess.
+        fresh = ~self.has_guessed[rows]
+        self.unguessed[rows[fresh]] = logits[fresh]
+        answer = torch.where((spent & ~sure)[:, None, None], self.unguessed[rows], logits)
+        self.attempts.note(rows, answer, confidence, confidence)
+        if self.watch is not None:
+            self.watch(answer.unflatten(1, self.shape), confidence)
+
+        failed = decided | (log_possible.exp() < candidates.DOOMED)
+        self._move(rows[~sure], logits[~sure], failed[~sure])
+        stops = (sure & (self.config.confidence < 1)) | spent
+        self.rows = rows[~stops]
+        return stops
+
+    def _move(self, rows: Tensor, logits: Tensor, failed: Tensor) -> None:
+        noise, out = self._noise(logits), candidates.narrowed(logits)
+        symbols = (logits + _SPREAD * noise).masked_fill(out, -torch.inf).argmax(-1)
+        taken, other = candidates.guessed(
+            self.out[rows], out, symbols, self.real[rows], noise.sum(-1)
+        )
+        guesses = (taken != other).flatten(1).any(1) & ~failed
+        self.out[rows] = taken
+        self.has_guessed[rows[guesses]] = True
+        for row, alternative in zip(rows[guesses].tolist(), other[guesses], strict=True):
+            self.untried[row].append(alternative.clone())
+        for row in rows[failed].tolist():
+            self.out[row] = self.untried[row].pop() if self.untried[row] else False

@@ -1,0 +1,86 @@
+import itertools
+
+import lightning
+import pytest
+import torch
+from helpers import QUIET, shaken
+from torch.utils.data import DataLoader, TensorDataset
+
+import odeformer as of
+from odeformer.errors import UsageError
+from odeformer.models import candidates
+
+
+def searcher(**settings):
+    torch.manual_seed(0)
+    return of.Reasoning(3, dim=16, heads=2, depth=2, answers="searched", **settings)
+
+
+def knowing_only(model, answer):
+    """It rules nothing out, and sees a mistake only once every cell is decided."""
+    met = []
+
+    def read_among(state, real, out):
+        done = candidates.decided(out, real)
+        said = (~out).int().argmax(-1).tolist()
+        met.extend(tuple(one) for one in itertools.compress(said, done))
+        wrong = done & torch.tensor([one != answer for one in said])
+        return candidates.among(torch.zeros(out.shape), out), -9.0 * wrong[:, None] * real
+
+    model.read_among = read_among
+    return met
+
+
+def test_it_tries_every_answer_once_before_any_twice():
+    model = searcher().model
+    met = knowing_only(model, None)
+    thought = model.think(torch.zeros(1, 3, dtype=torch.long), 80)
+    assert sorted(met[:27]) == list(itertools.product(range(3), repeat=3))
+    assert len(met) > 27
+    assert thought.confidence < 0.01
+
+
+@pytest.mark.parametrize("answer", [[0, 0, 0], [2, 1, 0], [1, 2, 2]])
+def test_it_halts_at_the_answer_and_is_sure(answer):
+    model = searcher().model
+    knowing_only(model, answer)
+    thought = model.think(torch.zeros(2, 3, dtype=torch.long), 80)
+    assert thought.logits.argmax(-1).tolist() == [answer] * 2
+    assert thought.confidence.tolist() == [1, 1]
+    assert thought.rounds.max() <= 53  # the nodes of a binary tree with 27 leaves
+
+
+@pytest.mark.parametrize("reach", ["near", "all"])
+def test_an_input_gets_the_same_alone_and_padded_among_others(reach):
+    model, ids = shaken(searcher(reach=reach).model, 0.3), torch.randint(3, (3, 6))
+    ids[0, 4:] = -1
+    alone, among = model.think(ids[:1, :4], 20), model.think(ids, 20)
+    assert torch.allclose(alone.logits[0], among.logits[0, :4], atol=1e-4)
+    assert alone.rounds[0] == among.rounds[0]
+
+
+def test_in_training_only_a_guess_rules_a_target_out():
+    torch.manual_seed(0)
+    targets, before = torch.randint(4, (200, 10)), torch.zeros(200, 10, 4, dtype=torch.bool)
+    misleading = candidates.among(9 * torch.randn(200, 10, 4), before)
+    assert candidates.holds(candidates.practised(misleading, before, targets), targets).all()
+    guesses = candidates.practised(candidates.among(before.float(), before), before, targets)
+    assert guesses.sum((1, 2)).tolist() == [3] * 200
+    assert 0.6 < candidates.holds(guesses, targets).float().mean() < 0.8
+
+
+def test_it_learns_and_is_stored_with_its_way_of_answering(tmp_path):
+    task, ids = searcher(reach="near"), torch.randint(3, (256, 5))
+    loader = DataLoader(TensorDataset(ids, ids.roll(1, 1).index_fill(1, torch.tensor(0), 0)), 16)
+    lightning.Trainer(max_steps=150, **QUIET).fit(task, loader)
+    task.model.save_pretrained(tmp_path)
+    ids, targets = next(iter(loader))
+    thought = of.load(tmp_path).think(ids)
+    assert torch.equal(thought.logits.argmax(-1), targets)
+    assert thought.confidence.min() > 0.9
+
+
+@pytest.mark.parametrize("setting", [{"patience": 8}, {"jitter": 0.1}, {"layout": "free"}])
+def test_a_setting_that_cannot_act_is_refused(setting):
+    with pytest.raises(UsageError, match=next(iter(setting))):
+        searcher(**setting)
