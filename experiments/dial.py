@@ -37,7 +37,8 @@ def plot(rows: list[Row], trained: list[Row]) -> Figure:
             axes.plot(nfe, quality, f"{style}C{n}", label=label)
     plain = [row for row in trained if row["contender"].startswith(("ordinary", "one-layer"))]
     nfe, quality = ([float(row[key]) for row in plain] for key in ("nfe", f"val_{metric}"))
-    axes.plot(nfe, quality, "sk", fillstyle="none", label="discrete layers, trained at that depth")
+    label = "discrete layers, trained at that depth" if plain else None
+    axes.plot(nfe, quality, "sk", fillstyle="none", label=label)
     axes.set_xscale("log", base=2)
     axes.xaxis.set_major_formatter("{x:g}")
     axes.grid(alpha=0.3)
