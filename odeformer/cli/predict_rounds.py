@@ -97,7 +97,7 @@ def _as_texts(row: Result) -> Result:
 def _printed(row: Result) -> Result:
     shown = _as_texts(row) | {"unsure": "unsure" if row["unsure"] else None}
     is_graph = isinstance(row["input"], dict)
-    return shown | {"input": shortened(shown["input"])} if is_graph else shown
+    return shown | {"input": shortened(str(shown["input"]))} if is_graph else shown
 
 
 def _cells(row: Result) -> list[str]:

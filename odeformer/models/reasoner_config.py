@@ -109,5 +109,6 @@ class ReasonerConfig(ModelConfig):
                 f"answers={self.answers} decides cell by cell, and layout=free gives a symbol no "
                 "cell of its own. Give --model.layout cells or ends, or --model.answers one."
             )
-        if self.answers == "searched" and self.patience:
-            raise UsageError("answers=searched backtracks, and never restarts. Leave patience out.")
+        for name in ("patience", "noise", "boldness") if self.answers == "searched" else ():
+            if getattr(self, name) != getattr(ReasonerConfig, name):
+                raise UsageError(f"answers=searched backtracks without restarts. Leave {name} out.")

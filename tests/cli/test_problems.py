@@ -129,6 +129,23 @@ def test_a_model_of_graphs_with_many_answers_is_exported(run, tmp_path):
     assert gap(found[0], model(ids, state, edges, fixed)[0]) < 1e-4
 
 
+def test_a_model_that_searches_is_drawn_resumed_and_exported(tmp_path):
+    graphs = write_graphs(tmp_path / "a.jsonl", [path_graph(n) for n in range(2, 12)])
+    run, flags = tmp_path / "run", ["--model.answers", "searched", "--model.test_rounds", 8]
+    fit = [*FIT, "--data", "Graphs", "--data.path", graphs, *flags, "--out", run]
+    command(*fit, "--trainer.max_steps", 2)
+    command(*fit, "--trainer.max_steps", 4, "--resume")
+    command("predict", run, "--table", graphs, "--plot", tmp_path / "a.png")
+    assert (tmp_path / "a.png").exists()
+    command("export", run, "--out", tmp_path / "a.pt2")
+    ids, edges = of.load(run).preprocess([path_graph(6)])
+    state = torch.zeros(1, 6, of.load(run).state_width)
+    state[0, :, 1:] = 1
+    logits, after, _ = torch.export.load(tmp_path / "a.pt2").module()(ids, state, edges=edges)
+    assert logits.argmax(-1).tolist() == [[0] * 6]
+    assert torch.equal(after, state)
+
+
 @pytest.fixture
 def reversing(tmp_path):
     """Only `ends` puts a letter beside its place in the answer."""
