@@ -1,5 +1,7 @@
 """A reasoner's rounds in use, for answers that are searched: a guess that fails is taken back."""
 
+from bisect import insort
+from operator import itemgetter
 from typing import Any
 
 import torch
@@ -12,12 +14,16 @@ _SPREAD = 0.3  # of the noise on the logits when a guess is drawn
 
 
 class Backtracking(Search):
-    """Depth first. An input whose guesses have all failed starts again, with others."""
+    """After a failure it goes on with the likeliest branch that is left, and with none, afresh.
+
+    A branch's chance is the product of those of the guesses that lead to it.
+    """
 
     def _advance(self, inputs: Tensor, state: Tensor | None, **keywords: Any) -> Tensor:
         if state is None:
             self.out = self.real.new_zeros(*self.real.shape, self.config.num_classes)
-            self.untried: list[list[Tensor]] = [[] for _ in self.rows]
+            self.chances = [1.0 for _ in self.rows]
+            self.untried: list[list[tuple[float, Tensor]]] = [[] for _ in self.rows]
             self.unguessed = torch.zeros_like(self.out, dtype=torch.float32)  # its logits
             self.has_guessed = torch.zeros_like(self.restarts)
         self.made += 1
@@ -50,12 +56,14 @@ class Backtracking(Search):
         noise, out = self._noise(logits), candidates.narrowed(logits)
         symbols = (logits + _SPREAD * noise).masked_fill(out, -torch.inf).argmax(-1)
         taken, other = candidates.guessed(
-            self.out[rows], out, symbols, self.real[rows], noise.sum(-1)
+            self.out[rows], out, logits, symbols, self.real[rows], noise[..., 0]
         )
-        guesses = (taken != other).flatten(1).any(1) & ~failed
         self.out[rows] = taken
-        self.has_guessed[rows[guesses]] = True
-        for row, alternative in zip(rows[guesses].tolist(), other[guesses], strict=True):
-            self.untried[row].append(alternative.clone())
-        for row in rows[failed].tolist():
-            self.out[row] = self.untried[row].pop() if self.untried[row] else False
+        shares = (logits.exp() * (other & ~out)).sum((1, 2)).tolist()  # 0 without a guess
+        for n, row in enumerate(rows.tolist()):
+            untried, chance = self.untried[row], self.chances[row]
+            if failed[n]:
+                self.chances[row], self.out[row] = untried.pop() if untried else (1.0, False)
+            elif shares[n]:
+                insort(untried, (chance * (1 - shares[n]), other[n].clone()), key=itemgetter(0))
+                self.chances[row], self.has_guessed[row] = chance * shares[n], True

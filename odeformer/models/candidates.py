@@ -8,8 +8,7 @@ import torch
 import torch.nn.functional as F
 from torch import Tensor
 
-# A symbol is ruled out when it is this much less likely than its cell's best.
-_UNLIKELY, _UNLIKELY_IN_TRAINING = 0.02, 0.05
+_UNLIKELY = 0.02  # a symbol is ruled out when it has less than this of its cell's best chance
 _STALLED = 0.05  # symbols ruled out in a round, for each cell
 _GUESSED_RIGHT = 0.6  # the share of training's guesses that are taken from the target
 DOOMED = (
@@ -27,8 +26,8 @@ def among(logits: Tensor, out: Tensor) -> Tensor:
     return logits.float().masked_fill(out, -1e4).log_softmax(-1).clamp(min=-20)
 
 
-def narrowed(logits: Tensor, unlikely: float = _UNLIKELY) -> Tensor:
-    return (logits - logits.amax(-1, keepdim=True)).exp() < unlikely
+def narrowed(logits: Tensor) -> Tensor:
+    return (logits - logits.amax(-1, keepdim=True)).exp() < _UNLIKELY
 
 
 def decided(out: Tensor, real: Tensor) -> Tensor:
@@ -42,16 +41,16 @@ def holds(out: Tensor, targets: Tensor) -> Tensor:
 
 
 def guessed(
-    before: Tensor, out: Tensor, symbols: Tensor, real: Tensor, noise: Tensor
+    before: Tensor, out: Tensor, logits: Tensor, symbols: Tensor, real: Tensor, noise: Tensor
 ) -> tuple[Tensor, Tensor]:
     """`out` with one cell set to its entry of `symbols`, and with that symbol ruled out there.
 
-    The cell is among those with the fewest candidates, and `noise` picks it. An input that made
-    progress since `before` stays as it is in both.
+    Of the cells with the fewest candidates it takes the least clear, whose every branch tells
+    something. An input that made progress since `before` stays as it is in both.
     """
-    left = (~out).sum(-1)
+    left, entropy = (~out).sum(-1), -(logits.exp() * logits).sum(-1)
     is_open = real & (left > 1)
-    cell = torch.where(is_open, left + noise.tanh() / 2, torch.inf).argmin(1)
+    cell = torch.where(is_open, left - entropy + 0.02 * noise, torch.inf).argmin(1)
     stalled = ((out & ~before).sum(-1) * real).sum(1) <= _STALLED * real.sum(1)
     chosen = (F.one_hot(cell, real.shape[1]).bool() & is_open & stalled[:, None])[..., None]
     tried = _marked(symbols, out)
@@ -61,13 +60,11 @@ def guessed(
 def practised(logits: Tensor, before: Tensor, targets: Tensor) -> Tensor:
     """Training's next `out`. Only a guess rules a target out, and then the model must notice."""
     possible = holds(before, targets)[:, None]
-    out = narrowed(logits, _UNLIKELY_IN_TRAINING) & ~(
-        _marked(targets, before) & possible[..., None]
-    )
+    out = narrowed(logits) & ~(_marked(targets, before) & possible[..., None])
     drawn = torch.distributions.Categorical(logits=logits.masked_fill(out, -torch.inf)).sample()
     helped = possible & (torch.rand_like(logits[:, :1, 0]) < _GUESSED_RIGHT)
-    symbols = torch.where(helped, targets, drawn)
-    return guessed(before, out, symbols, targets >= 0, torch.randn_like(logits[..., 0]))[0]
+    symbols, noise = torch.where(helped, targets, drawn), torch.randn_like(logits[..., 0])
+    return guessed(before, out, logits, symbols, targets >= 0, noise)[0]
 
 
 def _marked(symbols: Tensor, like: Tensor) -> Tensor:
