@@ -6,6 +6,7 @@ model:
     depth: 10
     heads: 3
     activation: relu2
+    rounds: 24
     lr: 0.004
     weight_decay: 0.03
     warmup: 100

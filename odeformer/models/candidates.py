@@ -8,12 +8,11 @@ import torch
 import torch.nn.functional as F
 from torch import Tensor
 
-_UNLIKELY = 0.02  # a symbol is ruled out when it has less than this of its cell's best chance
+_UNLIKELY = 0.005  # a symbol is ruled out when it has less than this of its cell's best chance
 _STALLED = 0.05  # symbols ruled out in a round, for each cell
 _GUESSED_RIGHT = 0.6  # the share of training's guesses that are taken from the target
-DOOMED = (
-    0.1  # a chance that the answer is still among the candidates, below which they are given up
-)
+_SLIPS, _SLIPS_AT_END = 0.03, 0.6  # the chance that training spoils a cell before a round
+DOOMED = 0.2  # candidates are given up when they hold the answer with a lower chance
 
 
 def as_feedback(out: Tensor, dtype: torch.dtype) -> Tensor:
@@ -58,13 +57,17 @@ def guessed(
 
 
 def practised(logits: Tensor, before: Tensor, targets: Tensor) -> Tensor:
-    """Training's next `out`. Only a guess rules a target out, and then the model must notice."""
-    possible = holds(before, targets)[:, None]
-    out = narrowed(logits) & ~(_marked(targets, before) & possible[..., None])
+    """Training's next `out`: as in use, but with luckier guesses and a few slips to notice."""
+    out, real, noise = narrowed(logits), targets >= 0, torch.randn_like(logits[..., 0])
     drawn = torch.distributions.Categorical(logits=logits.masked_fill(out, -torch.inf)).sample()
-    helped = possible & (torch.rand_like(logits[:, :1, 0]) < _GUESSED_RIGHT)
-    symbols, noise = torch.where(helped, targets, drawn), torch.randn_like(logits[..., 0])
-    return guessed(before, out, logits, symbols, targets >= 0, noise)[0]
+    helped = holds(out, targets) & (torch.rand_like(noise[:, 0]) < _GUESSED_RIGHT)
+    out, _ = guessed(before, out, logits, torch.where(helped[:, None], targets, drawn), real, noise)
+
+    slips = torch.rand_like(noise[:, 0]) < torch.where(decided(out, real), _SLIPS_AT_END, _SLIPS)
+    cell = torch.where(real, (~out).sum(-1) + torch.rand_like(noise), torch.inf).argmin(1)
+    spoiled = F.one_hot(cell, real.shape[1]).bool() & slips[:, None]
+    symbols = torch.randint_like(targets, out.shape[-1])
+    return torch.where(spoiled[..., None], ~_marked(symbols, out), out)
 
 
 def _marked(symbols: Tensor, like: Tensor) -> Tensor:

@@ -59,14 +59,17 @@ def test_an_input_gets_the_same_alone_and_padded_among_others(reach):
     assert alone.rounds[0] == among.rounds[0]
 
 
-def test_in_training_only_a_guess_rules_a_target_out():
+def test_training_shows_wrong_guesses_and_finished_answers_with_one_wrong_cell():
     torch.manual_seed(0)
-    targets, before = torch.randint(4, (200, 10)), torch.zeros(200, 10, 4, dtype=torch.bool)
-    misleading = candidates.among(9 * torch.randn(200, 10, 4), before)
-    assert candidates.holds(candidates.practised(misleading, before, targets), targets).all()
+    targets, before = torch.randint(4, (400, 10)), torch.zeros(400, 10, 4, dtype=torch.bool)
     guesses = candidates.practised(candidates.among(before.float(), before), before, targets)
-    assert guesses.sum((1, 2)).tolist() == [3] * 200
+    assert guesses.sum((1, 2)).tolist() == [3] * 400
     assert 0.6 < candidates.holds(guesses, targets).float().mean() < 0.8
+    knowing = candidates.among(20.0 * torch.nn.functional.one_hot(targets), before)
+    finished = (~candidates.practised(knowing, before, targets)).int().argmax(-1)
+    wrong = (finished != targets).sum(1)
+    assert wrong.max() == 1
+    assert 0.35 < wrong.float().mean() < 0.55
 
 
 def test_it_learns_and_is_stored_with_its_way_of_answering(tmp_path):
