@@ -5,7 +5,6 @@ python -m experiments.speed --device cuda --bf16 --compile
 """
 
 import argparse
-from dataclasses import replace
 from functools import partial
 from pathlib import Path
 
@@ -16,27 +15,25 @@ from experiments.measure import Work, device_name, in_new_process, interleaved, 
 from experiments.speed.contenders import CONTENDERS, Shape, useful_flops
 from experiments.tables import Row, publish, write_rows
 
-_SMALL = Shape(4, 32, 192, 3)
 SHAPES = {
     "tiny": Shape(2, 8, 32, 2),
     "base": Shape(16, 64, 192, 3),
     "shakespeare": Shape(12, 64, 160, 5, steps=4),
     "sudoku": Shape(16, 81, 72, 3, steps=4),
-    "small": _SMALL,
-    "small-steps-x10": replace(_SMALL, steps=120),
-    "small-batch-x10": replace(_SMALL, batch=40),
-    "small-tokens-x10": replace(_SMALL, tokens=320),
     "vit-s": Shape(128, 197, 384, 6),
     "gpt2-small": Shape(8, 1024, 768, 12),
 }
 _GPU_ONLY = ("vit-s", "gpt2-small")
-_DEFAULT = ["parallel, backprop", "parallel, reversible"]
-_MAIN = ["timm", *_DEFAULT, "tasks, backprop", "tasks, reversible"]
+_MAIN = [
+    "timm",
+    "parallel, backprop",
+    "parallel, reversible",
+    "tasks, backprop",
+    "tasks, reversible",
+]
 
 
 def usual_contenders(shape: str, compiled: bool) -> list[str]:
-    if shape.startswith("small"):
-        return _DEFAULT
     if shape not in ("tiny", "base") or compiled:
         return _MAIN
     others = ["parallel, checkpoint", "parallel, adjoint", "sas-p, backprop"]
