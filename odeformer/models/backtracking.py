@@ -24,8 +24,9 @@ class Backtracking(Search):
             self.out = self.real.new_zeros(*self.real.shape, self.config.num_classes)
             self.chances = [1.0 for _ in self.rows]
             self.untried: list[list[tuple[float, Tensor]]] = [[] for _ in self.rows]
-            self.unguessed = torch.zeros_like(self.out, dtype=torch.float32)  # its logits
-            self.has_guessed = torch.zeros_like(self.restarts)
+            # What an input answers if it is never sure, and the chance that another must beat.
+            self.fallback = torch.zeros_like(self.out, dtype=torch.float32)
+            self.to_beat = torch.zeros_like(self.rows, dtype=torch.float32)
         self.made += 1
         return self.model.deduce(inputs, self.out[self.rows], keywords)
 
@@ -38,15 +39,18 @@ class Backtracking(Search):
             confidence = self._passing(rows, logits).to(confidence.dtype)
         sure, spent = confidence >= self.bar, self.made >= self.limits[rows]
 
-        # A search that ends halfway knows no better than it did before its first guess.
-        fresh = ~self.has_guessed[rows]
-        self.unguessed[rows[fresh]] = logits[fresh]
-        answer = torch.where((spent & ~sure)[:, None, None], self.unguessed[rows], logits)
+        # A search that ends halfway knows no better than before its first guess, or than the
+        # likeliest answer that it finished.
+        possible, to_beat = log_possible.exp().float(), self.to_beat[rows]
+        better = decided & (possible > to_beat.clamp(min=candidates.DOOMED))
+        self.fallback[rows[better | (to_beat == 0)]] = logits[better | (to_beat == 0)]
+        self.to_beat[rows[better]] = possible[better]
+        answer = torch.where((spent & ~sure)[:, None, None], self.fallback[rows], logits)
         self.attempts.note(rows, answer, confidence, confidence)
         if self.watch is not None:
             self.watch(answer.unflatten(1, self.shape), confidence)
 
-        failed = decided | (log_possible.exp() < candidates.DOOMED)
+        failed = decided | (possible < candidates.DOOMED)
         self._move(rows[~sure], logits[~sure], failed[~sure])
         stops = (sure & (self.config.confidence < 1)) | spent
         self.rows = rows[~stops]
@@ -66,4 +70,5 @@ class Backtracking(Search):
                 self.chances[row], self.out[row] = untried.pop() if untried else (1.0, False)
             elif shares[n]:
                 insort(untried, (chance * (1 - shares[n]), other[n].clone()), key=itemgetter(0))
-                self.chances[row], self.has_guessed[row] = chance * shares[n], True
+                self.chances[row] = chance * shares[n]
+                self.to_beat[row].clamp_(min=candidates.DOOMED)

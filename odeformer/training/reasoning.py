@@ -29,6 +29,8 @@ _HALTING = 0.03  # the weight of the loss that teaches the confidence
 _SET_BY_TRAINING = ("caution", "caution_when_larger", "trained_cells")
 _STILL = 0.1  # a state that moves by less than this and its noise gains nothing from more rounds
 _CAUTIONS = [1, 1.5, 2, 3, 4, 6, 8, 12, 16, 32, 64, 128, 256, 512, 1024]
+# A search learns one confidence for open and finished answers, which is too low on the finished.
+_CAUTIONS_OF_SEARCH = [0.125, 0.25, 0.5, *_CAUTIONS]
 _SURE_AND_WRONG = 0.01  # the share of validation inputs that the chosen caution allows
 _MORE_DOUBT = 64  # that a larger input may leave, as a multiple of nine in ten validation inputs'
 
@@ -160,6 +162,10 @@ class Reasoning(RoundTask, ModelTask):
     def _many(self) -> bool:
         return self.model.config.answers == "many"
 
+    @property
+    def _cautions(self) -> list[float]:
+        return _CAUTIONS_OF_SEARCH if self.model.config.answers == "searched" else _CAUTIONS
+
     def _change(self, **settings: Any) -> None:
         self.model.config = replace(self.model.config, **settings)
 
@@ -268,8 +274,9 @@ class Reasoning(RoundTask, ModelTask):
             )
         figures["accuracy"], figures["rounds"] = right.float().mean(), rounds.float().mean()
         figures["_busy"] = rounds.float().mean() / rounds.max()
-        for caution in _CAUTIONS if self._calibrating else [1]:
-            halted = (confidence**caution >= config.confidence) & (config.confidence < 1)
+        for caution in self._cautions if self._calibrating else [config.caution]:
+            stricter = confidence ** (caution / config.caution)
+            halted = (stricter >= config.confidence) & (config.confidence < 1)
             suffix = f" {caution}" * self._calibrating
             figures["halted" + suffix] = halted.float().mean()
             if passes or not self._many:
@@ -311,7 +318,8 @@ class Reasoning(RoundTask, ModelTask):
         judged = self.model.config.settle and not self._many and self.check is None
         self._calibrating = bool(judged) and self.trainer.state.fn == "fit"
         if self._calibrating:
-            self._change(caution=1.0, caution_when_larger=ReasonerConfig.caution_when_larger)
+            larger = ReasonerConfig.caution_when_larger
+            self._change(caution=float(self._cautions[0]), caution_when_larger=larger)
 
     def on_validation_end(self) -> None:
         self._calibrating = False
@@ -319,11 +327,12 @@ class Reasoning(RoundTask, ModelTask):
     def summarise(self, means: dict[str, float]) -> dict[str, float]:
         if not self._calibrating:
             return means
+        cautions = self._cautions
         halted, wrong = (
-            {c: means.pop(f"{n} {c}") for c in _CAUTIONS} for n in ("halted", "halted_wrong")
+            {c: means.pop(f"{n} {c}") for c in cautions} for n in ("halted", "halted_wrong")
         )
-        caution = next((c for c in _CAUTIONS if wrong[c] <= _SURE_AND_WRONG), _CAUTIONS[-1])
-        usual = max(c for c in _CAUTIONS if halted[c] >= 0.9 * halted[caution] > 0 or c == caution)
+        caution = next((c for c in cautions if wrong[c] <= _SURE_AND_WRONG), cautions[-1])
+        usual = max(c for c in cautions if halted[c] >= 0.9 * halted[caution] > 0 or c == caution)
         larger = max(ReasonerConfig.caution_when_larger, usual / caution / _MORE_DOUBT)
         self._change(caution=float(caution), caution_when_larger=larger)
         return means | {"halted": halted[caution], "halted_wrong": wrong[caution]}

@@ -16,7 +16,7 @@ def searcher(**settings):
     return of.Reasoning(3, dim=16, heads=2, depth=2, answers="searched", **settings)
 
 
-def knowing_only(model, answer):
+def knowing_only(model, answer, doubt=0.0):
     """It rules nothing out, and sees a mistake only once every cell is decided."""
     met = []
 
@@ -25,7 +25,7 @@ def knowing_only(model, answer):
         said = (~out).int().argmax(-1).tolist()
         met.extend(tuple(one) for one in itertools.compress(said, done))
         wrong = done & torch.tensor([one != answer for one in said])
-        return candidates.among(torch.zeros(out.shape), out), -9.0 * wrong[:, None] * real
+        return candidates.among(torch.zeros(out.shape), out), -(9.0 * wrong[:, None] + doubt) * real
 
     model.read_among = read_among
     return met
@@ -48,6 +48,15 @@ def test_it_halts_at_the_answer_and_is_sure(answer):
     assert thought.logits.argmax(-1).tolist() == [answer] * 2
     assert thought.confidence.tolist() == [1, 1]
     assert thought.rounds.max() <= 53  # the nodes of a binary tree with 27 leaves
+
+
+def test_an_answer_that_it_passed_without_being_sure_is_its_best_guess():
+    model = searcher().model
+    knowing_only(model, [2, 1, 0], doubt=0.1)
+    thought = model.think(torch.zeros(1, 3, dtype=torch.long), 70)
+    assert thought.logits.argmax(-1).tolist() == [[2, 1, 0]]
+    assert thought.rounds == 70
+    assert thought.confidence < 0.9
 
 
 @pytest.mark.parametrize("reach", ["near", "all"])
