@@ -8,8 +8,8 @@ import torch
 import torch.nn.functional as F
 from torch import Tensor
 
-_UNLIKELY = 0.005  # a symbol is ruled out when it has less than this of its cell's best chance
-_STALLED = 0.05  # symbols ruled out in a round, for each cell
+_UNLIKELY = 0.002  # a symbol is ruled out when it has less than this of its cell's best chance
+_STALLED = 0.1  # symbols ruled out in a round, for each cell
 _GUESSED_RIGHT = 0.6  # the share of training's guesses that are taken from the target
 _SLIPS, _SLIPS_AT_END = 0.03, 0.6  # the chance that training spoils a cell before a round
 DOOMED = 0.2  # candidates are given up when they hold the answer with a lower chance
