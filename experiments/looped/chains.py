@@ -76,7 +76,7 @@ def main() -> None:
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("contender", choices=CONTENDERS)
     parser.add_argument("--updates", type=int, default=2500)
-    parser.add_argument("--lr", type=float, default=8e-3)
+    parser.add_argument("--lr", type=float, default=3e-3)
     parser.add_argument("--trial", action="store_true", help="score validation lines alone")
     arguments = parser.parse_args()
     torch.set_num_threads(1)
