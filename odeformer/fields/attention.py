@@ -44,6 +44,8 @@ class Heads(nn.Module):
         if self.q_norm is not None and self.k_norm is not None:
             q, k = self.q_norm(q), self.k_norm(k)
         q, k = rotate(q, scope.rotation), rotate(k, scope.rotation)
+        if scope.rotation is not None and v.requires_grad:
+            v = v.contiguous()  # a view would keep the queries and keys from before their turn
         q, k, v = q.transpose(1, 2), k.transpose(1, 2), v.transpose(1, 2)
         return (q, k, v) if scope.cache is None else (q, *scope.cache.keys(k, v))
 
