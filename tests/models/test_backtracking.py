@@ -84,7 +84,7 @@ def test_training_shows_wrong_guesses_and_finished_answers_with_one_wrong_cell()
 def test_it_learns_and_is_stored_with_its_way_of_answering(tmp_path):
     task, ids = searcher(reach="near"), torch.randint(3, (256, 5))
     loader = DataLoader(TensorDataset(ids, ids.roll(1, 1).index_fill(1, torch.tensor(0), 0)), 16)
-    lightning.Trainer(max_steps=400, **QUIET).fit(task, loader)
+    lightning.Trainer(max_steps=700, **QUIET).fit(task, loader)
     task.model.save_pretrained(tmp_path)
     ids, targets = next(iter(loader))
     thought = of.load(tmp_path).think(ids)
