@@ -332,8 +332,16 @@ class Reasoning(RoundTask, ModelTask):
             {c: means.pop(f"{n} {c}") for c in cautions} for n in ("halted", "halted_wrong")
         )
         caution = next((c for c in cautions if wrong[c] <= _SURE_AND_WRONG), cautions[-1])
-        usual = max(c for c in cautions if halted[c] >= 0.9 * halted[caution] > 0 or c == caution)
-        larger = max(ReasonerConfig.caution_when_larger, usual / caution / _MORE_DOUBT)
+
+        def strictest(share: float) -> float:
+            """That leaves so many of those that halt under `caution`."""
+            return max(
+                [caution, *(c for c in cautions if halted[c] >= share * halted[caution] > 0)]
+            )
+
+        if self.model.config.answers == "searched":  # a search would find any gap below the bar
+            caution = strictest(0.97)
+        larger = max(ReasonerConfig.caution_when_larger, strictest(0.9) / caution / _MORE_DOUBT)
         self._change(caution=float(caution), caution_when_larger=larger)
         return means | {"halted": halted[caution], "halted_wrong": wrong[caution]}
 

@@ -161,3 +161,18 @@ def test_compiled_it_trains_and_halts_as_it_does_eagerly():
         trainer(3).fit(task, data)
         found.append(task.model.eval().think(batches[0]).logits)
     assert gap(*found) < 1e-4
+
+
+@pytest.mark.parametrize(
+    ("answers", "usual", "wanted"),
+    [("one", 8, (2, 4)), ("one", 1024, (2, 8)), ("searched", 8, (8, 4))],
+)
+def test_validation_sets_how_far_the_confidence_is_trusted(answers, usual, wanted):
+    """Wrong answers halt below a caution of 2, and right ones up to `usual`."""
+    task, means = new_task(answers=answers), {}
+    for caution in task._cautions:
+        means[f"halted_wrong {caution}"] = 0.05 * (caution < 2)
+        means[f"halted {caution}"] = 0.9 * (caution <= usual) + 0.05 * (caution < 2)
+    task._calibrating = True
+    assert task.summarise(means) == {"halted": 0.9, "halted_wrong": 0}
+    assert (task.model.config.caution, task.model.config.caution_when_larger) == wanted
