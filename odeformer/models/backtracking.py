@@ -43,7 +43,8 @@ class Backtracking(Search):
         # likeliest answer that it finished.
         possible, to_beat = log_possible.exp().float(), self.to_beat[rows]
         better = decided & (possible > to_beat.clamp(min=candidates.DOOMED))
-        self.fallback[rows[better | (to_beat == 0)]] = logits[better | (to_beat == 0)]
+        kept = better | (to_beat == 0)  # it is 0 until the first guess
+        self.fallback[rows[kept]] = logits[kept]
         self.to_beat[rows[better]] = possible[better]
         answer = torch.where((spent & ~sure)[:, None, None], self.fallback[rows], logits)
         self.attempts.note(rows, answer, confidence, confidence)

@@ -25,6 +25,7 @@ from odeformer.training.task import Figures
 
 Auto = Literal["auto"]
 
+_LINGER, _HOLD, _JITTER = 0.5, 1.0, 0.5
 _HALTING = 0.03  # the weight of the loss that teaches the confidence
 _SET_BY_TRAINING = ("caution", "caution_when_larger", "trained_cells")
 _STILL = 0.1  # a state that moves by less than this and its noise gains nothing from more rounds
@@ -66,9 +67,9 @@ class Reasoning(RoundTask, ModelTask):
         reach: str = "auto",
         answers: str = "auto",
         rounds: int = 16,
-        linger: float = 0.5,
-        hold: float = 1.0,
-        jitter: float = 0.5,
+        linger: float = _LINGER,
+        hold: float = _HOLD,
+        jitter: float = _JITTER,
         block: str = "auto",
         dim: int | Auto = "auto",
         heads: int = 4,
@@ -112,10 +113,10 @@ class Reasoning(RoundTask, ModelTask):
         cls,
         model: Model,
         rounds: int = 16,
-        linger: float = 0.5,
+        linger: float = _LINGER,
         *,
-        hold: float = 1.0,
-        jitter: float = 0.5,
+        hold: float = _HOLD,
+        jitter: float = _JITTER,
         check: Check | None = None,
         **settings: Any,
     ) -> Self:
@@ -129,7 +130,8 @@ class Reasoning(RoundTask, ModelTask):
         checks.fraction("linger", linger)
         checks.non_negative("hold", hold)
         checks.non_negative("jitter", jitter)
-        if self.model.config.answers == "searched" and (linger, hold, jitter) != (0.5, 1.0, 0.5):
+        changed = (linger, hold, jitter) != (_LINGER, _HOLD, _JITTER)
+        if changed and self.model.config.answers == "searched":
             raise UsageError(
                 "linger, hold and jitter act on a state that answers=searched does not keep. "
                 "Leave them out."
@@ -194,9 +196,9 @@ class Reasoning(RoundTask, ModelTask):
     def round(self, batch: Any, state: Any) -> Figures:
         ids, targets, edges, _ = self._parts(batch)
         model, real = self.model, self.model.real_cells(ids)
-        if model.config.answers == "searched":
-            return self._searching_round(ids, targets, edges, self._resumed(state, real)[0])
         before, shown = self._resumed(state, real)
+        if model.config.answers == "searched":
+            return self._searching_round(ids, targets, edges, real, before)
         fixed = shown_further(shown, targets, model.config.num_classes) if self._many else None
         noise, noise_size = self._noise(before)
         logits, after, log_sure = model.round(ids, before + noise, edges, fixed)
@@ -220,11 +222,11 @@ class Reasoning(RoundTask, ModelTask):
         return figures | {"state": state, "solved": solved}
 
     def _searching_round(
-        self, ids: Tensor, targets: Tensor, edges: Tensor | None, before: Tensor
+        self, ids: Tensor, targets: Tensor, edges: Tensor | None, real: Tensor, before: Tensor
     ) -> Figures:
         """After a wrong guess no symbol is right, so only the confidence learns from that round."""
         logits, _, log_sure = self.model.round(ids, before, edges)
-        real, out = self.model.real_cells(ids), before.flatten(1, -2) > 0
+        out = before.flatten(1, -2) > 0
         possible = candidates.holds(out, targets)
         figures, _ = self._scored(logits, targets.masked_fill(~possible[:, None], PADDING), real)
         after = candidates.practised(logits.detach().flatten(1, -2), out, targets)
