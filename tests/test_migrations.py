@@ -39,7 +39,7 @@ def printed(*flags):
 
 
 def test_every_task_has_a_run_of_the_last_format():
-    assert {run[2:] for run in RUNS if run.startswith("4/")} == set(TASKS)
+    assert {run[2:].partition("-")[0] for run in RUNS if run.startswith("5/")} == set(TASKS)
 
 
 @pytest.mark.parametrize("name", RUNS)
@@ -68,7 +68,7 @@ def test_a_stopped_run_scores_and_resumes_as_it_did(name, copy):
     assert total == pytest.approx(scores["weights"], rel=1e-5)
 
 
-@pytest.mark.parametrize("version", "1234")
+@pytest.mark.parametrize("version", "12345")
 def test_lightning_opens_an_old_checkpoint(version):
     run = STOPPED / version / "MaskedLanguageModeling"
     task = of.MaskedLanguageModeling.load_from_checkpoint(

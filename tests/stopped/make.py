@@ -29,6 +29,14 @@ DATA = {
     "Translation": "ParallelText --data.path inputs/pairs --data.tokenizer char --data.context 28",
     "Reasoning": "Puzzles --data.path inputs/bits.csv --model.rounds 2 --model.test_rounds 2",
 }
+SUMS = "--data.path inputs/sums.csv"
+WAYS = {  # of answering and of laying a problem out, from format 5 on
+    "ends": f"{SUMS} --model.layout ends --model.backwards true --model.reach near",
+    "free": f"{SUMS} --model.layout free --model.reach near",
+    "many": "--model.answers many --model.layout cells --model.reach all",
+    "searched": "--model.answers searched --model.layout cells --model.reach all",
+    "graphs": "--data Graphs --data.path inputs/graphs.jsonl --model.reach near",
+}
 # With an epoch in each batch, a resume does not depend on the order of the examples.
 WHOLE_BATCHES = "--data.batch_size 64"
 CHECKPOINTS = "--model.solver.gradient checkpoint --model.solver.checkpoints 2 --data.batch_size 4"
@@ -50,10 +58,13 @@ def scores(run):
     return {k: v for k, v in json.loads(out.getvalue()).items() if isinstance(v, float | int)}
 
 
-def make(task, version):
-    run, resumed = Path(str(version), task), Path("resumed")
+def make(name, version):
+    run, resumed = Path(str(version), name), Path("resumed")
+    task, _, way = name.partition("-")
     flags = CHECKPOINTS if version >= 4 else WHOLE_BATCHES
-    if (task, version >= 4) == ("Reasoning", True):
+    if way:
+        flags += f" {WAYS[way]} --model.test_rounds null"
+    elif (task, version >= 4) == ("Reasoning", True):
         flags += " --data.path inputs/grids.csv --data.grid [3,3]"
     words = f"fit --model {task} --data {DATA[task]} {SMALL} {flags} --out {run}".split()
     with suppress(KilledError):
@@ -73,5 +84,6 @@ def make(task, version):
 if __name__ == "__main__":
     version = int(sys.argv[1])
     tasks = [task for task in DATA if task != "Reasoning" or version >= 3]
+    tasks += [f"Reasoning-{way}" for way in WAYS if version >= 5]
     found = {task: make(task, version) for task in tasks}
     Path(str(version), "scores.json").write_text(json.dumps(found, indent=2) + "\n")

@@ -1,6 +1,6 @@
-"""What the release at format 4 made of each stopped run, when resumed on one fixed batch.
+"""What a release made of the stopped runs, when resumed on one fixed batch.
 
-    PYTHONPATH=<a checkout of that release> python on_one_batch.py
+    PYTHONPATH=<a checkout of that release> python on_one_batch.py <formats, such as 1234>
 
 Later loaders draw other batches, so only then can a resumed run be compared with the release's.
 """
@@ -8,6 +8,7 @@ Later loaders draw other batches, so only then can a resumed run be compared wit
 import io
 import json
 import shutil
+import sys
 import tempfile
 from contextlib import chdir, redirect_stdout
 from pathlib import Path
@@ -47,5 +48,8 @@ def resumed(run):
 
 
 if __name__ == "__main__":
-    found = {f"{run.parent.name}/{run.name}": resumed(run) for run in sorted(HERE.glob("[1-4]/*/"))}
-    (HERE / "on_one_batch.json").write_text(json.dumps(found, indent=2) + "\n")
+    file = HERE / "on_one_batch.json"
+    found = json.loads(file.read_text())
+    for run in sorted(HERE.glob(f"[{sys.argv[1]}]/*/")):
+        found[f"{run.parent.name}/{run.name}"] = resumed(run)
+    file.write_text(json.dumps(found, indent=2) + "\n")

@@ -1,0 +1,107 @@
+format_version: 5
+seed_everything: 0
+trainer:
+  max_steps: 6
+  val_check_interval: 3
+  check_val_every_n_epoch: null
+  accelerator: cpu
+  callbacks:
+    class_path: __main__.Kill
+model:
+  class_path: Reasoning
+  init_args:
+    vocab_size: 3
+    num_classes: 2
+    layout: cells
+    backwards: false
+    reach: near
+    answers: one
+    rounds: 2
+    linger: 0.5
+    hold: 1.0
+    jitter: 0.5
+    block: near
+    dim: 8
+    heads: 2
+    depth: 2
+    mlp_ratio: 1.0
+    activation: swiglu
+    rotary: null
+    convolution: null
+    time_conditioning: false
+    zero_init: true
+    lr: 0.008
+    optimizer: muon
+    schedule: linear
+    weight_decay: 0.1
+    entry_norm: true
+    end_norm: layer
+    end_norm_eps: 1.0e-05
+    pretrained: false
+    grid:
+    - 3
+    - 3
+    box: null
+    graph: false
+    tracks: 1
+    test_rounds: 2
+    settle: 0.05
+    doubts: 8
+    caution: 1.0
+    caution_when_larger: 4.0
+    trained_cells: null
+    confidence: 0.9
+    patience: null
+    noise: 1.5
+    boldness: 2.0
+    weight_sets: 1
+    basis: piecewise
+    sandwich: 0
+    dropout: 0.0
+    norm: layer
+    norm_eps: 1.0e-05
+    rotary_scaling: null
+    kv_heads: null
+    head_dim: null
+    qk_norm: false
+    bias: null
+    layer_scale: false
+    edge_kinds: null
+    lora: null
+    freeze: false
+    frozen_dtype: null
+    ema: null
+    warmup: 0.05
+    clip: 1.0
+    solver:
+      method: euler
+      steps: null
+      rtol: null
+      atol: null
+      resolution: null
+      max_nfe: 10000
+      gradient: checkpoint
+      checkpoints: 2
+      backend: auto
+    elastic_steps: null
+    kinetic: 0.0
+    watch: true
+    compile: false
+data:
+  class_path: Puzzles
+  init_args:
+    path: inputs/grids.csv
+    input_column: null
+    target_column: null
+    symbols: characters
+    grid:
+    - 3
+    - 3
+    batch_size: 4
+    target_symbols: null
+    encoding: utf-8
+    header: null
+    separator: null
+    quotes: null
+    sheet: null
+    formats: true
