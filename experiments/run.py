@@ -28,8 +28,8 @@ import odeformer as of
 from experiments.measure import device_name
 from experiments.tables import Row, read_rows, write_rows
 from odeformer.cli import main as command
-from odeformer.models.saving import read_notes
 from odeformer.runs.folder import Folder
+from odeformer.transformer.saving import read_notes
 
 HERE = Path(__file__).parent
 ORDINARY = "--model.block sequential --model.time_conditioning false --model.solver.method euler"

@@ -2,6 +2,7 @@ import os
 
 import pytest
 import torch
+from helpers import TINY, command, write_photos
 from hypothesis import settings
 
 settings.register_profile("seeded", derandomize=True, deadline=None, max_examples=40, database=None)
@@ -17,3 +18,22 @@ def private_cache(tmp_path_factory):
 @pytest.fixture(autouse=True)
 def seeded():
     torch.manual_seed(0)
+
+
+@pytest.fixture(scope="session")
+def photos(tmp_path_factory):
+    return write_photos(tmp_path_factory.mktemp("photos"), 20)
+
+
+@pytest.fixture(scope="session")
+def on_photos(photos):
+    data = ["--data", "ImageFolder", "--data.path", photos, "--data.batch_size", 8]
+    return ["fit", "--model", "ImageClassification", *TINY, *data, "--trainer.accelerator", "cpu"]
+
+
+@pytest.fixture(scope="session")
+def run(tmp_path_factory, on_photos):
+    """A finished run. Tests that change it take a copy."""
+    out = tmp_path_factory.mktemp("runs") / "photos"
+    command(*on_photos, "--model.lr", 0.01, "--trainer.max_epochs", 12, "--out", out)
+    return out

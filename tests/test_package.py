@@ -58,7 +58,7 @@ def test_no_files_import_each_other_in_a_circle():
     for file in files:
         names = set(imports(file.removeprefix("odeformer.").replace(".", "/")))
         graph[file] = files & (names | {name.rpartition(".")[0] for name in names})
-    assert "odeformer.models.hub" in graph["odeformer.models.base"]
+    assert "odeformer.transformer.hub" in graph["odeformer.tasks.common.model"]
     graphlib.TopologicalSorter(graph).prepare()  # which raises, and names the circle
 
 

@@ -8,7 +8,7 @@ from helpers import QUIET, shaken
 from torch.utils.data import DataLoader
 
 import odeformer as of
-from odeformer.training.distillation import Teacher
+from odeformer.tasks.common.distillation import Teacher
 
 
 def small(kind, *args, **settings):

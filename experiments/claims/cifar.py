@@ -4,7 +4,7 @@ from functools import cache
 from pathlib import Path
 
 from odeformer import ImageFolder
-from odeformer.data.images import ImageData, Pictures
+from odeformer.tasks.images.data import ImageData, Pictures
 
 _folder = cache(ImageFolder)
 

@@ -14,8 +14,8 @@ import yaml
 import odeformer as of
 from experiments.run import odeformer
 from experiments.tables import Row
-from odeformer.files import write_text
-from odeformer.models.saving import read_notes
+from odeformer.files.safe import write_text
+from odeformer.transformer.saving import read_notes
 
 SEEDS = (0, 1, 2)
 

@@ -14,9 +14,9 @@ from pathlib import Path
 import odeformer as of
 from experiments.run import odeformer
 from experiments.tables import Row, read_rows, write_rows
-from odeformer.files import write_text
-from odeformer.models.saving import read_config
+from odeformer.files.safe import write_text
 from odeformer.runs.folder import Folder
+from odeformer.transformer.saving import read_config
 
 HERE = Path(__file__).parent
 NAME = "distilbert/distilgpt2"

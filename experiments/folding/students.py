@@ -9,7 +9,7 @@ import torch.nn.functional as F
 from torch import Tensor, nn
 
 from experiments.folding.plans import Step
-from odeformer.fields.adapters import Adapted
+from odeformer.transformer.adapters import Adapted
 
 MATRICES = ("attention.qkv", "attention.out", "mlp.up", "mlp.down")
 NORMS = {"attention.qkv": "attention_norm", "mlp.up": "mlp_norm"}  # before a matrix

@@ -8,7 +8,7 @@ import numpy as np
 from scipy import ndimage
 from scipy.sparse.csgraph import shortest_path
 
-from odeformer.data.maze_grids import random_maze
+from odeformer.tasks.problems.data.maze_grids import random_maze
 
 Pair = tuple[Any, Any]
 

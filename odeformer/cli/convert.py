@@ -5,11 +5,11 @@ from contextlib import suppress
 from pathlib import Path
 
 from odeformer.errors import UsageError
-from odeformer.files import remove_leftovers
-from odeformer.models import saving
-from odeformer.models.base import ode_transformers
+from odeformer.files.safe import remove_leftovers
 from odeformer.pretrained.convert import from_pretrained
 from odeformer.runs.folder import FILES, Folder
+from odeformer.transformer import saving
+from odeformer.transformer.solvers import ode_transformers
 
 
 def run(arguments: Namespace) -> None:

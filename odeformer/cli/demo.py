@@ -12,14 +12,14 @@ from matplotlib.figure import Figure
 
 from odeformer.cli.fit import fit_with_flags
 from odeformer.cli.output import report
-from odeformer.diagnostics.drawings import answers_figure, draw_answer, draw_rounds
 from odeformer.diagnostics.plots import save_figure, sweep_figure
 from odeformer.diagnostics.sweep import Quality, candidates, sweep
 from odeformer.errors import UsageError
-from odeformer.files import outputs
-from odeformer.inputs.writing import write_table
+from odeformer.files.safe import outputs
+from odeformer.files.writing import write_table
 from odeformer.runs.folder import CONFIG, new_folder
 from odeformer.runs.run import Run
+from odeformer.tasks.problems.drawings import answers_figure, draw_answer, draw_rounds
 
 RECIPE = """
 --model ImageClassification --model.dim 64 --model.heads 2 --model.depth 4 --model.mlp_ratio 2

@@ -9,8 +9,8 @@ from odeformer.cli.inputs import in_batches, pictures_of, table_of
 from odeformer.cli.output import report
 from odeformer.cli.using import open_model, texts_of
 from odeformer.errors import UsageError
-from odeformer.files import replacing, require_writable
-from odeformer.models.image import ImageClassifier
+from odeformer.files.safe import replacing, require_writable
+from odeformer.tasks.images.model import ImageClassifier
 
 
 def run(arguments: Namespace) -> None:

@@ -10,12 +10,12 @@ from lightning.pytorch.utilities.model_helpers import is_overridden
 
 from odeformer.cli.opening import open_run, save_plot
 from odeformer.cli.output import print_table, report
-from odeformer.data.base import Data
-from odeformer.diagnostics.confusion import confusion_figure
 from odeformer.diagnostics.memory import tensors_in
 from odeformer.errors import UsageError
-from odeformer.inputs.report import shortened
-from odeformer.training.targets import MAX_CONFUSION
+from odeformer.files.report import shortened
+from odeformer.tasks.common.confusion import confusion_figure
+from odeformer.tasks.common.data import Data
+from odeformer.tasks.common.targets import MAX_CONFUSION
 
 _ROWS, _COLUMNS = 50, 12  # classes that are printed
 

@@ -18,16 +18,16 @@ from odeformer.cli.evaluate import show_baseline
 from odeformer.cli.fit_help import MORE_HELP
 from odeformer.cli.flags import config_of, entries_of, own_flags
 from odeformer.cli.progress import Progress
-from odeformer.data.base import Data
 from odeformer.errors import UsageError
-from odeformer.inputs.report import shortened
-from odeformer.inputs.spec import SIZES
+from odeformer.files.report import shortened
 from odeformer.runs.config import CLASSES, Config, class_of, settings_of
 from odeformer.runs.fitting import KEYS, fit, whole_config
 from odeformer.runs.folder import CHECKPOINT, Folder, first_process, new_folder
 from odeformer.runs.keywords import Keywords, built_in, suggestion
 from odeformer.runs.run import usual_classes
 from odeformer.runs.stopping import Stopped
+from odeformer.tasks.common.data import Data
+from odeformer.tasks.common.spec import SIZES
 
 _CLASSES_NAMED = 20
 

@@ -13,9 +13,9 @@ from odeformer import migrations
 from odeformer.cli.arguments import number_or_text, pairs_of
 from odeformer.errors import UsageError
 from odeformer.integrate.solver import merged
-from odeformer.models.registry import TASKS
 from odeformer.runs.config import CLASSES, Config, class_of, public_name, read_config, tidied
 from odeformer.runs.keywords import Keywords, built_in
+from odeformer.tasks.loading import TASKS
 from odeformer.training.task import solver_settings
 
 _SECTIONS = (*CLASSES, "trainer")

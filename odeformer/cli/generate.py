@@ -7,9 +7,9 @@ from typing import Any
 from odeformer.cli.output import report
 from odeformer.cli.using import open_model
 from odeformer.errors import UsageError
-from odeformer.models.generation import Piece
-from odeformer.models.language import LanguageModel
 from odeformer.printing import printable
+from odeformer.tasks.text.language.generation import Piece
+from odeformer.tasks.text.language.model import LanguageModel
 
 _SEPARATOR = "\n---\n"
 _SHADES = (231, 230, 229, 228, 221, 215, 209, 203)  # of a terminal's 256 colours, white to red

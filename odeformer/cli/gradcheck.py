@@ -13,7 +13,7 @@ from odeformer.diagnostics.sweep import explicit
 from odeformer.errors import UsageError
 from odeformer.integrate.solution import SolveError
 from odeformer.integrate.solver import Solver, gradients_of
-from odeformer.models.base import solving_with
+from odeformer.transformer.solvers import solving_with
 
 _OTHERS = ("euler", "rk4", "dopri5", "leapfrog", "coupled")
 

@@ -11,16 +11,16 @@ import torch
 from torch import Tensor
 
 from odeformer.errors import UsageError
-from odeformer.inputs.columns import Table
-from odeformer.inputs.images import find_images
-from odeformer.inputs.labelled import read_texts
-from odeformer.inputs.report import shortened
-from odeformer.inputs.rows import TableOptions
-from odeformer.inputs.text import read_lines
-from odeformer.models.image import ImageClassifier
-from odeformer.models.text import ids_and_mask, padded
+from odeformer.files.columns import Table
+from odeformer.files.images import find_images
+from odeformer.files.report import shortened
+from odeformer.files.rows import TableOptions
+from odeformer.files.text import read_lines
 from odeformer.runs.config import settings_of
 from odeformer.runs.folder import Folder
+from odeformer.tasks.images.model import ImageClassifier
+from odeformer.tasks.text.classification.table import read_texts
+from odeformer.tasks.text.model import ids_and_mask, padded
 
 _BATCH = 32
 _OPTIONS = [option.name for option in fields(TableOptions)]

@@ -73,7 +73,7 @@ def _unwinding_on_signals() -> Iterator[None]:
 
 def _guarding_outputs(arguments: Namespace) -> AbstractContextManager[None]:
     """Each file that a flag names. A command that fills a folder looks at the files in it."""
-    from odeformer.files import outputs
+    from odeformer.files.safe import outputs
 
     paths = [path for name in ("out", "plot") if (path := getattr(arguments, name, None))]
     paths += [path.with_name(f"{path.name}.data") for path in paths if path.suffix == ".onnx"]

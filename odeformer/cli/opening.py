@@ -14,12 +14,12 @@ from odeformer import checks
 from odeformer.cli.flags import config_of, entries_of, own_flags
 from odeformer.diagnostics.plots import save_figure
 from odeformer.errors import UsageError
-from odeformer.files import free_name, outputs
-from odeformer.models.reasoner import Reasoner
-from odeformer.models.verdicts import USUAL_ROUNDS
+from odeformer.files.safe import free_name, outputs
 from odeformer.runs.folder import Folder
 from odeformer.runs.run import Run, usual_classes
-from odeformer.training.language import LanguageModeling
+from odeformer.tasks.problems.model import Reasoner
+from odeformer.tasks.problems.verdicts import USUAL_ROUNDS
+from odeformer.tasks.text.language.task import LanguageModeling
 from odeformer.training.round_task import RoundTask
 
 _FOR_TRAINING = re.compile(

@@ -12,11 +12,11 @@ from odeformer.cli.output import report
 from odeformer.cli.predict_rounds import predict_rounds
 from odeformer.cli.using import open_model, texts_of
 from odeformer.errors import UsageError
-from odeformer.inputs.columns import Table
-from odeformer.inputs.rows import Row
-from odeformer.inputs.writing import PREDICTION, names_apart, require_table_path, write_table
-from odeformer.models.image import ImageClassifier
-from odeformer.models.reasoner import Reasoner
+from odeformer.files.columns import Table
+from odeformer.files.rows import Row
+from odeformer.files.writing import PREDICTION, names_apart, require_table_path, write_table
+from odeformer.tasks.images.model import ImageClassifier
+from odeformer.tasks.problems.model import Reasoner
 
 _PROBABILITIES = 1000  # classes, up to which each gets a column
 Answer = tuple[Any, list[float]]  # a label, and the probabilities that go with it

@@ -10,15 +10,15 @@ from odeformer.cli.inputs import read_like_fit
 from odeformer.cli.output import report
 from odeformer.cli.using import texts_of
 from odeformer.errors import UsageError
-from odeformer.inputs.columns import Table
-from odeformer.inputs.graphs import graph_lines
-from odeformer.inputs.notation import Notation
-from odeformer.inputs.puzzles import read_inputs
-from odeformer.inputs.report import shortened
-from odeformer.inputs.rows import Row
-from odeformer.inputs.writing import names_apart, write_table
-from odeformer.models.answers import imported_check
-from odeformer.models.reasoner import Reasoner
+from odeformer.files.columns import Table
+from odeformer.files.report import shortened
+from odeformer.files.rows import Row
+from odeformer.files.writing import names_apart, write_table
+from odeformer.tasks.problems.answers import imported_check
+from odeformer.tasks.problems.model import Reasoner
+from odeformer.tasks.problems.notation.graphs import graph_lines
+from odeformer.tasks.problems.notation.symbols import Notation
+from odeformer.tasks.problems.notation.table import read_inputs
 
 _DRAWN = 6  # inputs
 Result = dict[str, Any]
@@ -49,8 +49,8 @@ def predict_rounds(arguments: Namespace, model: Reasoner) -> None:
             stacklevel=1,
         )
     if plot is not None:
-        from odeformer.diagnostics.drawings import answers_figure  # matplotlib is slow to import
         from odeformer.diagnostics.plots import save_figure
+        from odeformer.tasks.problems.drawings import answers_figure  # matplotlib is slow to import
 
         save_figure(answers_figure(model, answers[:_DRAWN], arguments.confidence, check), plot)
         print(f"{plot} draws {min(_DRAWN, len(answers))} of {len(answers):,} input(s).")

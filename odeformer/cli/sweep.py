@@ -12,14 +12,14 @@ from matplotlib.figure import Figure
 
 from odeformer.cli.opening import is_looped, open_run, rounds_of, save_plot, set_rounds
 from odeformer.cli.output import report
-from odeformer.diagnostics.drawings import rounds_figure
 from odeformer.diagnostics.gradients import first_examples
 from odeformer.diagnostics.plots import sweep_figure
 from odeformer.diagnostics.sweep import Budget, Quality, Row, candidates, explicit, sweep
 from odeformer.errors import UsageError
 from odeformer.integrate.solver import Solver, label
-from odeformer.models.saving import store_choice
 from odeformer.runs.run import Run
+from odeformer.tasks.problems.drawings import rounds_figure
+from odeformer.transformer.saving import store_choice
 
 _REPEATS = 3  # of the timed batch
 _TIMED_EXAMPLES = 8  # where each takes many rounds

@@ -11,9 +11,9 @@ from typing import Any
 import torch
 
 from odeformer.errors import UsageError
-from odeformer.inputs.tables import SUFFIXES
-from odeformer.inputs.text import codec_of, decoded, lines_of, read_lines
-from odeformer.models.registry import TASKS, load_task_model
+from odeformer.files.tables import SUFFIXES
+from odeformer.files.text import codec_of, decoded, lines_of, read_lines
+from odeformer.tasks.loading import TASKS, load_task_model
 
 
 def open_model(arguments: Namespace) -> Any:

@@ -17,7 +17,7 @@ from odeformer.errors import UsageError
 from odeformer.integrate.gradients.binomial import CHECKPOINTS
 from odeformer.integrate.recording import recording
 from odeformer.integrate.solver import Solver
-from odeformer.models.base import ode_transformers, solving_with
+from odeformer.transformer.solvers import ode_transformers, solving_with
 
 Loss = Callable[[], Tensor]
 

@@ -6,8 +6,8 @@ from typing import Any
 
 import torch
 
-from odeformer.fields.scope import tensors_in
 from odeformer.internals import TorchDispatchMode
+from odeformer.transformer.scope import tensors_in
 
 
 def peak_bytes(work: Callable[[], object], device: torch.device) -> int:

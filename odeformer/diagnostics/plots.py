@@ -9,7 +9,7 @@ from matplotlib.figure import Figure
 from matplotlib.text import Text
 from matplotlib.ticker import NullFormatter
 
-from odeformer.files import replacing
+from odeformer.files.safe import replacing
 from odeformer.printing import printable
 
 Rows = Sequence[Mapping[str, Any]]

@@ -13,7 +13,7 @@ from odeformer.errors import UsageError
 from odeformer.integrate.methods import METHODS
 from odeformer.integrate.solution import SolveError
 from odeformer.integrate.solver import Solver, step_count, tolerances
-from odeformer.models.base import solving_with
+from odeformer.transformer.solvers import solving_with
 
 Row = dict[str, Any]
 _METHODS = ("euler", "midpoint", "rk4", "dopri5", "tsit5")

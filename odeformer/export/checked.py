@@ -11,13 +11,14 @@ import torch
 from torch import Tensor
 
 from odeformer.errors import UsageError
-from odeformer.export import onnx_file, transformers_folder
-from odeformer.export.original import original_of
+from odeformer.export import onnx_file
 from odeformer.export.tracing import Inputs, OwnRound, sample, split, trace
-from odeformer.files import require_writable, writing
+from odeformer.files.safe import require_writable, writing
 from odeformer.integrate.solver import resolution
-from odeformer.models.base import Model
-from odeformer.models.modes import without_dropout
+from odeformer.pretrained import transformers_folder
+from odeformer.pretrained.way_back import original_of
+from odeformer.tasks.common.model import Model
+from odeformer.transformer.modes import without_dropout
 
 _TOLERANCE = 1e-4  # times the largest logit, where that is above 1
 _SIZES = ((3, 7), (1, 1))  # batch and tokens, neither of which it is traced with

@@ -7,9 +7,9 @@ from torch import Tensor, nn
 from torch.export import Dim, ExportedProgram
 
 from odeformer.errors import UsageError
-from odeformer.models.image import ImageClassifier
-from odeformer.models.reasoner import Reasoner
-from odeformer.models.translator import Translator
+from odeformer.tasks.images.model import ImageClassifier
+from odeformer.tasks.problems.model import Reasoner
+from odeformer.tasks.text.translation.model import Translator
 
 Inputs = dict[str, Tensor]
 _BY_NAME = ("edges", "fixed")  # a call may take either without the other

@@ -8,18 +8,19 @@ import torch
 
 from odeformer import migrations
 from odeformer.errors import UsageError
-from odeformer.inputs.spec import InputSpec
-from odeformer.inputs.tokenizer import Tokenizer
-from odeformer.models import registry, saving
-from odeformer.models.base import Model
-from odeformer.models.hub import asking_the_hub, locate
-from odeformer.models.image import ImageClassifier
-from odeformer.models.language import LanguageModel
-from odeformer.models.masked import MaskedLanguageModel
 from odeformer.pretrained import generation, pictures, sentences, text, weights
 from odeformer.pretrained.folding import fold, folded_shape
 from odeformer.pretrained.options import read_json, unsupported
 from odeformer.pretrained.original import Original, original
+from odeformer.tasks import loading
+from odeformer.tasks.common.model import Model
+from odeformer.tasks.common.spec import InputSpec
+from odeformer.tasks.images.model import ImageClassifier
+from odeformer.tasks.text.language.masked import MaskedLanguageModel
+from odeformer.tasks.text.language.model import LanguageModel
+from odeformer.tasks.text.tokens.tokenizer import Tokenizer
+from odeformer.transformer import saving
+from odeformer.transformer.hub import asking_the_hub, locate
 
 _FILES = (*weights.FILES, *pictures.FILES, *text.FILES, *sentences.FILES, generation.FILE)
 
@@ -47,7 +48,7 @@ def from_pretrained(
     if not stored:
         raise UsageError(f"{name_or_folder} holds no model: its {saving.CONFIG} is missing.")
     if migrations.is_description(stored):
-        model = registry.load(locate(name_or_folder, saving.FILES, revision))
+        model = loading.load(locate(name_or_folder, saving.FILES, revision))
     else:
         source = original(stored, name_or_folder)  # both refuse before a download that may be long
         folded_shape(source.settings()["depth"], weight_sets, sandwich)

@@ -6,8 +6,8 @@ from typing import Any
 
 from torch import Tensor
 
-from odeformer.models.base import Model
 from odeformer.pretrained.options import Options, unsupported
+from odeformer.tasks.common.model import Model
 
 Settings = dict[str, Any]
 Weights = dict[str, Tensor]

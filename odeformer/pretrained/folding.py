@@ -14,8 +14,9 @@ from torch import Tensor, nn
 
 from odeformer import checks
 from odeformer.errors import UsageError
-from odeformer.models.base import Model, ode_transformers
-from odeformer.models.transformer import ODETransformer
+from odeformer.tasks.common.model import Model
+from odeformer.transformer.model import ODETransformer
+from odeformer.transformer.solvers import ode_transformers
 
 _OUTPUTS = ("attention.out.", "cross.out.", "mlp.down.", "first_mlp.down.")
 

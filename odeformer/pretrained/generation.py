@@ -3,8 +3,8 @@
 from pathlib import Path
 from typing import Any
 
-from odeformer.inputs.conventions import Conventions
 from odeformer.pretrained.options import Options, is_there, read_json
+from odeformer.tasks.text.tokens.conventions import Conventions
 
 FILE = "generation_config.json"
 _IF_SAMPLING = {

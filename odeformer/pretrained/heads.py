@@ -1,8 +1,8 @@
 """The head that a converted model gets for another task."""
 
-from odeformer.models.base import Model
 from odeformer.pretrained.families import FAMILIES
 from odeformer.pretrained.family import Settings
+from odeformer.tasks.common.model import Model
 
 # What our own models have around the solve, and those of transformers lack unless a family says so.
 BARE_ENDS = dict.fromkeys(("entry_norm", "centre_pixels", "head_projection", "head_bias"), False)

@@ -5,8 +5,8 @@ from typing import Any
 
 import numpy as np
 
-from odeformer.inputs.images import as_size
-from odeformer.inputs.preprocessing import Preprocessing
+from odeformer.files.images import as_size
+from odeformer.files.preprocessing import Preprocessing
 from odeformer.pretrained.options import Options, blaming, is_there, unsupported
 from odeformer.pretrained.original import Original
 

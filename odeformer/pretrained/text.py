@@ -7,9 +7,9 @@ import tokenizers
 from tokenizers import normalizers
 
 from odeformer.errors import UsageError
-from odeformer.inputs.conventions import Conventions
-from odeformer.inputs.tokenizer import Tokenizer
 from odeformer.pretrained.options import Options, blaming
+from odeformer.tasks.text.tokens.conventions import Conventions
+from odeformer.tasks.text.tokens.tokenizer import Tokenizer
 
 _VOCABULARIES = ("tokenizer.json", "vocab.json", "vocab.txt", "tokenizer.model", "*.bpe.model")
 FILES = (

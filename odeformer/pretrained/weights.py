@@ -8,10 +8,10 @@ import torch
 from torch import Tensor
 
 from odeformer.errors import UsageError
-from odeformer.models.base import Model
 from odeformer.pretrained.family import Weights
 from odeformer.pretrained.options import blaming
 from odeformer.pretrained.original import Original
+from odeformer.tasks.common.model import Model
 
 _ADAPTER = "adapter_config.json"
 FILES = ("model.safetensors*", "model-*.safetensors", _ADAPTER)

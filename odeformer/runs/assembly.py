@@ -7,24 +7,25 @@ from typing import Any
 
 import lightning
 
-from odeformer.data.base import Data
-from odeformer.data.problems import Choices
 from odeformer.errors import UsageError
-from odeformer.inputs.images import as_size
-from odeformer.inputs.spec import SIZES
+from odeformer.files.images import as_size
 from odeformer.integrate.solver import merged
-from odeformer.models import saving
-from odeformer.models.base import Model, ode_transformers, solving_parts
-from odeformer.models.registry import TASKS, load_task_model
-from odeformer.models.transfer import transfer
 from odeformer.pretrained.heads import new_head
 from odeformer.runs.config import Config, settings_of
 from odeformer.runs.folder import CHECKPOINT, Folder
 from odeformer.runs.keywords import Keywords
 from odeformer.runs.run import build_data, checker, lineage
-from odeformer.training.choices import AUTO, open_choices
-from odeformer.training.distillation import TEACHER_SHARE, Teacher
-from odeformer.training.model_task import ModelTask
+from odeformer.tasks.common.data import Data
+from odeformer.tasks.common.distillation import TEACHER_SHARE, Teacher
+from odeformer.tasks.common.model import Model
+from odeformer.tasks.common.spec import SIZES
+from odeformer.tasks.common.task import ModelTask
+from odeformer.tasks.common.transfer import transfer
+from odeformer.tasks.loading import TASKS, load_task_model
+from odeformer.tasks.problems.choices import AUTO, open_choices
+from odeformer.tasks.problems.data.base import Choices
+from odeformer.transformer import saving
+from odeformer.transformer.solvers import ode_transformers, solving_parts
 
 _PRETRAINED_RATE = 1e-4  # the tasks' own rates would undo what a converted model knows
 _PARTIAL_RATE = 1e-3  # for adapters and heads, which start from nothing

@@ -12,9 +12,10 @@ from lightning.pytorch.callbacks import Checkpoint
 from torch import Tensor, nn
 
 from odeformer.errors import UsageError
-from odeformer.models import saving
-from odeformer.models.base import Model, solving_parts
 from odeformer.runs.folder import Folder
+from odeformer.tasks.common.model import Model
+from odeformer.transformer import saving
+from odeformer.transformer.solvers import solving_parts
 
 
 def stored_model(task: Any) -> Model | None:

@@ -11,7 +11,7 @@ import torch
 from lightning.pytorch.callbacks import Checkpoint
 
 from odeformer import migrations
-from odeformer.files import replacing
+from odeformer.files.safe import replacing
 from odeformer.runs.folder import CHECKPOINT, Folder
 from odeformer.runs.log import Log
 from odeformer.runs.stopping import Stopped, StopRequest

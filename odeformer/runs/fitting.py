@@ -11,11 +11,9 @@ import lightning
 from lightning.pytorch.callbacks import ProgressBar
 
 from odeformer import migrations
-from odeformer.data.base import Data
 from odeformer.errors import UsageError
-from odeformer.files import remove_leftovers
-from odeformer.models import saving
-from odeformer.runs import race, resuming
+from odeformer.files.safe import remove_leftovers
+from odeformer.runs import resuming, trials
 from odeformer.runs.assembly import Assembly
 from odeformer.runs.best_model import BestModel
 from odeformer.runs.checkpoints import Checkpoints
@@ -33,7 +31,9 @@ from odeformer.runs.folder import (
 from odeformer.runs.log import Log, Plot
 from odeformer.runs.run import data_path, trainer_objects, usual_classes
 from odeformer.runs.stopping import reporting_stops
+from odeformer.tasks.common.data import Data
 from odeformer.training.sharding import check_shardable
+from odeformer.transformer import saving
 
 _EARLIER = ("init", "teacher")
 KEYS = ("seed_everything", "trainer", *CLASSES, *_EARLIER, "teacher_share", "check")
@@ -83,7 +83,7 @@ def fit(
         start = _Start(folder, config, data, replaced, started)
         shows = config["trainer"].get("enable_progress_bar", True)
         bars = [callback for callback in callbacks if shows and isinstance(callback, ProgressBar)]
-        choice = race.choose(assembly, folder, bars, start.take_folder, RACE in replaced)
+        choice = trials.choose(assembly, folder, bars, start.take_folder, RACE in replaced)
         task = assembly.final_task(choice)
         log = Log(folder, folder.metrics() if started else [])
         ours: list[lightning.Callback] = [start]

@@ -16,9 +16,9 @@ import yaml
 
 from odeformer import migrations
 from odeformer.errors import UsageError
-from odeformer.files import replacing, require_writable, write_text
-from odeformer.models import saving
+from odeformer.files.safe import replacing, require_writable, write_text
 from odeformer.runs.config import Config, read_config
+from odeformer.transformer import saving
 
 CONFIG, CHECKPOINT, PLOT = "config.yaml", "checkpoint.ckpt", "training.png"
 SUMMARY, SEEN, RACE = "data.json", "seen.npz", "race.json"

@@ -14,10 +14,10 @@ from lightning.pytorch.utilities import rank_zero_only
 
 from odeformer.diagnostics.curves import training_figure
 from odeformer.diagnostics.plots import save_figure
-from odeformer.files import HeldError, write_text
-from odeformer.models import saving
+from odeformer.files.safe import HeldError, write_text
 from odeformer.runs.config import CLASSES, Config, class_of
 from odeformer.runs.folder import LATER_METRICS, METRICS, PLOT, Folder
+from odeformer.transformer import saving
 
 _PLOT_SECONDS = 60  # and at the end
 

@@ -9,13 +9,13 @@ from typing import Any, NoReturn
 import torch
 
 from odeformer import migrations
-from odeformer.data.base import Data
 from odeformer.errors import UsageError
 from odeformer.integrate.solver import Solver
 from odeformer.runs.config import CLASSES, Config, layered, names_a_class, require_named
 from odeformer.runs.folder import CHECKPOINT, Folder
 from odeformer.runs.keywords import Keywords
 from odeformer.runs.run import Run
+from odeformer.tasks.common.data import Data
 
 _LIMITS = ("max_epochs", "max_steps")
 _OBJECTS = ("callbacks", "logger", "plugins", "profiler", "strategy", "accelerator")

@@ -14,18 +14,18 @@ from lightning.pytorch.utilities import move_data_to_device
 from torch import Tensor
 
 import odeformer
-from odeformer.data.base import Data
 from odeformer.errors import UsageError
-from odeformer.inputs.images import files_below
+from odeformer.files.images import files_below
 from odeformer.integrate.solver import Solver
-from odeformer.models import saving
-from odeformer.models.answers import Check, imported_check
-from odeformer.models.base import ode_transformers, solving_with
-from odeformer.models.registry import TASKS, load_task_model
 from odeformer.runs.config import Config, class_of, layered, require_named, settings_of, tidied
 from odeformer.runs.folder import CONFIG, Folder, Seen
 from odeformer.runs.keywords import Keywords
+from odeformer.tasks.common.data import Data
+from odeformer.tasks.loading import TASKS, load_task_model
+from odeformer.tasks.problems.answers import Check, imported_check
 from odeformer.training.sharding import check_strategy
+from odeformer.transformer import saving
+from odeformer.transformer.solvers import ode_transformers, solving_with
 
 
 class Run(Folder):

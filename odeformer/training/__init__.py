@@ -1,1 +1,1 @@
-"""Lightning modules and callbacks."""
+"""`Task` and `RoundTask`, with their optimisers, callbacks and loaders."""

@@ -10,7 +10,7 @@ import torch
 
 from odeformer import checks
 from odeformer.errors import UsageError
-from odeformer.models.base import ode_transformers, solving_with
+from odeformer.transformer.solvers import ode_transformers, solving_with
 
 
 def step_range(steps: Sequence[int]) -> tuple[int, int]:

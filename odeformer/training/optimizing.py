@@ -8,9 +8,9 @@ import torch
 from torch import nn
 
 from odeformer.errors import UsageError
-from odeformer.models.base import ode_transformers
-from odeformer.models.loop import Loop
 from odeformer.training.muon import Muon
+from odeformer.transformer.loop import Loop
+from odeformer.transformer.solvers import ode_transformers
 
 _BETAS = 0.9, 0.99
 _LAST_RATE = 0.01  # of the peak

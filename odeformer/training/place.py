@@ -14,7 +14,7 @@ import torch
 from lightning.fabric.utilities.data import _set_sampler_epoch
 from lightning.pytorch.callbacks import GradientAccumulationScheduler, ProgressBar
 
-from odeformer.data.loader import SeededLoader
+from odeformer.training.loader import SeededLoader
 
 _KEY = "place"  # in the checkpoint
 

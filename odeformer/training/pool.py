@@ -9,7 +9,7 @@ import torch.nn.functional as F
 from torch import Tensor
 
 from odeformer.errors import UsageError
-from odeformer.fields.scope import tensors_in
+from odeformer.transformer.scope import tensors_in
 
 
 @dataclass

@@ -10,11 +10,11 @@ from torch import Tensor
 
 from odeformer import checks
 from odeformer.errors import UsageError
-from odeformer.fields.scope import tensors_in
-from odeformer.models.loop import checked_halt
-from odeformer.models.modes import without_dropout
 from odeformer.training.pool import Pool, kept_rows
 from odeformer.training.task import Figures, Task
+from odeformer.transformer.loop import checked_halt
+from odeformer.transformer.modes import without_dropout
+from odeformer.transformer.scope import tensors_in
 
 
 @dataclass

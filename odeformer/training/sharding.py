@@ -18,12 +18,12 @@ from torch import Tensor, nn
 
 from odeformer import internals
 from odeformer.errors import UsageError
-from odeformer.fields.scope import tensors_in
 from odeformer.integrate.sharding import Gathering, is_shard
 from odeformer.integrate.solve import check_sharded_solver
-from odeformer.models.base import ode_transformers, solving_parts
 from odeformer.training.averaging import WeightAverage
 from odeformer.training.muon import Muon, orthogonalised
+from odeformer.transformer.scope import tensors_in
+from odeformer.transformer.solvers import ode_transformers, solving_parts
 
 _UNUSABLE = strategies.FSDPStrategy, strategies.ModelParallelStrategy, strategies.DeepSpeedStrategy
 

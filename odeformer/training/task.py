@@ -12,10 +12,8 @@ from torch import Tensor
 
 from odeformer import checks, migrations
 from odeformer.errors import UsageError
-from odeformer.fields.scope import tensors_in
 from odeformer.integrate.recording import recording
 from odeformer.integrate.solver import Solver
-from odeformer.models.base import ode_transformers, solving_parts
 from odeformer.training.averaging import WeightAverage
 from odeformer.training.callbacks import GraphSteps, Preparation, RunLength
 from odeformer.training.elastic import ElasticSteps, step_range
@@ -24,6 +22,8 @@ from odeformer.training.place import LoaderStates
 from odeformer.training.sharding import check_shardable, check_strategy
 from odeformer.training.watch import GradientWatch
 from odeformer.training.weighing import Weighing
+from odeformer.transformer.scope import tensors_in
+from odeformer.transformer.solvers import ode_transformers, solving_parts
 
 Figures = dict[str, Any]
 

@@ -11,11 +11,12 @@ from torch import Tensor, nn
 
 from odeformer import checks
 from odeformer.errors import UsageError
-from odeformer.fields.adapters import Adapted
-from odeformer.fields.layers import Linear
-from odeformer.models.base import Model, ode_transformers
-from odeformer.models.transformer import ODETransformer
 from odeformer.settings import check_settings, setting
+from odeformer.tasks.common.model import Model
+from odeformer.transformer.adapters import Adapted
+from odeformer.transformer.layers import Linear
+from odeformer.transformer.model import ODETransformer
+from odeformer.transformer.solvers import ode_transformers
 
 _CHECKSUM = "frozen_weights"  # a checkpoint's key for the checksum of what it leaves out
 _FROZEN_NAMES = "_frozen_by_task"  # a model's attribute, which tells these from the user's own

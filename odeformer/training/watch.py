@@ -9,7 +9,7 @@ from torch import Tensor
 
 from odeformer.diagnostics.gradients import gradient_error
 from odeformer.integrate.solution import SolveError
-from odeformer.models.base import solving_parts
+from odeformer.transformer.solvers import solving_parts
 
 THRESHOLD = 0.2  # of the relative error
 INTERVAL = 50  # updates; a check costs about three of them

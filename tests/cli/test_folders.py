@@ -11,7 +11,7 @@ import yaml
 from helpers import TINY, attempt, command, refusal, write_corpus
 
 import odeformer as of
-from odeformer import files
+from odeformer.files import safe as files
 from odeformer.runs.fitting import fill_budget
 from odeformer.runs.folder import Folder, new_folder
 

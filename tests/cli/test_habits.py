@@ -8,8 +8,8 @@ from tensorboard.backend.event_processing.event_accumulator import EventAccumula
 
 from odeformer.cli import progress
 from odeformer.cli.main import main
-from odeformer.models.registry import TASKS
 from odeformer.runs.folder import Folder
+from odeformer.tasks.loading import TASKS
 
 
 class Terminal(io.StringIO):

@@ -10,10 +10,10 @@ from cli.stops import outcome, signal_in
 from helpers import attempt, command, refusal, write_table
 
 import odeformer as of
-from odeformer import files
-from odeformer.data import loader
+from odeformer.files import safe as files
 from odeformer.runs import checkpoints
 from odeformer.runs.log import Plot
+from odeformer.training import loader
 
 INPUTS = Path(__file__).parents[1] / "stopped" / "inputs"
 SMALL = """--model.dim 8 --model.heads 2 --model.depth 1 --model.mlp_ratio 1 --model.dropout 0.1

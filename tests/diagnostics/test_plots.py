@@ -1,7 +1,7 @@
 from xml.etree import ElementTree
 
-from odeformer.diagnostics.confusion import confusion_figure
 from odeformer.diagnostics.plots import save_figure
+from odeformer.tasks.common.confusion import confusion_figure
 
 
 def test_an_svg_is_xml_whatever_its_texts_hold(tmp_path):

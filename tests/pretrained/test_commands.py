@@ -8,7 +8,7 @@ import torch.nn.functional as F
 from helpers import command, refusal, write_corpus, write_photos
 
 import odeformer as of
-from odeformer.inputs.tokenizer import Tokenizer
+from odeformer.tasks.text.tokens.tokenizer import Tokenizer
 
 SHORT = ["--trainer.limit_val_batches", 1, "--trainer.accelerator", "cpu"]
 

@@ -18,11 +18,11 @@ from PIL import Image
 
 import odeformer as of
 from odeformer.errors import UsageError
-from odeformer.inputs.chat import render
-from odeformer.inputs.conventions import Conventions
-from odeformer.inputs.tokenizer import Tokenizer
 from odeformer.pretrained import generation, original, pictures
 from odeformer.pretrained.families import FAMILIES
+from odeformer.tasks.text.tokens.chat import render
+from odeformer.tasks.text.tokens.conventions import Conventions
+from odeformer.tasks.text.tokens.tokenizer import Tokenizer
 
 
 def rewrite(path, **changes):

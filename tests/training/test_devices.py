@@ -14,9 +14,9 @@ from helpers import QUIET, TINY, gap, refusal
 from training import two_nodes
 
 import odeformer as of
-from odeformer.fields.scope import tensors_in
 from odeformer.runs.folder import Folder
 from odeformer.training.sharding import check_shardable
+from odeformer.transformer.scope import tensors_in
 
 SETTINGS = {"PYTHONPATH": os.pathsep.join(map(str, Path(__file__).parents[1:3]))}
 SETTINGS |= {"OMP_NUM_THREADS": "1"}

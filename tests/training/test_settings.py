@@ -10,8 +10,8 @@ import torch.nn.functional as F
 from helpers import QUIET, command, gap, shaken, write_corpus
 
 import odeformer as of
-from odeformer.fields.config import TransformerConfig
-from odeformer.models.registry import TASKS
+from odeformer.tasks.loading import TASKS
+from odeformer.transformer.config import TransformerConfig
 
 IDS = torch.tensor([[1, 2, 3, 4]])
 

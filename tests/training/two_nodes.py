@@ -18,8 +18,8 @@ from torch.distributed.fsdp._fully_shard import _fsdp_param_group as group
 from torch.utils.data import DataLoader, TensorDataset
 
 import odeformer as of
-from odeformer.data.base import Data, Examples
 from odeformer.runs.log import Plot
+from odeformer.tasks.common.data import Data, Examples
 
 REVERSIBLE = of.Solver("leapfrog", steps=6, gradient="reversible")
 SOLVERS = {

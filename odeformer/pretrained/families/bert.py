@@ -3,8 +3,6 @@
 from dataclasses import replace
 from typing import Any
 
-from odeformer.models.masked import MaskedLanguageModel
-from odeformer.models.text import TextClassifier
 from odeformer.pretrained.family import (
     ACTIVATIONS,
     Family,
@@ -15,6 +13,8 @@ from odeformer.pretrained.family import (
     text_sizes,
 )
 from odeformer.pretrained.options import Options
+from odeformer.tasks.text.classification.model import TextClassifier
+from odeformer.tasks.text.language.masked import MaskedLanguageModel
 
 _POSITIONS = "embeddings.position_embeddings.weight"
 _POOLER = "pooler.dense."

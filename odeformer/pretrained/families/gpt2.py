@@ -1,7 +1,5 @@
 """GPT-2."""
 
-from odeformer.models.language import LanguageModel
-from odeformer.models.text import TextClassifier
 from odeformer.pretrained.family import (
     ACTIVATIONS,
     LAST_TOKEN,
@@ -11,6 +9,8 @@ from odeformer.pretrained.family import (
     text_sizes,
 )
 from odeformer.pretrained.options import Options
+from odeformer.tasks.text.classification.model import TextClassifier
+from odeformer.tasks.text.language.model import LanguageModel
 
 _HEAD = Head(LanguageModel, {"head.tokens": "lm_head.weight"})
 _CLASSES = Head(TextClassifier, {"head.": "score."}, text_labels)

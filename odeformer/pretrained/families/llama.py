@@ -4,11 +4,11 @@ from collections.abc import Mapping
 from inspect import signature
 from typing import Any
 
-from odeformer.fields.scaling import SCALINGS, check_scaling
-from odeformer.models.language import LanguageModel
-from odeformer.models.text import TextClassifier
 from odeformer.pretrained.family import LAST_TOKEN, Family, Head, Settings, text_labels, text_sizes
 from odeformer.pretrained.options import Options, unsupported
+from odeformer.tasks.text.classification.model import TextClassifier
+from odeformer.tasks.text.language.model import LanguageModel
+from odeformer.transformer.scaling import SCALINGS, check_scaling
 
 _CLASSES = Head(TextClassifier, {"head.": "score."}, text_labels)
 _BARE = Head(TextClassifier, {}, lambda config: LAST_TOKEN | {"num_classes": 0})

@@ -7,10 +7,10 @@ from typing import Any
 import torch
 import torch.nn.functional as F
 
-from odeformer.inputs.images import as_size
-from odeformer.models.image import ImageClassifier
+from odeformer.files.images import as_size
 from odeformer.pretrained.family import ACTIVATIONS, Family, Head, Settings, Weights
 from odeformer.pretrained.options import Options, unsupported
+from odeformer.tasks.images.model import ImageClassifier
 
 _POSITIONS = "embeddings.position_embeddings"
 _BARE = Head(

@@ -1,1 +1,0 @@
-"""Lightning data modules."""

@@ -1,1 +1,0 @@
-"""What f(t, X) computes: attention, blocks and weights over time. Nothing here solves."""

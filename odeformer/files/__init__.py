@@ -1,0 +1,1 @@
+"""Reading tables, text and pictures, and writing safely. Nothing here knows a model."""

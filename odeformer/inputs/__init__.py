@@ -1,1 +1,0 @@
-"""Reading images, text and tables. Nothing here knows a model."""

@@ -1,1 +1,0 @@
-"""The transformer and the task models around it, in plain torch."""

@@ -1,0 +1,1 @@
+"""The built-in tasks, a folder each. `table.py` lists them."""

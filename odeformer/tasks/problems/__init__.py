@@ -1,0 +1,1 @@
+"""Learning to solve problems from examples, round by round."""

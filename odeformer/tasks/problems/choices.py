@@ -1,0 +1,83 @@
+"""What `auto` leaves open for `Reasoning`, and the settings that follow from a choice."""
+
+from collections.abc import Mapping
+from typing import Any
+
+from odeformer import checks
+from odeformer.errors import UsageError
+from odeformer.tasks.problems.data.base import Choices
+from odeformer.tasks.problems.notation.layouts import LAYOUTS
+from odeformer.transformer.config import OF_ATTENTION
+
+Settings = dict[str, Any]
+
+AUTO = "auto"
+
+
+def open_choices(
+    choices: Choices | None, given: Mapping[str, Any], checked: bool
+) -> list[Settings]:
+    """Those that the data and the user's settings allow. `near` and the likeliest layout lead."""
+    given = {name: value for name, value in given.items() if value != AUTO}
+    checks.one_of("layout", given.get("layout", "cells"), LAYOUTS)
+    answers = "many" if checked or (choices and choices.several_targets) else "one"
+    if choices is None:  # the user's own tensors
+        usual = {"layout": "cells", "backwards": False, "answers": answers}
+        own = {name: given.get(name, value) for name, value in usual.items()}
+        return [own | {"reach": _reaches(given, ["all"])[0]}]
+
+    # Under `free` a symbol has no cell of its own that could be fixed.
+    usable = [
+        one for one in choices.layouts if one.name != "free" or given.get("answers", "one") == "one"
+    ]
+    layouts = [
+        {"layout": one.name, "backwards": one.backwards, "tracks": one.tracks}
+        | {"answers": given.get("answers", "one" if one.name == "free" else answers)}
+        for one in usable
+        if given.get("layout", one.name) == one.name
+        and given.get("backwards", one.backwards) == one.backwards
+    ]
+    if not layouts:
+        names = [name for name in ("layout", "backwards", "answers") if name in given]
+        cure = f"--model.layout {usable[0].name}" if usable else "--model.answers one"
+        raise UsageError(
+            f"A model with {', '.join(f'{name}={given[name]}' for name in names)} cannot hold this "
+            f"data. Give {cure}{', without backwards' * ('backwards' in given)}."
+        )
+    reaches = _reaches(given, choices.reaches)
+    return [layout | {"reach": reach} for reach in reaches for layout in layouts]
+
+
+def _reaches(given: Settings, usable: list[str]) -> list[str]:
+    if "reach" in given:
+        return [given["reach"]]
+    if "block" in given:
+        return ["near" if given["block"] == "near" else "all"]
+    return ["all"] if any(given.get(name) for name in ("box", *OF_ATTENTION)) else usable
+
+
+def following(settings: Mapping[str, Any]) -> Settings:
+    """The values of the other settings' `auto`, for a chosen reach."""
+    follows: Settings = {"dim": 64, "activation": "gelu", "lr": 0.005}
+    follows |= {"rotary": None, "convolution": None}
+    if settings["reach"] == "near":
+        follows |= {"block": "near", "depth": 8}
+        # Where few symbols allow it, a narrow gated MLP more often finds a rule for any size.
+        symbols = (settings["vocab_size"] or 0) + (settings["num_classes"] or 0)
+        if symbols <= 16:
+            follows |= {
+                "activation": "swiglu",
+                "dim": 48 if settings.get("graph") else 32,
+                "lr": 0.008,
+            }
+        elif symbols <= 32:
+            follows |= {"activation": "swiglu", "dim": 48}
+    else:
+        follows |= {"block": "near-attention" if settings.get("graph") else "parallel", "depth": 4}
+        # Boxes and edges tell a cell where to look, and a user's own block has its own means.
+        if not (settings.get("box") or settings.get("graph") or callable(settings["block"])):
+            follows |= {"rotary": 10.0 if settings.get("grid") else 100.0, "convolution": 3}
+    chosen = {name: value for name, value in follows.items() if settings[name] == AUTO}
+    if settings["reach"] == "near" and settings.get("edge_kinds") is None:
+        chosen["edge_kinds"] = 4 if settings.get("grid") else 2
+    return chosen

@@ -1,0 +1,72 @@
+"""Generated mazes."""
+
+import math
+import random
+from functools import partial
+from typing import Any
+
+from odeformer import checks
+from odeformer.errors import UsageError
+from odeformer.tasks.common.data import Examples
+from odeformer.tasks.problems.data.base import ProblemData
+from odeformer.tasks.problems.data.maze_grids import (
+    END,
+    FLOOR,
+    PATH,
+    START,
+    WALL,
+    fingerprint,
+    random_maze,
+)
+from odeformer.tasks.problems.notation.symbols import EMPTY, MOST_CELLS, Notation
+from odeformer.tasks.problems.notation.table import Example
+
+_COUNTS = {"train": 100_000, "val": 200, "test": 500}
+_HELD_OUT = {0: "val", 1: "test"}  # an eighth of all walls each, whatever the seed
+_SQUARES = (WALL, FLOOR, START, END)
+_NOTATION = Notation(inputs=(EMPTY, *_SQUARES), outputs=(*_SQUARES, PATH), grid=True)
+
+
+class Mazes(ProblemData):
+    """Mazes with one way from S to E, which the target marks with o. # is a wall and . is floor.
+
+    No training maze has the walls of a held-out one, even turned or mirrored. Many wind in
+    long corridors, or have S far from E, since the ways through a larger maze are long.
+
+    Args:
+        size: The squares on a side, walls included: an odd number from 5.
+        seed: Of the generator.
+        batch_size: Mazes in a round, on each device; by default about 2,000 squares.
+        workers: Processes that prepare batches ahead. They change no result.
+    """
+
+    def __init__(
+        self, size: int = 9, seed: int = 0, batch_size: int | None = None, workers: int = 0
+    ) -> None:
+        super().__init__(batch_size, workers)
+        checks.whole("size", size, 5)
+        if size % 2 == 0 or size**2 > MOST_CELLS:
+            raise UsageError(
+                f"size counts rooms and the walls around them, so it is odd, from 5 to "
+                f"{math.isqrt(MOST_CELLS) - 1}, not {size}."
+            )
+        self.size, self.seed = size, seed
+
+    def own_notation(self) -> Notation:
+        return _NOTATION
+
+    def read(self, part: str) -> Examples:
+        return Examples(_COUNTS[part], partial(self._batch, part), [self.size**2] * _COUNTS[part])
+
+    def example(self, part: str, index: int) -> Example:
+        rng = random.Random(f"maze {self.seed} {part} {index}")
+        winding, far = (index % 4 > 0, index % 5 < 2) if part == "train" else (False, False)
+        while True:
+            maze, marked = random_maze(self.size, rng, winding, far)
+            if _HELD_OUT.get(fingerprint(maze) % 8, "train") == part:
+                text = "/".join(map("".join, maze))
+                return Example(maze.tolist(), marked.tolist(), "a generated maze", text)
+
+    def _batch(self, part: str, indices: list[int]) -> Any:
+        examples = self.encoded([self.example(part, index) for index in indices], part != "train")
+        return examples.batch(list(range(len(indices))))

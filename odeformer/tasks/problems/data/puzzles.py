@@ -1,0 +1,183 @@
+"""Problems and their answers, from a table."""
+
+import json
+from functools import cached_property
+from itertools import chain
+from pathlib import Path
+from typing import Any
+
+from odeformer import checks
+from odeformer.errors import UsageError
+from odeformer.files.headers import Column
+from odeformer.files.naming import part_files
+from odeformer.files.rows import TableOptions
+from odeformer.tasks.common.data import Examples, existing
+from odeformer.tasks.common.listed import ListedData
+from odeformer.tasks.problems.data.base import ProblemData
+from odeformer.tasks.problems.notation.layouts import Cells
+from odeformer.tasks.problems.notation.symbols import Board, Notation
+from odeformer.tasks.problems.notation.table import (
+    Example,
+    Problem,
+    distinct,
+    frozen,
+    parsed,
+    read_problems,
+)
+
+TABLES = "a table, or a folder with tables named train, valid and test"
+
+
+class ProblemTable(ProblemData, ListedData):
+    """Its examples are pairs of boards, with the place that each came from."""
+
+    most_held_out = 500  # each takes many rounds at every validation
+
+    def reading(self) -> Notation:
+        """How texts are divided into cells."""
+        return self.given.notation or self.unfitted
+
+    @cached_property
+    def unfitted(self) -> Notation:
+        """As yet without the data's symbols."""
+        raise NotImplementedError
+
+    def problems_in(self, path: Path) -> list[Problem]:
+        return read_problems(path, self.options, self.columns, self.run_columns, self.report)
+
+    def _use_table(
+        self, path: str | None, input_column: Column, target_column: Column, options: TableOptions
+    ) -> None:
+        self.path, self.options = existing(path, TABLES), options
+        self.columns = {"input": input_column, "target": target_column}
+
+    def own_notation(self) -> Notation:
+        return self._fitted
+
+    @cached_property
+    def _fitted(self) -> Notation:
+        return self.unfitted.fitted(self._training_pairs)
+
+    @cached_property
+    def layouts(self) -> list[Cells]:
+        return self._fitted.layouts(self._training_pairs)
+
+    @property
+    def _training_pairs(self) -> list[tuple[Board, Board]]:
+        examples = self.found.get("train") or self.examples("train")  # which says what is missing
+        return [(one.input, one.target) for one in examples]
+
+    @cached_property
+    def several_targets(self) -> bool:  # type: ignore[override]
+        return any(
+            len({frozen(one.input) for one in examples}) < len(examples)
+            for examples in self.found.values()
+        )
+
+    def parse(self, problem: Problem, notation: Notation) -> Example:
+        return parsed(problem, notation)
+
+    def content(self, example: Any) -> bytes:
+        return example.content
+
+    def marked(self, examples: list[Example]) -> list[Example]:
+        """With the `content` that keeps a problem in one part."""
+        copies = _turned_and_mirrored if self.reading().symmetric else lambda board: [board]
+        return [
+            one._replace(content=json.dumps(min(copies(one.input))).encode()) for one in examples
+        ]
+
+    def parts(self) -> dict[str, list[Example]]:
+        notation, parts = self.reading(), {}
+        for part, rows in self._problems.items():
+            problems = self._complete(rows, notation)
+            parts[part] = distinct(self.parse(problem, notation) for problem in problems)
+            if copies := len(problems) - len(parts[part]):
+                self.report.leave_out(copies, f"row(s) of {self.path} that repeat an earlier one.")
+        return parts
+
+    def find(self) -> dict[str, list[Any]]:
+        return {part: self.marked(examples) for part, examples in self.parts().items()}
+
+    def read(self, part: str) -> Examples:
+        return self.encoded(self.examples(part), held_out=part != "train")
+
+    def _complete(self, problems: list[Problem], notation: Notation) -> list[Problem]:
+        complete, lacking = [], []
+        for problem in problems:
+            if notation.is_blank(problem.input) or notation.is_blank(problem.target, answer=True):
+                lacking.append(problem)
+            else:
+                complete.append(problem)
+        if not complete:
+            raise UsageError(f"No row has an input and a target, from {lacking[0].where} on.")
+        if lacking:
+            what = f"row(s) without an input or a target, such as {lacking[0].where}."
+            self.report.leave_out(len(lacking), what)
+        return complete
+
+    @cached_property
+    def _problems(self) -> dict[str, list[Problem]]:
+        files: dict[str, list[Path]] = {"train": [self.path]}
+        if self.path.is_dir():
+            files = part_files(self.path, self.report, shards=True)
+        if "train" not in files and not (files and self.serves_trained):
+            raise UsageError(f"{self.path} has no train file. --data.path must be {TABLES}.")
+        return {
+            part: [problem for path in paths for problem in self.problems_in(path)]
+            for part, paths in files.items()
+        }
+
+
+class Puzzles(ProblemTable):
+    """A table of inputs and targets, or a folder with train, valid and test tables.
+
+    Without a valid file, about a tenth is held out, and at most 500 rows.
+
+    Args:
+        path: The file or folder.
+        input_column: Its name, or its number from 1. Needed only where it is not plain.
+        target_column: Likewise.
+        symbols: characters, or words.
+        grid: [rows, columns] if every input is such a grid; true if / divides an input's rows, or
+            false if / is a symbol. By default true if most inputs hold a /.
+        batch_size: Examples in a round, on each device; by default about 2,000 cells.
+        target_symbols: As symbols, for the targets alone.
+        workers: Processes that prepare batches ahead. They change no result.
+    """
+
+    def __init__(
+        self,
+        path: str | None = None,
+        input_column: int | str | None = None,
+        target_column: int | str | None = None,
+        symbols: str = "characters",
+        grid: bool | list[int] | None = None,
+        batch_size: int | None = None,
+        *,
+        target_symbols: str | None = None,
+        workers: int = 0,
+        **table: Any,
+    ) -> None:
+        super().__init__(batch_size, workers)
+        self._use_table(path, input_column, target_column, TableOptions(**table))
+        self.symbols, self.target_symbols = symbols, target_symbols or symbols
+        checks.one_of("symbols", self.symbols, ("characters", "words"))
+        checks.one_of("target_symbols", self.target_symbols, ("characters", "words"))
+        if grid is not None:
+            checks.grid_size("grid", grid)
+        self.grid = grid
+
+    @cached_property
+    def unfitted(self) -> Notation:
+        _, *columns = zip(*chain(*self._problems.values()), strict=True)
+        words = self.symbols == "words", self.target_symbols == "words"
+        return Notation.of(columns, words, self.grid)
+
+
+def _turned_and_mirrored(board: Board) -> list[Board]:
+    copies = []
+    for rows in (board, [list(column) for column in zip(*board, strict=True)]):
+        mirrored = [row[::-1] for row in rows]
+        copies += [rows, rows[::-1], mirrored, mirrored[::-1]]
+    return copies

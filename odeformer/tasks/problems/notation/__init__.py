@@ -1,0 +1,1 @@
+"""How problems and their answers are written, and their cells as ids."""

@@ -1,0 +1,1 @@
+"""The tasks on text, and what they share."""

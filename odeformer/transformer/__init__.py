@@ -1,0 +1,1 @@
+"""The blocks and their fields, `ODETransformer` and `Loop`, and their files, in plain torch."""

@@ -1,0 +1,198 @@
+"""The arguments of a transformer's call: checked, and turned into a scope."""
+
+import math
+from collections.abc import Sequence
+from typing import Any
+
+import torch
+from torch import Tensor
+
+from odeformer import checks
+from odeformer.errors import UsageError
+from odeformer.transformer import masks
+from odeformer.transformer.config import NEAR_BLOCKS, TransformerConfig
+from odeformer.transformer.neighbours import Links, check_edges, lattice, links_of
+from odeformer.transformer.rotary import rotation_of
+from odeformer.transformer.scope import WAVES, Scope, tensors_in
+
+_BUILT_IN = ("positions", "grid", "attention_bias", "edges")
+
+
+class Call:
+    """Checks what it can before it sees the tokens."""
+
+    def __init__(
+        self,
+        config: TransformerConfig,
+        attention_mask: Tensor | None,
+        context: Tensor | None,
+        context_mask: Tensor | None,
+        keywords: dict[str, Any],
+    ) -> None:
+        self.config, self.context = config, context
+        self.keywords = {k: v for k, v in keywords.items() if v is not None or k not in _BUILT_IN}
+        self.mask = masks.as_mask("attention_mask", attention_mask, queries=True)
+        self.context_mask = masks.as_mask("context_mask", context_mask)
+        self.own_block = callable(config.block)
+        if context is not None:
+            if not config.cross_attention and not self.own_block:
+                raise UsageError("A context needs a transformer built with cross_attention=True.")
+            check_tokens("context", context, config.dim)
+            if context_mask is not None and context_mask.shape != context.shape[:2]:
+                raise UsageError(
+                    f"context_mask has shape {tuple(context_mask.shape)}, but the context needs "
+                    f"(batch, tokens) = {tuple(context.shape[:2])}."
+                )
+        elif config.cross_attention or context_mask is not None:
+            raise UsageError("With cross_attention or a context_mask, the call needs context=.")
+        for name in () if self.own_block else self.keywords:
+            checks.one_of("keyword for a built-in block", name, _BUILT_IN)
+        if "positions" in self.keywords and config.rotary is None and not self.own_block:
+            raise UsageError("positions need a transformer built with rotary, such as 10000.")
+        if "edges" in self.keywords and config.block not in NEAR_BLOCKS and not self.own_block:
+            raise UsageError("edges need a transformer built with block='near'.")
+
+    def tensors(self) -> list[Tensor]:
+        return tensors_in([self.context, self.keywords])
+
+    def scope(self, x: Tensor) -> Scope:
+        config, mask, context = self.config, self.mask, self.context
+        check_tokens("x", x, config.dim)
+        batch, tokens, _ = x.shape
+        if mask is not None:
+            _check_mask(mask, batch, tokens)
+        if context is not None:
+            if context.shape[0] != batch:
+                raise UsageError(f"The context has a batch of {len(context)}, but x has {batch}.")
+            if self.context_mask is not None:
+                context = torch.where(self.context_mask[..., None], context, 0)
+            else:
+                context = context.view_as(context)  # a node of ours, where backward passes can stop
+        causal = config.causal
+        keep = None if mask is None else masks.real_tokens(mask)
+        grid = _grid(self.keywords.get("grid"), tokens)
+        turn = None
+        if config.rotary is not None:
+            positions = _positions(self.keywords.get("positions"), grid, keep, x)
+            turn = rotation_of(config, positions, x.dtype)
+        return Scope(
+            waves=torch.arange(1, WAVES + 1, device=x.device)[:, None, None],
+            rate=math.pi / config.depth,
+            looks_back=config.causal,
+            causal=causal,
+            mask=mask,
+            real=None if keep is None else keep[..., None],
+            visible=None if self.own_block else self._visible(x, causal),
+            rotation=turn,
+            grid=grid,
+            links=self._links(x, grid) if config.block in NEAR_BLOCKS else None,
+            context=context,
+            context_mask=self.context_mask,
+            context_visible=masks.visible_keys(self.context_mask, False),
+            keywords=self.keywords if self.own_block else {},
+        )
+
+    def _links(self, x: Tensor, grid: tuple[int, int] | None) -> Links:
+        (batch, tokens, _), kinds, real = x.shape, self.config.kinds_of_edge, self.mask
+        if (real is not None and real.ndim == 3) or (
+            self.config.block == "near" and "attention_bias" in self.keywords
+        ):
+            raise UsageError("A near block takes no mask or bias for pairs of tokens. Give edges=.")
+        if (edges := self.keywords.get("edges")) is not None:
+            check_edges(edges, batch, tokens, kinds)
+        elif kinds != (needed := 4 if grid else 2):
+            raise UsageError(
+                f"A {'grid' if grid else 'sequence'} needs edge_kinds={needed}, not {kinds}. "
+                "Build the transformer with that, or call it with grid= or edges=."
+            )
+        else:
+            edges = lattice(*grid or (1, tokens), grid is not None, x.device)
+        real = x.new_ones(batch, tokens, dtype=torch.bool) if real is None else real
+        return links_of(edges.to(x.device), real, kinds)
+
+    def _visible(self, x: Tensor, causal: bool) -> Tensor | None:
+        visible, bias = masks.visible_keys(self.mask, causal), self.keywords.get("attention_bias")
+        if bias is None:
+            return visible
+        full = (x.shape[0], self.config.heads, x.shape[1], x.shape[1])
+        usable = isinstance(bias, Tensor) and bias.is_floating_point() and bias.ndim <= 4
+        if not usable or any(
+            n not in (1, m) for n, m in zip(bias.shape[::-1], full[::-1], strict=False)
+        ):
+            raise UsageError(
+                "attention_bias must be a float tensor that broadcasts to (batch, heads, queries, "
+                f"keys) = {full}, not {_described(bias)}. Give one for each sample as "
+                "bias[:, None], and booleans as attention_mask."
+            )
+        bias = bias.to(x.dtype)[(None,) * (4 - bias.ndim)].expand(-1, -1, *full[2:])
+        if visible is None and causal:
+            visible = masks.earlier(x.shape[1], x.device)
+        return bias if visible is None else torch.where(visible, bias, -math.inf)
+
+
+def check_tokens(name: str, x: Tensor, dim: int) -> None:
+    if not isinstance(x, Tensor) or not x.is_floating_point():
+        got = x.dtype if isinstance(x, Tensor) else type(x).__name__
+        raise UsageError(f"{name} must be a float tensor, not {got}. Embed token ids first.")
+    if x.ndim != 3 or x.shape[-1] != dim:
+        raise UsageError(
+            f"{name} must have shape (batch, tokens, dim={dim}), not {tuple(x.shape)}."
+        )
+
+
+def _check_mask(mask: Tensor, batch: int, keys: int) -> None:
+    if mask.ndim == 2:
+        fits = mask.shape == (batch, keys)
+    else:
+        fits = mask.shape[1:] == (keys, keys) and mask.shape[0] in (1, batch)
+    if not fits:
+        raise UsageError(
+            f"attention_mask has shape {tuple(mask.shape)}, but x needs (batch, tokens) = "
+            f"{(batch, keys)} or (batch, queries, keys) = {(batch, keys, keys)}."
+        )
+
+
+def _grid(grid: Any, tokens: int) -> tuple[int, int] | None:
+    if grid is None:
+        return None
+    pair = isinstance(grid, Sequence) and len(grid) == 2
+    whole = pair and all(isinstance(n, int | torch.SymInt) and n > 0 for n in grid)
+    if not whole or grid[0] * grid[1] != tokens:
+        raise UsageError(
+            f"grid must be (rows, columns), two whole numbers whose product is the {tokens} "
+            f"tokens of x, not {grid!r}."
+        )
+    return grid[0], grid[1]
+
+
+def _positions(given: Any, grid: tuple[int, int] | None, keep: Tensor | None, x: Tensor) -> Tensor:
+    """(batch or 1, tokens, axes)."""
+    batch, tokens, _ = x.shape
+    if given is None:
+        count = torch.arange(tokens, device=x.device)[None]
+        if grid is not None:
+            return torch.stack([count // grid[1], count % grid[1]], -1)
+        return (count if keep is None else keep.long().cumsum(1) - 1)[..., None]
+    if (
+        not isinstance(given, Tensor)
+        or given.dtype == torch.bool
+        or given.ndim not in (2, 3)
+        or given.shape[0] not in (1, batch)
+        or given.shape[1] != tokens
+        or 0 in given.shape[2:]
+    ):
+        raise UsageError(
+            f"positions must be numbers of shape (batch, tokens) = {(batch, tokens)} or "
+            f"(batch, tokens, axes), not {_described(given)}."
+        )
+    if given.dtype in (torch.float16, torch.bfloat16):
+        raise UsageError(
+            f"positions in {given.dtype} are too coarse. Give them in float32 or wider."
+        )
+    return (given if given.ndim == 3 else given[..., None]).to(x.device)
+
+
+def _described(value: Any) -> str:
+    if isinstance(value, Tensor):
+        return f"{value.dtype} of shape {tuple(value.shape)}"
+    return type(value).__name__

@@ -1,0 +1,133 @@
+"""The transformer's field f(t, X): weight sets laid out along t."""
+
+import math
+from collections.abc import Iterator, Sequence
+from typing import Any
+
+import torch
+from torch import Tensor, nn
+
+from odeformer import internals
+from odeformer.errors import UsageError
+from odeformer.integrate.field import BoundField, Compiler, FieldModule, Precision, Problem
+from odeformer.integrate.gradients.node import sources
+from odeformer.integrate.noise import Noise
+from odeformer.integrate.sharding import gathered_view
+from odeformer.transformer.binding import bind_block, built_in, draw_noise
+from odeformer.transformer.blending import bind_blend
+from odeformer.transformer.call import Call
+
+
+class Piecewise(Problem):
+    """One weight set after another, each for an equal share of the depth.
+
+    Attributes:
+        dtype: The weights'.
+        noise: By weight set, drawn when the solve comes to it.
+        params: Further tensors that a user's code may read.
+    """
+
+    def __init__(
+        self, blocks: Any, call: Call, x: Tensor, dropout: float, compiler: Compiler | None
+    ) -> None:
+        self.scope = call.scope(x)
+        self.blocks, self.dropout = blocks, dropout
+        self.compiler = compiler
+        self.latest, self.real = call.config.depth, self.scope.real
+        self.breaks = tuple([self.latest * n / len(blocks) for n in range(1, len(blocks))])
+        weights = list(internals.named_weights(blocks[0]).values())
+        self.sharded = any([internals.is_sharded(block) for block in blocks])  # noqa: C419
+        self.dtype = internals.gathered_dtype(blocks[0]) or (weights[0] if weights else x).dtype
+        self.noise: dict[int, Noise | None] = {}
+        self.params: Sequence[Tensor] = ()
+
+    def holders(self, t: float) -> list[nn.Module]:
+        return [self.blocks[self._index(t)]]
+
+    def _index(self, t: float) -> int:
+        return min(max(math.floor(t * len(self.blocks) / self.latest), 0), len(self.blocks) - 1)
+
+    def bind(self, t: float, x: Tensor) -> BoundField:
+        field = self._bind_at(t, x)
+        field.compiler, field.inputs = self.compiler, [*field.inputs, *self.params]
+        return field
+
+    def _bind_at(self, t: float, x: Tensor) -> BoundField:
+        return self.bind_layer(self.blocks[self._index(t)], x, self._index(t))
+
+    def bind_layer(self, block: nn.Module, x: Tensor, key: int) -> BoundField:
+        """`key` tells the layers apart."""
+        block = gathered_view(block)
+        plain = built_in(block)
+        # Kept for each of many layers, the context's keys would make memory grow with the depth.
+        keeps_keys = len(self.blocks) < self.latest or not torch.is_grad_enabled()
+        noise = self._noise(block, x, key, plain)
+        return bind_block(block, self.scope, x, self.dtype, noise, plain, keeps_keys)
+
+    def _noise(self, block: nn.Module, x: Tensor, key: int, plain: bool) -> Noise | None:
+        if key not in self.noise:
+            releases = bool(self.breaks)
+            self.noise[key] = draw_noise(block, x, self.dtype, self.dropout, plain, releases)
+        return self.noise[key]
+
+
+class Smooth(Piecewise):
+    """Weights that blend the sets, under a bell curve around the middle of each set's share."""
+
+    def __init__(self, *args: Any) -> None:
+        super().__init__(*args)
+        self.breaks = ()
+
+    def holders(self, t: float) -> list[nn.Module]:
+        return list(self.blocks)
+
+    def _bind_at(self, t: float, x: Tensor) -> BoundField:
+        blocks = [gathered_view(block) for block in self.blocks]
+        plain = all([built_in(block) for block in blocks])  # noqa: C419
+        noise = self._noise(blocks[0], x, 0, plain)
+        return bind_blend(blocks, self.scope, x, self.dtype, noise, plain, self.latest)
+
+
+BASES: dict[str, type[Piecewise]] = {"piecewise": Piecewise, "smooth": Smooth}
+
+
+class Field(FieldModule):
+    """f(t, X) as a module, for any solver. Its noise and its autocast state hold for its life."""
+
+    def __init__(
+        self, blocks: nn.ModuleList, call: Call, dropout: float, compiler: Compiler | None
+    ) -> None:
+        super().__init__()
+        self.blocks, self.call, self.dropout, self.compiler = blocks, call, dropout, compiler
+        weight = next(blocks.parameters(), None)
+        self.precision = Precision(torch.device("cpu") if weight is None else weight.device)
+        self.noise: dict[int, Noise | None] = {}
+
+    def problem(self, x: Tensor, params: Sequence[Tensor] = ()) -> Piecewise:
+        basis = BASES[self.call.config.basis]
+        problem = basis(self.blocks, self.call, x, self.dropout, self.compiler)
+        problem.noise, problem.params = self.noise, params
+        return problem
+
+    def forward(self, t: Tensor | float, x: Tensor) -> Tensor:
+        problem = self.problem(x)
+        t = torch.as_tensor(t, dtype=torch.promote_types(x.dtype, torch.float32), device=x.device)
+        # The margin gives a boundary to the later set even after rounding to float32.
+        inside = float(t.detach()) + 1e-6 * problem.latest if problem.breaks else 0.0
+        with self.precision.restore():
+            return problem.bind(inside, x)(t.clamp(max=problem.latest), x)
+
+    def parameters(self, recurse: bool = True) -> Iterator[Any]:
+        """With the call's tensors, which `odeint_adjoint` would leave without a gradient."""
+        found: dict[int, Tensor] = {id(each): each for each in super().parameters(recurse)}
+        found |= {id(each): each for each in self.call.tensors() if each.requires_grad}
+        tensors = list(found.values())
+        for tensor in tensors:
+            others = [each for each in tensors if each is not tensor]
+            if tensor.grad_fn is not None and sources(tensor, others)[0]:
+                raise UsageError(
+                    "A tensor of this field's call, such as its context, was computed from the "
+                    "field's own weights or from another such tensor, so odeint_adjoint would "
+                    "count that gradient twice. Use of.solve(field, ...) with gradient='adjoint'."
+                )
+        yield from tensors

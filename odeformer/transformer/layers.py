@@ -1,0 +1,96 @@
+"""Matrices, the MLP, and the norm before each branch."""
+
+import torch
+import torch.nn.functional as F
+from torch import Tensor, nn
+
+from odeformer.transformer.activations import ACTIVATIONS, GATED
+from odeformer.transformer.config import TransformerConfig
+from odeformer.transformer.convolution import Convolution
+from odeformer.transformer.products import linear
+from odeformer.transformer.scope import WAVES, Scope
+
+
+class Linear(nn.Linear):
+    def forward(self, x: Tensor) -> Tensor:
+        return linear(x, self.weight, self.bias)
+
+    def reset_parameters(self) -> None:
+        super().reset_parameters()
+        if self.bias is not None:
+            nn.init.zeros_(self.bias)
+
+
+def matrix(
+    config: TransformerConfig, inputs: int, outputs: int, bias: bool, qkv: bool = False
+) -> Linear:
+    """`bias` is the block's habit, which the config overrides."""
+    if config.bias is not None:
+        bias = qkv if config.bias == "qkv" else bool(config.bias)
+    return Linear(inputs, outputs, bias)
+
+
+def output_matrix(config: TransformerConfig, inputs: int, bias: bool) -> Linear:
+    output = matrix(config, inputs, config.dim, bias)
+    if config.zero_init:
+        nn.init.zeros_(output.weight)
+    return output
+
+
+class MLP(nn.Module):
+    """F(x)."""
+
+    def __init__(self, config: TransformerConfig, bias: bool = True) -> None:
+        super().__init__()
+        hidden = max(1, round(config.dim * config.mlp_ratio))
+        self.up = matrix(config, config.dim, hidden * (1 + (config.activation in GATED)), bias)
+        self.activation = ACTIVATIONS[config.activation]
+        self.down = output_matrix(config, hidden, bias)
+
+    def forward(self, x: Tensor) -> Tensor:
+        return self.down(self.activation(self.up(x)))
+
+
+class TimedNorm(nn.Module):
+    """The norm before a branch, scaled and shifted by t, with the gate for the branch's output.
+
+    Scale, shift and gate are sums of cos(kπt / depth) with coefficients that start at zero. The
+    first two are folded into the norm's own weights, so they cost no pass over the tokens.
+    """
+
+    def __init__(self, config: TransformerConfig) -> None:
+        super().__init__()
+        self.kind, self.eps, dim = config.norm, config.norm_eps, config.dim
+        self.weight = nn.Parameter(torch.ones(dim)) if self.kind != "none" else None
+        self.bias = nn.Parameter(torch.zeros(dim)) if self.kind == "layer" else None
+        timed = config.time_conditioning
+        self.time = nn.Parameter(torch.zeros(WAVES, 3, dim)) if timed else None
+        self.gain = nn.Parameter(torch.ones(dim)) if config.layer_scale else None
+        self.convolution = Convolution(dim, config.convolution) if config.convolution else None
+
+    def at(self, t: Tensor, scope: Scope) -> tuple[Tensor | None, ...]:
+        """The weight, the bias and the gate."""
+        weight, bias, time = self.weight, self.bias, self.time
+        if time is None:
+            return weight, bias, self.gain
+        waves = torch.cos(scope.waves * (t * scope.rate)).to(time.dtype)
+        scale, shift, gate = (time * waves).sum(0).unbind()
+        scale = 1 + scale if weight is None else weight + scale
+        return scale, shift if bias is None else bias + shift, gated(1 + gate, self.gain)
+
+    def forward(self, t: Tensor, x: Tensor, scope: Scope) -> tuple[Tensor, Tensor | None]:
+        slot = scope.cache
+        weight, bias, gate = slot.once(self.at, t, scope) if slot else self.at(t, scope)
+        if self.kind == "layer":
+            x = F.layer_norm(x, x.shape[-1:], weight, bias, self.eps)
+        else:
+            if self.kind == "rms":
+                x = F.rms_norm(x, x.shape[-1:], weight, self.eps)
+            elif weight is not None:
+                x = x * weight
+            x = x if bias is None else x + bias
+        return x if self.convolution is None else self.convolution(x, scope), gate
+
+
+def gated(branch: Tensor, gate: Tensor | None) -> Tensor:
+    return branch if gate is None else branch * gate
