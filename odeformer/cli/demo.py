@@ -81,8 +81,8 @@ def _sudoku(arguments: Namespace, out: Path) -> None:
     rows: list[dict[str, Any]] = []
     for rounds in _ROUNDS:
         task.test_rounds = rounds
-        figures = opened.score("test")
-        solved, used = 100 * figures["accuracy"], figures["rounds"]
+        metrics = opened.score("test")
+        solved, used = 100 * metrics["accuracy"], metrics["rounds"]
         rows.append({"rounds": rounds, "percent solved": solved, "mean rounds used": used})
     report(arguments, rows)
 

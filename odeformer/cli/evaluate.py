@@ -21,7 +21,7 @@ _ROWS, _COLUMNS = 50, 12  # classes that are printed
 
 
 class _Count(lightning.Callback):
-    """Counts the examples of the first loader, whose figures have the plain names."""
+    """Counts the examples of the first loader, whose metrics have the plain names."""
 
     count = 0
 
@@ -54,18 +54,18 @@ def run(arguments: Namespace) -> None:
     if opened.config().get("check") and not arguments.check:
         print("Without --check, only an answer that the data lists counts as right.")
     counter = _Count()
-    figures = opened.score(part, counter) | {"count": counter.count}
+    metrics = opened.score(part, counter) | {"count": counter.count}
     details = getattr(opened.task, "_details", {})
-    report(arguments, figures | details if arguments.json else figures)
+    report(arguments, metrics | details if arguments.json else metrics)
     _show_classes(arguments, details)
-    show_baseline(opened.task, figures)
+    show_baseline(opened.task, metrics)
 
 
 def _show_classes(arguments: Namespace, details: dict[str, Any]) -> None:
     classes, confusion = details.get("per_class", {}), details.get("confusion")
     names = [shortened(name, 20) for name in classes]
     if classes and not arguments.json:
-        rows = [[name, *figures.values()] for name, figures in classes.items()]
+        rows = [[name, *metrics.values()] for name, metrics in classes.items()]
         if len(rows) > _ROWS:
             print(f"These are the {_ROWS} classes with the lowest F1. --json gives them all.")
             rows = sorted(rows, key=lambda row: (not row[4], row[3]))[:_ROWS]
@@ -85,16 +85,16 @@ def _show_classes(arguments: Namespace, details: dict[str, Any]) -> None:
         print(f"A confusion matrix needs a classifier with at most {MAX_CONFUSION:,} classes.")
 
 
-def show_baseline(task: Any, figures: Mapping[str, Any]) -> None:
-    """Put the figures beside those of a constant answer, for a task that knows them."""
+def show_baseline(task: Any, metrics: Mapping[str, Any]) -> None:
+    """Put the metrics beside those of a constant answer, for a task that knows them."""
     baseline = getattr(task, "_details", {}).get("baseline", {})
-    if not (shared := [name for name in baseline if name in figures and name != "loss"]):
+    if not (shared := [name for name in baseline if name in metrics and name != "loss"]):
         return
-    pairs = [f"{name} {baseline[name]:.4g} (the model: {figures[name]:.4g})" for name in shared]
+    pairs = [f"{name} {baseline[name]:.4g} (the model: {metrics[name]:.4g})" for name in shared]
     print(f"{task._targets.guess} gives {', '.join(pairs)}")
     metric = task.metric if task.metric in baseline else shared[0]
-    gain = (figures[metric] - baseline[metric]) * (1 if task._targets.metrics[metric] else -1)
-    if not gain > 1e-6 * abs(baseline[metric]):  # the model's figure went through float32
+    gain = (metrics[metric] - baseline[metric]) * (1 if task._targets.choosers[metric] else -1)
+    if not gain > 1e-6 * abs(baseline[metric]):  # the model's metric went through float32
         rare = " For rare classes, try --model.class_weights balanced with --model.metric f1."
         skewed = metric == "accuracy" and baseline[metric] > 0.7
         warnings.warn(

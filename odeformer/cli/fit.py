@@ -151,8 +151,8 @@ class _Announcer(Checkpoint):
                     f"not improved in {rule.wait_count} validation(s)."
                 )
         if best := self.folder.best():
-            figures = ", ".join(f"{name} {value:.4g}" for name, value in best.items())
-            print(f"The best model is in {self.folder.path}. On validation data: {figures}")
+            metrics = ", ".join(f"{name} {value:.4g}" for name, value in best.items())
+            print(f"The best model is in {self.folder.path}. On validation data: {metrics}")
             show_baseline(pl_module, best)
 
 

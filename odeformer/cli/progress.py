@@ -43,7 +43,7 @@ class Progress(ProgressBar):
 
     def on_train_batch_end(self, trainer: lightning.Trainer, *_: Any, **__: Any) -> None:
         if self._is_due():
-            self._show(trainer, self._figures(trainer))
+            self._show(trainer, self._metrics(trainer))
 
     def on_validation_batch_end(
         self,
@@ -64,9 +64,9 @@ class Progress(ProgressBar):
             self._validated = f"val {name} {float(logged[f'val/{name}']):.4g}"
 
     def on_train_end(self, trainer: lightning.Trainer, *_: Any) -> None:
-        figures = self._figures(trainer)  # on every device, in case that gathers a logged value
+        metrics = self._metrics(trainer)  # on every device, in case that gathers a logged value
         if self._enabled and trainer.global_step > self._first:
-            self._show(trainer, figures)
+            self._show(trainer, metrics)
         self.on_exception()
 
     def on_exception(self, *_: Any) -> None:
@@ -78,7 +78,7 @@ class Progress(ProgressBar):
         pause = _BAR_SECONDS if sys.stderr.isatty() else _LINE_SECONDS
         return self._enabled and time.monotonic() - self._shown >= pause
 
-    def _figures(self, trainer: lightning.Trainer) -> str:
+    def _metrics(self, trainer: lightning.Trainer) -> str:
         """What a subclass logs with `prog_bar=True` comes last, where a narrow terminal cuts."""
         if (loss := trainer.callback_metrics.get("train/loss")) is not None:
             self._loss = f"loss {float(loss):#.4g}"
@@ -86,7 +86,7 @@ class Progress(ProgressBar):
         own = [f"{k} {v:.4g}" for k, v in asked if not k.startswith(("train/", "val/"))]
         return ", ".join(filter(None, [self._loss, self._validated, *own]))
 
-    def _show(self, trainer: lightning.Trainer, figures: str) -> None:
+    def _show(self, trainer: lightning.Trainer, metrics: str) -> None:
         self._shown, step, terminal = time.monotonic(), trainer.global_step, sys.stderr.isatty()
         spent = self._shown - self._start
         count, clock = f"Update {step}", tqdm.format_interval(spent)
@@ -94,7 +94,7 @@ class Progress(ProgressBar):
             count += f"/{self._total}"
             left = spent * max(0, self._total - step) / max(1, step - self._first)
             clock += f"<{tqdm.format_interval(left)}"
-        text = ", ".join(filter(None, [clock, figures]))
+        text = ", ".join(filter(None, [clock, metrics]))
         if not terminal:
             print(f"{count}, {text}", file=sys.stderr, flush=True)
             return
@@ -102,7 +102,7 @@ class Progress(ProgressBar):
             self._bar = tqdm(
                 total=self._total, file=sys.stderr, dynamic_ncols=True, bar_format="{desc}"
             )
-        # The text goes into fields, since a figure's name may hold the braces of a format.
+        # The text goes into fields, since a metric's name may hold the braces of a format.
         self._bar.bar_format = "{desc} |{bar}| {unit}" if self._total else "{desc}, {unit}"
         self._bar.n, self._bar.desc, self._bar.unit = min(step, self._total or step), count, text
         self._bar.refresh()

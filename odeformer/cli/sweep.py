@@ -71,7 +71,7 @@ def run(arguments: Namespace) -> None:
                 row["picked"] = row is pick
     finally:  # a budget that nothing meets should not cost the measurements
         report(arguments, rows)
-        print("These figures are on validation data.")
+        print("These metrics are on validation data.")
         if plot := save_plot(arguments, _figure(opened, points, rows), "sweep.png"):
             print(f"The plot is {plot}.")
     if budgeted:
@@ -140,10 +140,10 @@ def _row(opened: Run, batch: object, point: Point) -> Row:
 
 
 def _score(opened: Run, batch: object) -> dict[str, float]:
-    figures = opened.score("val")
+    metrics = opened.score("val")
     with opened.placed(batch) as step, torch.no_grad():
         seconds = statistics.median(_timed(step) for _ in range(_REPEATS))
-    return {"nfe": figures.pop("nfe"), **figures, "latency_ms": 1000 * seconds}
+    return {"nfe": metrics.pop("nfe"), **metrics, "latency_ms": 1000 * seconds}
 
 
 def _timed(step: Callable[[], torch.Tensor]) -> float:

@@ -16,7 +16,7 @@ _FROM_LOSS = ("perplexity", "word_perplexity")  # they would draw the loss again
 
 
 def training_figure(rows: Rows, title: str, kept: int | None) -> Figure:
-    """A panel for the loss, and for each other figure that moves.
+    """A panel for the loss, and for each other metric that moves.
 
     Args:
         kept: The update after which the run's model was stored.

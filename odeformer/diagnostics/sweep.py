@@ -53,7 +53,7 @@ def explicit(solver: Solver, depth: int) -> Solver:
 def sweep(
     module: nn.Module, score: Callable[[], Mapping[str, float]], solvers: Iterable[Solver]
 ) -> list[Row]:
-    """A row for each solver with the figures of `score()`, or the `error` that it met."""
+    """A row for each solver with the metrics of `score()`, or the `error` that it met."""
     rows = []
     for solver in solvers:
         row: Row = {name: getattr(solver, name) for name in ("method", "steps", "rtol")}

@@ -38,9 +38,9 @@ def export(model: Model | OwnRound, path: Path) -> dict[str, float]:
         )
     with _scratch(path) as scratch, without_dropout(model.modules()):
         run = _WRITERS[path.suffix.lower()](model, scratch / path.name)
-        figures = _checked(model, run, [sample(model, *size) for size in _SIZES])
+        metrics = _checked(model, run, [sample(model, *size) for size in _SIZES])
         files = [file.replace(path.with_name(file.name)) for file in scratch.iterdir()]
-    return {"megabytes": sum(file.stat().st_size for file in files) / 1e6, **figures}
+    return {"megabytes": sum(file.stat().st_size for file in files) / 1e6, **metrics}
 
 
 def give_back(model: Model, folder: Path) -> dict[str, float]:
@@ -51,11 +51,11 @@ def give_back(model: Model, folder: Path) -> dict[str, float]:
     with _scratch(folder.resolve()) as scratch, without_dropout(model.modules()):
         run = transformers_folder.write(model, target, scratch)
         cases = [_for_transformers(sample(model, *size), target.config) for size in _SIZES]
-        figures = _checked(model, run, cases, skip_padding=True)
+        metrics = _checked(model, run, cases, skip_padding=True)
         folder.mkdir(exist_ok=True)
         for part in list(scratch.iterdir()):
             part.replace(folder / part.name)
-    return {"megabytes": sum(file.stat().st_size for file in folder.rglob("*")) / 1e6, **figures}
+    return {"megabytes": sum(file.stat().st_size for file in folder.rglob("*")) / 1e6, **metrics}
 
 
 def _for_transformers(inputs: Inputs, config: Any) -> Inputs:

@@ -41,7 +41,7 @@ class BestModel(Checkpoint):
     def __init__(self, folder: Folder, named: dict[str, Any], resumed: bool) -> None:
         self.path, self.named = folder.path, named
         stored = resumed and folder.has(saving.WEIGHTS)
-        self.figures = folder.best() if stored else {}
+        self.metrics = folder.best() if stored else {}
         self._chosen = saving.read_choice(self.path) if stored else {}
         self._scored: dict[str, Tensor] = {}
 
@@ -55,25 +55,25 @@ class BestModel(Checkpoint):
     def on_validation_end(self, trainer: lightning.Trainer, pl_module: Any) -> None:
         scored, self._scored = self._scored, {}
         logged = trainer.callback_metrics.items()
-        figures = {name[4:]: float(value) for name, value in logged if name.startswith("val/")}
-        if trainer.sanity_checking or math.isnan(figures.get("loss", 0)):
+        metrics = {name[4:]: float(value) for name, value in logged if name.startswith("val/")}
+        if trainer.sanity_checking or math.isnan(metrics.get("loss", 0)):
             return
-        if figures and pl_module.metric not in figures:
+        if metrics and pl_module.metric not in metrics:
             raise UsageError(
-                f"The task's metric, {pl_module.metric}, is none of its figures, so no best model "
-                f"can be chosen. Set it to one of: {', '.join(figures)}."
+                f"The task's metric, {pl_module.metric}, is none of its metrics, so no best model "
+                f"can be chosen. Set it to one of: {', '.join(metrics)}."
             )
-        if not self.figures or _rank(pl_module, figures) < _rank(pl_module, self.figures):
-            self.figures = figures
+        if not self.metrics or _rank(pl_module, metrics) < _rank(pl_module, self.metrics):
+            self.metrics = metrics
             if trainer.is_global_zero:
                 self._store(pl_module, scored, trainer.global_step)
 
     def on_train_end(self, trainer: lightning.Trainer, pl_module: Any) -> None:
-        if not self.figures and trainer.is_global_zero:  # there is no validation data
+        if not self.metrics and trainer.is_global_zero:  # there is no validation data
             self._store(pl_module, {}, trainer.global_step)
 
     def _store(self, task: Any, weights: dict[str, Tensor], step: int) -> None:
-        notes = {"validation": json.dumps(self.figures), "step": str(step)}
+        notes = {"validation": json.dumps(self.metrics), "step": str(step)}
         with _holding(task, weights):
             if (model := stored_model(task)) is not None:
                 saving.save(model, self.path, notes, self._chosen)
@@ -107,7 +107,7 @@ def _holding(module: nn.Module, values: dict[str, Tensor]) -> Iterator[None]:
             weight.data = own
 
 
-def _rank(task: Any, figures: dict[str, float]) -> tuple[float, float]:
+def _rank(task: Any, metrics: dict[str, float]) -> tuple[float, float]:
     """Lower is better. The loss settles a tie."""
-    value = figures.get(task.metric, math.nan)
-    return -value if task.higher_is_better else value, figures.get("loss", math.nan)
+    value = metrics.get(task.metric, math.nan)
+    return -value if task.higher_is_better else value, metrics.get("loss", math.nan)

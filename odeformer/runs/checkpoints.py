@@ -15,7 +15,12 @@ from odeformer.files.safe import replacing
 from odeformer.runs.folder import CHECKPOINT, Folder
 from odeformer.runs.log import Log
 from odeformer.runs.stopping import Stopped, StopRequest
-from odeformer.training.place import Place, between_updates, epoch_is_over, validation_follows
+from odeformer.training.resume_state import (
+    ResumeState,
+    between_updates,
+    epoch_is_over,
+    validation_follows,
+)
 
 _CHECKPOINT_SECONDS = 60  # and after each validation
 _CHECKPOINT_SHARE = 0.02  # of the time, which makes a large model's rarer
@@ -30,33 +35,33 @@ class Checkpoints(Checkpoint):
 
     def __init__(self, folder: Folder, log: Log, saves: bool) -> None:
         self.folder, self._log, self._saves = folder, log, saves
-        self.place, self.request = Place(), StopRequest()
+        self.resume_state, self.request = ResumeState(), StopRequest()
         self._due = time.monotonic() + _CHECKPOINT_SECONDS
         self._stopping = 0  # the signal, once the run is saved
 
     def on_load_checkpoint(
         self, trainer: lightning.Trainer, pl_module: Any, checkpoint: dict[str, Any]
     ) -> None:
-        self.place.load(migrations.checkpoint(checkpoint))
+        self.resume_state.load(migrations.checkpoint(checkpoint))
 
     def on_fit_start(self, trainer: lightning.Trainer, pl_module: Any) -> None:
         self.request.listen_early(trainer)
 
     def on_train_start(self, trainer: lightning.Trainer, pl_module: Any) -> None:
         self._log.updates = lambda: trainer.global_step
-        self.place.restore(trainer)
+        self.resume_state.restore(trainer)
         self.request.listen(trainer)
         if trainer.is_global_zero:
             _warn_of_jump(trainer)
 
     def on_train_epoch_start(self, trainer: lightning.Trainer, pl_module: Any) -> None:
-        self.place.epoch_starts(trainer)
+        self.resume_state.epoch_starts(trainer)
 
     def on_train_batch_start(self, trainer: lightning.Trainer, *_: Any, **__: Any) -> None:
         if self._stopping:  # only now has the saved update been logged
             trainer.strategy.barrier()
             raise Stopped(self._stopping)
-        self.place.batch_starts(trainer)
+        self.resume_state.batch_starts(trainer)
 
     def on_train_batch_end(self, trainer: lightning.Trainer, *_: Any, **__: Any) -> None:
         if not epoch_is_over(trainer):
@@ -70,11 +75,13 @@ class Checkpoints(Checkpoint):
             self._save_if_due(trainer)
 
     def on_train_epoch_end(self, trainer: lightning.Trainer, pl_module: Any) -> None:
-        if self.place.moved:
+        if self.resume_state.moved:
             self._save_if_due(trainer)
 
     def on_train_end(self, trainer: lightning.Trainer, pl_module: Any) -> None:
-        if self.place.moved:  # last of all, since a resume takes this one to mean that all is done
+        if (
+            self.resume_state.moved
+        ):  # last of all, since a resume takes this one to mean that all is done
             self._checkpoint(trainer)
 
     def _save_if_due(self, trainer: lightning.Trainer, waits: bool = False) -> None:
@@ -92,7 +99,7 @@ class Checkpoints(Checkpoint):
         if not self._saves:
             return
         start = time.monotonic()
-        checkpoint = self.place.checkpoint(trainer)
+        checkpoint = self.resume_state.checkpoint(trainer)
         if trainer.is_global_zero:
             self._log.flush()
             content = io.BytesIO()  # torch hides the cause when its own write fails

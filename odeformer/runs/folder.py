@@ -75,7 +75,7 @@ class Folder:
         return read_config(self.path / CONFIG) if self.has(CONFIG) else {}
 
     def best(self) -> dict[str, float]:
-        """The stored model's figures on validation data."""
+        """The stored model's metrics on validation data."""
         return json.loads(saving.read_notes(self.path).get("validation", "{}"))
 
     def metrics(self) -> list[dict[str, Any]]:

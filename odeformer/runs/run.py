@@ -69,7 +69,7 @@ class Run(Folder):
             self.data.split = self.split() if own else self.data.split
 
     def score(self, part: str = "test", *callbacks: lightning.Callback) -> dict[str, float]:
-        """The task's figures on the `test` or `val` part."""
+        """The task's metrics on the `test` or `val` part."""
         return self._score(self.data, part, callbacks=list(callbacks))
 
     def gives_stored_loss(self, data: Any) -> bool:
@@ -78,8 +78,8 @@ class Run(Folder):
         exact = str(trainer.get("precision", 32)).startswith(("32", "64", "None"))
         solver = settings_of(self._stored, "model").get("solver") or {}  # before any sweep --store
         with solving_with(self.task, **solver):
-            figures = self._score(data, "val", limit_val_batches=trainer.get("limit_val_batches"))
-        return math.isclose(figures["loss"], wanted, rel_tol=1e-4 if exact else 2e-2)
+            metrics = self._score(data, "val", limit_val_batches=trainer.get("limit_val_batches"))
+        return math.isclose(metrics["loss"], wanted, rel_tol=1e-4 if exact else 2e-2)
 
     @property
     def depth(self) -> int:
@@ -101,7 +101,7 @@ class Run(Folder):
 
         def objective() -> Tensor:
             with plugin.forward_context():
-                return self.task.objective(self.task.figures(batch))
+                return self.task.objective(self.task.step_metrics(batch))
 
         try:
             plugin.convert_module(self.task).to(device)

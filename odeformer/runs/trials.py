@@ -18,7 +18,7 @@ from odeformer.runs.folder import RACE, Folder, first_process
 from odeformer.runs.run import trainer_objects
 from odeformer.runs.stopping import reporting_stops
 
-Trial = dict[str, Any]  # a choice's settings, with its figures on validation data
+Trial = dict[str, Any]  # a choice's settings, with its metrics on validation data
 
 _SHARE = 0.42  # of the updates that follow, so that the trials take under a third of the run
 _FEWEST_UPDATES = 25  # from which a trial tells anything
@@ -57,7 +57,7 @@ def choose(
         assert limit is not None
         choice = first[n] if n < len(first) else choices[len(first) + winner(trials)]
         _log.info(f"Trial {n + 1} of {count}: {flags(choice)}")
-        trials.append(choice | _figures(assembly, choice, limit, bars, begin))
+        trials.append(choice | _metrics(assembly, choice, limit, bars, begin))
         _log.info(f"  {trials[-1]['accuracy']:.1%} of whole answers are right on validation data.")
         write_text(folder.path / RACE, json.dumps({"key": key, "trials": trials}, indent=2) + "\n")
     best = trials[winner(trials)]
@@ -93,7 +93,7 @@ def winner(trials: list[Trial]) -> int:
     return next(n for n, trial in enumerate(trials) if trial["accuracy"] >= top - margin)
 
 
-def _figures(
+def _metrics(
     assembly: Assembly,
     choice: Config,
     limit: Config,
@@ -123,9 +123,9 @@ def _figures(
     with reporting_stops(trainer):
         trainer.fit(task, datamodule=data)
         trainer.limit_val_batches = batches
-        (figures,) = trainer.validate(task, datamodule=data, verbose=False)
+        (metrics,) = trainer.validate(task, datamodule=data, verbose=False)
     count = min(len(data.part("val")), batches * loader.batch_size)
-    scores = {name: figures[f"val/{name}"] for name in ("accuracy", "loss")}
+    scores = {name: metrics[f"val/{name}"] for name in ("accuracy", "loss")}
     return scores | {"count": count, "updates": trainer.global_step}
 
 

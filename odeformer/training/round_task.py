@@ -11,7 +11,7 @@ from torch import Tensor
 from odeformer import checks
 from odeformer.errors import UsageError
 from odeformer.training.pool import Pool, kept_rows
-from odeformer.training.task import Figures, Task
+from odeformer.training.task import Metrics, Task
 from odeformer.transformer.loop import checked_halt
 from odeformer.transformer.modes import without_dropout
 from odeformer.transformer.scope import tensors_in
@@ -27,7 +27,7 @@ class _Turn:
 
 
 class _Round(NamedTuple):
-    figures: Figures
+    metrics: Metrics
     state: Any
     solved: Tensor | None
     halt: Tensor | None
@@ -89,7 +89,7 @@ class RoundTask(Task):
     def _pool(self) -> Pool:
         return Pool()
 
-    def round(self, batch: Any, state: Any) -> Figures:
+    def round(self, batch: Any, state: Any) -> Metrics:
         """One round: a dict of `loss`, the next `state`, and other means to log.
 
         `state` is None if all the examples are new, and otherwise zero in the rows of those that
@@ -98,20 +98,20 @@ class RoundTask(Task):
         """
         raise NotImplementedError(f"{type(self).__name__} must define round(self, batch, state).")
 
-    def step(self, batch: Any) -> Figures:
+    def step(self, batch: Any) -> Metrics:
         if isinstance(batch, _Turn):
             made = self._round(batch.examples, batch.state)
             batch.state, batch.solved = made.state, made.solved
-            return {"count": len(self._pool.rounds)} | made.figures
+            return {"count": len(self._pool.rounds)} | made.metrics
         if self.training:
-            return self._round(batch, None).figures | {"rounds": 1}
+            return self._round(batch, None).metrics | {"rounds": 1}
         made, counts = _until_halted(self._round, batch, self.test_rounds)
-        figures = made.figures | {"rounds": counts.float().mean()}
+        metrics = made.metrics | {"rounds": counts.float().mean()}
         if made.halt is not None:
-            figures["halted"] = made.halt.float().mean()
+            metrics["halted"] = made.halt.float().mean()
         if made.halt is not None and made.solved is not None:
-            figures["halted_wrong"] = (made.halt & ~made.solved).float().mean()
-        return figures
+            metrics["halted_wrong"] = (made.halt & ~made.solved).float().mean()
+        return metrics
 
     def forward(self, inputs: Any, state: Any = None) -> Any:
         """One round without targets: the outputs, the next state, and which examples halt.
@@ -141,7 +141,7 @@ class RoundTask(Task):
                 answer, inputs, self.test_rounds if rounds is None else rounds
             )
         halted = torch.zeros_like(counts, dtype=torch.bool) if made.halt is None else made.halt
-        return made.figures["outputs"], counts, halted
+        return made.metrics["outputs"], counts, halted
 
     def _round(self, batch: Any, state: Any) -> _Round:
         result = self.round(batch, state)
@@ -149,11 +149,11 @@ class RoundTask(Task):
             raise UsageError(
                 f"{type(self).__name__}.round must return a dict with 'loss' and 'state'."
             )
-        figures = dict(result)
-        state, solved = figures.pop("state"), figures.pop("solved", None)
+        metrics = dict(result)
+        state, solved = metrics.pop("state"), metrics.pop("solved", None)
         if solved is not None:
-            figures.setdefault("accuracy", solved.float().mean())
-        return _Round(figures, state, solved, figures.pop("halt", None))
+            metrics.setdefault("accuracy", solved.float().mean())
+        return _Round(metrics, state, solved, metrics.pop("halt", None))
 
     def training_step(self, batch: Any, batch_idx: int) -> Tensor:
         self._pool.admit(batch, self._padding)

@@ -18,14 +18,14 @@ from odeformer.training.averaging import WeightAverage
 from odeformer.training.callbacks import GraphSteps, Preparation, RunLength
 from odeformer.training.elastic import ElasticSteps, step_range
 from odeformer.training.optimizing import OPTIMIZERS, SCHEDULES, rate
-from odeformer.training.place import LoaderStates
+from odeformer.training.resume_state import LoaderStates
 from odeformer.training.sharding import check_shardable, check_strategy
 from odeformer.training.watch import GradientWatch
 from odeformer.training.weighing import Weighing
 from odeformer.transformer.scope import tensors_in
 from odeformer.transformer.solvers import ode_transformers, solving_parts
 
-Figures = dict[str, Any]
+Metrics = dict[str, Any]
 
 _COMPILE_MODES = ("default", "reduce-overhead", "max-autotune", "max-autotune-no-cudagraphs")
 _ELASTIC_KINETIC = 0.1
@@ -57,8 +57,8 @@ class Task(lightning.LightningModule):
             reduce-overhead. On a CPU that needs a C++ compiler.
 
     Attributes:
-        metric: The figure of `step` that picks the best model.
-        higher_is_better: Which way that figure improves.
+        metric: The metric of `step` that picks the best model.
+        higher_is_better: Which way that metric improves.
         budget: How long `odeformer fit` trains if it is given no limit.
     """
 
@@ -107,7 +107,7 @@ class Task(lightning.LightningModule):
         self._loaders: defaultdict[int, Counter[str]] = defaultdict(Counter)
         self._loader, self._testing = 0, False
 
-    def step(self, batch: Any) -> Tensor | Figures:
+    def step(self, batch: Any) -> Tensor | Metrics:
         """The loss on a batch, or a dict of `loss` and other means to log.
 
         Its `count` is the number of tokens or examples that these are means over, by default the
@@ -116,7 +116,7 @@ class Task(lightning.LightningModule):
         raise NotImplementedError(f"{type(self).__name__} must define step(self, batch).")
 
     def summarise(self, means: dict[str, float]) -> dict[str, float]:
-        """An evaluation's figures, from the means of `step`'s. Override it to derive others."""
+        """An evaluation's metrics, from the means of `step`'s. Override it to derive others."""
         return means
 
     @property
@@ -198,12 +198,12 @@ class Task(lightning.LightningModule):
             weights = [weight for weight in self.parameters() if weight.requires_grad]
             torch.nn.utils.clip_grad_norm_(weights, self.clip)
 
-    def figures(self, batch: Any) -> Figures:
+    def step_metrics(self, batch: Any) -> Metrics:
         """Those of `step`, with the evaluations; in training also what the penalty adds."""
         with recording(kinetic=self.training and self.kinetic > 0) as record:
             result = self.step(batch)
-        figures: Figures = dict(result) if isinstance(result, Mapping) else {"loss": result}
-        if not isinstance(figures.get("loss"), Tensor):
+        metrics: Metrics = dict(result) if isinstance(result, Mapping) else {"loss": result}
+        if not isinstance(metrics.get("loss"), Tensor):
             raise UsageError(
                 f"{type(self).__name__}.step must return a loss tensor, or a dict with 'loss'."
             )
@@ -213,23 +213,23 @@ class Task(lightning.LightningModule):
                 "torch.compile, give the task compile=True instead."
             )
         if record.kinetic:
-            figures["kinetic"] = sum(record.energies)
-        if "count" not in figures:
-            figures["count"] = next((len(t) for t in tensors_in(batch) if t.ndim), 1)
-        return {"nfe": float(record.nfe)} | figures
+            metrics["kinetic"] = sum(record.energies)
+        if "count" not in metrics:
+            metrics["count"] = next((len(t) for t in tensors_in(batch) if t.ndim), 1)
+        return {"nfe": float(record.nfe)} | metrics
 
-    def objective(self, figures: Figures) -> Tensor:
+    def objective(self, metrics: Metrics) -> Tensor:
         """What training minimises."""
-        return figures["loss"] + self.kinetic * figures.get("kinetic", 0)
+        return metrics["loss"] + self.kinetic * metrics.get("kinetic", 0)
 
     def training_step(self, batch: Any, batch_idx: int) -> Tensor:
-        figures = self.figures(batch)
-        for name, value in figures.items():
+        metrics = self.step_metrics(batch)
+        for name, value in metrics.items():
             if name != "count":
                 self.log(f"train/{name}", value, prog_bar=True, batch_size=1)
         starts_update = batch_idx % self.trainer.accumulate_grad_batches == 0
-        self._weighing.note(float(figures["count"]), starts_update)
-        return self.objective(figures)
+        self._weighing.note(float(metrics["count"]), starts_update)
+        return self.objective(metrics)
 
     def backward(self, loss: Tensor, *args: Any, **kwargs: Any) -> None:
         if self.automatic_optimization:
@@ -249,7 +249,7 @@ class Task(lightning.LightningModule):
             self._testing = False
 
     def _add_batch(self, batch: Any, testing: bool) -> None:
-        add_figures(self._totals, self.figures(batch))
+        add_metrics(self._totals, self.step_metrics(batch))
 
     @property
     def _totals(self) -> Counter[str]:
@@ -269,7 +269,7 @@ class Task(lightning.LightningModule):
         self._report("test")
 
     def _report(self, part: str) -> None:
-        """The first loader's figures have the plain names, so they pick the best model."""
+        """The first loader's metrics have the plain names, so they pick the best model."""
         loaders, self._loaders, self._loader = self._loaders, defaultdict(Counter), 0
         for index, totals in sorted(loaders.items()):
             if self.trainer.world_size > 1:
@@ -310,9 +310,9 @@ def solver_settings(solver: Any) -> dict[str, Any]:
     return dict(solver or {})
 
 
-def add_figures(totals: Counter[str], figures: Figures) -> None:
-    count = float(figures["count"])
-    totals.update({k: count if k == "count" else float(v) * count for k, v in figures.items()})
+def add_metrics(totals: Counter[str], metrics: Metrics) -> None:
+    count = float(metrics["count"])
+    totals.update({k: count if k == "count" else float(v) * count for k, v in metrics.items()})
 
 
 def means_of(totals: Counter[str]) -> dict[str, float]:

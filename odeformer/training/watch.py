@@ -35,7 +35,7 @@ class GradientWatch(lightning.Callback):
 
         def loss() -> Tensor:
             with trainer.precision_plugin.forward_context():
-                return pl_module.objective(pl_module.figures(batch))
+                return pl_module.objective(pl_module.step_metrics(batch))
 
         try:
             error = gradient_error(pl_module, loss)

@@ -74,6 +74,12 @@ class Shareable(nn.Module):
             model.final_norm = nn.LayerNorm(described["settings"]["dim"], **norm)
         return model
 
+    def write_files(self, folder: Path) -> None:
+        """Whatever it stores beside its description and weights."""
+
+    def read_files(self, folder: Path, described: dict[str, Any]) -> None:
+        """What `write_files` wrote."""
+
     def save_pretrained(self, save_directory: str | PathLike[str]) -> None:
         """Write the model into a folder, with a model card unless the folder has one."""
         folder = Path(save_directory).expanduser()

@@ -16,8 +16,6 @@ from odeformer.errors import UsageError
 from odeformer.files.safe import replacing, write_text
 from odeformer.integrate.sharding import holds_sharded
 from odeformer.integrate.solver import Solver
-from odeformer.tasks.text.tokens.conventions import Conventions
-from odeformer.tasks.text.tokens.tokenizer import Tokenizer
 from odeformer.transformer.weights import plain_weights
 
 CONFIG, WEIGHTS, TOKENIZER = "config.json", "model.safetensors", "tokenizer.json"
@@ -33,11 +31,9 @@ def restore(kind: Any, folder: Path, weights: bool = True) -> Any:
     try:
         with torch.random.fork_rng([]) if weights else torch.device("meta"):
             model = kind.from_description(config)
-        conventions = Conventions(**config["conventions"]) if config.get("conventions") else None
     except (TypeError, ValueError) as error:
         raise UsageError(f"{folder / CONFIG} does not describe a model: {error}") from None
-    if config.get("tokenizer"):
-        model.tokenizer = Tokenizer.stored(folder / TOKENIZER, conventions)
+    model.read_files(folder, config)
     load_weights(model, folder, shapes_only=not weights)
     return model.eval()
 
@@ -68,8 +64,7 @@ def save(
     if any(weight.is_meta for weight in weights.values()):
         raise UsageError("The model is on the meta device, so it has no weights to store yet.")
     _write_config(folder, described | {"solver": asdict(model.solver)}, chosen)
-    if described.get("tokenizer"):
-        write_text(folder / TOKENIZER, model.tokenizer.to_json())
+    model.write_files(folder)
     _write_weights(folder, weights, notes)
 
 

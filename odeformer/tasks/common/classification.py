@@ -13,7 +13,7 @@ from odeformer.tasks.common.data import Data
 from odeformer.tasks.common.model import Model
 from odeformer.tasks.common.targets import TARGETS, Classes
 from odeformer.tasks.common.task import ModelTask, at_least_float32
-from odeformer.training.task import Figures
+from odeformer.training.task import Metrics
 
 _SUM = "sum of "  # marks the totals that are tensors, and no means
 
@@ -45,7 +45,7 @@ class Classification(ModelTask):
 
     def _choose_metric(self, metric: str | None) -> None:
         """None keeps the class's own where it suits the labels."""
-        metrics = self._targets.metrics
+        metrics = self._targets.choosers
         if metric is None and type(self._targets) is not Classes:
             metric = next(iter(metrics))
         if metric is not None:
@@ -65,19 +65,19 @@ class Classification(ModelTask):
         config = getattr(self.model, "config", None)  # a user may have put another model in
         return TARGETS[getattr(config, "labels", "classes")](config)
 
-    def step(self, batch: Any) -> Figures:
+    def step(self, batch: Any) -> Metrics:
         *inputs, labels = batch
         targets, outputs = self._targets, at_least_float32(self.model(*inputs))
         labels = targets.check(outputs, labels)
         weights = None
         if self.training and self._class_weights is not None:
             weights = self._class_weights.to(outputs)
-        figures = targets.means(outputs, labels, weights)
+        metrics = targets.means(outputs, labels, weights)
         if self.teacher is not None and self.training:
             taught = self.teacher(lambda model: model(*inputs))
-            figures["distillation"] = targets.distillation(outputs, taught)
+            metrics["distillation"] = targets.distillation(outputs, taught)
         self._evaluated = None if self.training else (outputs.detach(), labels)
-        return figures
+        return metrics
 
     def on_train_start(self) -> None:
         if self._balances:
@@ -115,4 +115,4 @@ class Classification(ModelTask):
         if not self._details:  # those of the first loader
             names = getattr(self.model, "classes", None)
             self._details = self._targets.details(sums, names, round(totals["count"]))
-        return super()._summary(part, totals) | self._targets.figures(sums)
+        return super()._summary(part, totals) | self._targets.summary(sums)

@@ -1,4 +1,4 @@
-"""Each kind of label: its loss, and its figures from sums that add up over batches and devices."""
+"""Each kind of label: its loss, and its metrics from sums that add up over batches and devices."""
 
 import math
 from collections.abc import Mapping, Sequence
@@ -23,12 +23,12 @@ class Classes:
     predicted at all, and was the label.
 
     Attributes:
-        metrics: Those that can pick the best model, and whether higher is better. The first is
+        choosers: Those that can pick the best model, and whether higher is better. The first is
             the default.
         guess: The answer that needs no model, which the baseline scores.
     """
 
-    metrics: ClassVar[Mapping[str, bool]] = {"accuracy": True, "f1": True, "loss": False}
+    choosers: ClassVar[Mapping[str, bool]] = {"accuracy": True, "f1": True, "loss": False}
     guess = "Always guessing the commonest class"
 
     def __init__(self, config: Any) -> None:
@@ -73,11 +73,11 @@ class Classes:
             sums["confusion"] = self.occurrences(cells, count**2).view(count, count)
         return sums
 
-    def figures(self, sums: Sums) -> dict[str, float]:
+    def summary(self, sums: Sums) -> dict[str, float]:
         return {"f1": _macro_f1(*sums["hits"])}
 
     def details(self, sums: Sums, names: Names, examples: int) -> dict[str, Any]:
-        """What the command shows beside the figures."""
+        """What the command shows beside the metrics."""
         _, _, actual = sums["hits"]
         commonest = F.one_hot(actual.argmax(), len(actual))
         return {
@@ -94,7 +94,7 @@ class Classes:
 class Tags(Classes):
     """Any number of labels. The model gives a logit for each, and a tag holds above 0."""
 
-    metrics: ClassVar[Mapping[str, bool]] = {"f1": True, "micro_f1": True, **Classes.metrics}
+    choosers: ClassVar[Mapping[str, bool]] = {"f1": True, "micro_f1": True, **Classes.choosers}
     guess = "The best constant answer"
 
     def check(self, outputs: Tensor, labels: Tensor) -> Tensor:
@@ -124,9 +124,9 @@ class Tags(Classes):
         predicted, actual = outputs > 0, labels > 0
         return {"hits": torch.stack([predicted & actual, predicted, actual]).sum(1)}
 
-    def figures(self, sums: Sums) -> dict[str, float]:
+    def summary(self, sums: Sums) -> dict[str, float]:
         as_one_class = sums["hits"].sum(1, keepdim=True)
-        return super().figures(sums) | {"micro_f1": _macro_f1(*as_one_class)}
+        return super().summary(sums) | {"micro_f1": _macro_f1(*as_one_class)}
 
     def details(self, sums: Sums, names: Names, examples: int) -> dict[str, Any]:
         _, _, actual = sums["hits"]
@@ -143,7 +143,7 @@ class Tags(Classes):
 class Numbers(Classes):
     """One number, which the model gives in the labels' own unit."""
 
-    metrics: ClassVar[Mapping[str, bool]] = {"rmse": False, "pearson": True, "loss": False}
+    choosers: ClassVar[Mapping[str, bool]] = {"rmse": False, "pearson": True, "loss": False}
     guess = "Always guessing the mean"
 
     def check(self, outputs: Tensor, labels: Tensor) -> Tensor:
@@ -167,7 +167,7 @@ class Numbers(Classes):
         moments = torch.stack([torch.ones_like(x), x, y, x * x, y * y, x * y, (x - y) ** 2]).sum(1)
         return {"moments": moments}
 
-    def figures(self, sums: Sums) -> dict[str, float]:
+    def summary(self, sums: Sums) -> dict[str, float]:
         _, x, y, xx, yy, xy, error = (sums["moments"] / sums["moments"][0]).tolist()
         spread = max(0, xx - x * x) * max(0, yy - y * y)
         pearson = (xy - x * y) / math.sqrt(spread) if spread > 1e-20 else 0.0

@@ -19,7 +19,7 @@ from odeformer.tasks.common.data import Data
 from odeformer.tasks.common.distillation import Teacher
 from odeformer.tasks.common.model import Model
 from odeformer.training.elastic import check_elastic
-from odeformer.training.task import Figures, Task, solver_settings
+from odeformer.training.task import Metrics, Task, solver_settings
 from odeformer.training.tuning import (
     Tuning,
     leave_frozen_out,
@@ -155,12 +155,12 @@ class ModelTask(Task):
         if self.teacher is not None:
             self.teacher.model.to(next(self.parameters()))
 
-    def objective(self, figures: Figures) -> Tensor:
-        if self.teacher is not None and "distillation" in figures:
+    def objective(self, metrics: Metrics) -> Tensor:
+        if self.teacher is not None and "distillation" in metrics:
             share = self.teacher.share
-            mixed = (1 - share) * figures["loss"] + share * figures["distillation"]
-            figures = figures | {"loss": mixed}
-        return super().objective(figures)
+            mixed = (1 - share) * metrics["loss"] + share * metrics["distillation"]
+            metrics = metrics | {"loss": mixed}
+        return super().objective(metrics)
 
 
 def at_least_float32(logits: Tensor) -> Tensor:

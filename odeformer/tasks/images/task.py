@@ -12,7 +12,7 @@ class ImageClassification(Classification):
     """Classifies images. A batch is (images, labels), with images from 0 to 1.
 
     Args:
-        metric: The figure that picks the best model: accuracy (the default), f1 or loss.
+        metric: The metric that picks the best model: accuracy (the default), f1 or loss.
         class_weights: balanced, so that each class counts the same in the training loss, or a
             list with a weight for each.
     """

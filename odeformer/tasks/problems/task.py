@@ -21,7 +21,7 @@ from odeformer.tasks.problems.notation.symbols import PADDING
 from odeformer.tasks.problems.search import movement
 from odeformer.training.pool import resized
 from odeformer.training.round_task import RoundTask
-from odeformer.training.task import Figures
+from odeformer.training.task import Metrics
 
 Auto = Literal["auto"]
 
@@ -193,7 +193,7 @@ class Reasoning(RoundTask, ModelTask):
         logits, counts, confidence = self.model.think(inputs, rounds)
         return logits, counts, confidence >= self.model.bar()
 
-    def round(self, batch: Any, state: Any) -> Figures:
+    def round(self, batch: Any, state: Any) -> Metrics:
         ids, targets, edges, _ = self._parts(batch)
         model, real = self.model, self.model.real_cells(ids)
         before, shown = self._resumed(state, real)
@@ -202,7 +202,7 @@ class Reasoning(RoundTask, ModelTask):
         fixed = shown_further(shown, targets, model.config.num_classes) if self._many else None
         noise, noise_size = self._noise(before)
         logits, after, log_sure = model.round(ids, before + noise, edges, fixed)
-        figures, right = self._scored(logits, targets, real)
+        metrics, right = self._scored(logits, targets, real)
         if fixed is None:
             was_right = self._wrong_cells(model.head(before), targets, real) == 0
             most_moved = (movement(before, after.detach()) * real).flatten(1).amax(1)
@@ -213,26 +213,26 @@ class Reasoning(RoundTask, ModelTask):
             rests, solved = (
                 (cells >= 0).sum(1) == (targets >= 0).sum(1) for cells in (shown, fixed)
             )
-        figures["halting"] = _misjudged(log_sure, right)
+        metrics["halting"] = _misjudged(log_sure, right)
         moved = ((after - before).square().mean(-1) * real).flatten(1).sum(1)
-        figures["moved"] = (rests * moved / real.flatten(1).sum(1).clamp(min=1)).mean()
+        metrics["moved"] = (rests * moved / real.flatten(1).sum(1).clamp(min=1)).mean()
         if self.linger:
             solved = solved & (torch.rand_like(log_sure) >= self.linger)
         state = after if fixed is None else (after, fixed.view_as(real) + 1)
-        return figures | {"state": state, "solved": solved}
+        return metrics | {"state": state, "solved": solved}
 
     def _searching_round(
         self, ids: Tensor, targets: Tensor, edges: Tensor | None, real: Tensor, before: Tensor
-    ) -> Figures:
+    ) -> Metrics:
         """After a wrong guess no symbol is right, so only the confidence learns from that round."""
         logits, _, log_sure = self.model.round(ids, before, edges)
         out = before.flatten(1, -2) > 0
         possible = candidates.holds(out, targets)
-        figures, _ = self._scored(logits, targets.masked_fill(~possible[:, None], PADDING), real)
+        metrics, _ = self._scored(logits, targets.masked_fill(~possible[:, None], PADDING), real)
         after = candidates.practised(logits.detach().flatten(1, -2), out, targets)
         noticed = ~possible & (log_sure.exp() < candidates.DOOMED)
         return {
-            "loss": figures["loss"],
+            "loss": metrics["loss"],
             "halting": 2 * _misjudged(log_sure, possible),
             "state": after.view_as(before).to(before.dtype),
             "solved": noticed | candidates.decided(out, targets >= 0),
@@ -252,11 +252,11 @@ class Reasoning(RoundTask, ModelTask):
         size = self.jitter * torch.rand(len(state), device=state.device)
         return size.view(-1, *[1] * (state.ndim - 1)) * torch.randn_like(state), size
 
-    def objective(self, figures: Figures) -> Tensor:
-        more = _HALTING * figures.get("halting", 0) + self.hold * figures.get("moved", 0)
-        return super().objective(figures) + more
+    def objective(self, metrics: Metrics) -> Tensor:
+        more = _HALTING * metrics.get("halting", 0) + self.hold * metrics.get("moved", 0)
+        return super().objective(metrics) + more
 
-    def step(self, batch: Any) -> Figures:
+    def step(self, batch: Any) -> Metrics:
         if self.training:
             return super().step(batch)
         ids, targets, edges, written = self._parts(batch)
@@ -266,7 +266,7 @@ class Reasoning(RoundTask, ModelTask):
         reader = written and Reader(model.notation, written.texts, self.check)
         passes = reader.passes if reader and self.check else None
         logits, rounds, confidence = model.think(ids, edges=edges, passes=passes)
-        figures, right = self._scored(logits, targets, model.real_cells(ids))
+        metrics, right = self._scored(logits, targets, model.real_cells(ids))
         if passes:
             right = confidence == 1
         elif reader and written:
@@ -274,24 +274,24 @@ class Reasoning(RoundTask, ModelTask):
             right = right.new_tensor(
                 [reader.output(n, own) in written.targets[n] for n, own in cells]
             )
-        figures["accuracy"], figures["rounds"] = right.float().mean(), rounds.float().mean()
-        figures["_busy"] = rounds.float().mean() / rounds.max()
+        metrics["accuracy"], metrics["rounds"] = right.float().mean(), rounds.float().mean()
+        metrics["_busy"] = rounds.float().mean() / rounds.max()
         for caution in self._cautions if self._calibrating else [config.caution]:
             stricter = confidence ** (caution / config.caution)
             halted = (stricter >= config.confidence) & (config.confidence < 1)
             suffix = f" {caution}" * self._calibrating
-            figures["halted" + suffix] = halted.float().mean()
+            metrics["halted" + suffix] = halted.float().mean()
             if passes or not self._many:
-                figures["halted_wrong" + suffix] = (halted & ~right).float().mean()
-        return figures
+                metrics["halted_wrong" + suffix] = (halted & ~right).float().mean()
+        return metrics
 
-    def figures(self, batch: Any) -> Figures:
+    def step_metrics(self, batch: Any) -> Metrics:
         """An input that has halted takes no part in the batch's further evaluations."""
-        figures = super().figures(batch)
-        figures["nfe"] *= float(figures.pop("_busy", 1))
+        metrics = super().step_metrics(batch)
+        metrics["nfe"] *= float(metrics.pop("_busy", 1))
         if self._many and not self.training:
-            figures["loss"] = self._loss_while_shown(batch)
-        return figures
+            metrics["loss"] = self._loss_while_shown(batch)
+        return metrics
 
     def _loss_while_shown(self, batch: Any) -> Tensor:
         """Training's loss, with the same cells shown at every evaluation."""
@@ -299,9 +299,9 @@ class Reasoning(RoundTask, ModelTask):
         with torch.random.fork_rng([device] * (device.type != "cpu"), device_type=device.type):
             torch.manual_seed(0)
             for _ in range(STAGES):
-                figures = self.round(batch, state)
-                state = figures["state"]
-                losses.append(figures["loss"])
+                metrics = self.round(batch, state)
+                state = metrics["state"]
+                losses.append(metrics["loss"])
         return torch.stack(losses).mean()
 
     def on_train_batch_end(self, outputs: Any, batch: Any, batch_idx: int) -> None:
@@ -367,7 +367,7 @@ class Reasoning(RoundTask, ModelTask):
         edges = parts[2] if config.graph else None
         return _Batch(resized(parts[0], sizes, PADDING), targets, edges, written)
 
-    def _scored(self, logits: Tensor, targets: Tensor, real: Tensor) -> tuple[Figures, Tensor]:
+    def _scored(self, logits: Tensor, targets: Tensor, real: Tensor) -> tuple[Metrics, Tensor]:
         """Means in which each example counts the same, and which examples are wholly right."""
         wrong, cells = self._wrong_cells(logits, targets, real), (targets != PADDING).sum(1)
         logits, cells = at_least_float32(logits).flatten(1, -2), cells.clamp(min=1)

@@ -3,6 +3,7 @@
 import math
 import warnings
 from collections.abc import Callable, Sequence
+from pathlib import Path
 from typing import Any, ClassVar
 
 import torch
@@ -12,6 +13,7 @@ from torch.nn.utils.rnn import pad_sequence
 
 from odeformer import internals
 from odeformer.errors import UsageError
+from odeformer.files.safe import write_text
 from odeformer.integrate.solver import Solver
 from odeformer.tasks.common.model import Model
 from odeformer.tasks.text.config import HEAD_ACTIVATIONS, TokenConfig
@@ -20,6 +22,7 @@ from odeformer.tasks.text.tokens.tokenizer import Tokenizer
 from odeformer.transformer.masks import as_mask
 from odeformer.transformer.modes import without_dropout
 from odeformer.transformer.products import linear
+from odeformer.transformer.saving import CONFIG, TOKENIZER
 
 _SCALE = 0.02  # of the stored vectors: small, so that Adam's steps move them far
 
@@ -212,6 +215,20 @@ class TextModel(Model):
         tokenizer = self.require_tokenizer()
         tokenizer.require_readable(map(str.strip, texts), "the input")
         return sentence_ids(tokenizer, texts, self.longest, "the input", self.ends_texts, may_cut)
+
+    def write_files(self, folder: Path) -> None:
+        if self.tokenizer is not None:
+            write_text(folder / TOKENIZER, self.tokenizer.to_json())
+
+    def read_files(self, folder: Path, described: dict[str, Any]) -> None:
+        if not described.get("tokenizer"):
+            return
+        stored = described.get("conventions")
+        try:
+            conventions = Conventions(**stored) if stored else None
+        except (TypeError, ValueError) as error:
+            raise UsageError(f"{folder / CONFIG} does not describe a model: {error}") from None
+        self.tokenizer = Tokenizer.stored(folder / TOKENIZER, conventions)
 
     def require_tokenizer(self) -> Tokenizer:
         if self.tokenizer is None:

@@ -11,13 +11,13 @@ from torch.utils.checkpoint import checkpoint
 from odeformer.errors import UsageError
 from odeformer.tasks.common.distillation import divergence
 from odeformer.tasks.common.task import ModelTask, at_least_float32
-from odeformer.training.task import Figures
+from odeformer.training.task import Metrics
 
 _LOGITS = 2**25  # at a time: with a large vocabulary they would outweigh the solve's activations
 
 
 class TextTask(ModelTask):
-    def token_figures(
+    def token_metrics(
         self,
         states_of: Callable[[Any], Tensor],
         targets: Tensor,
@@ -25,7 +25,7 @@ class TextTask(ModelTask):
         *,
         smoothing: float = 0.0,
         accuracy: bool = False,
-    ) -> Figures:
+    ) -> Metrics:
         """Means over the `scored` tokens, or zeros if there are none.
 
         `states_of(model)` gives a state (..., dim) for each target.

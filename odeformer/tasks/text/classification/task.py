@@ -8,7 +8,7 @@ from odeformer.tasks.common.task import COMMON_DEFAULTS, task_keywords
 from odeformer.tasks.text.classification.model import TextClassifier
 from odeformer.tasks.text.model import ids_and_mask
 from odeformer.tasks.text.task import TextTask
-from odeformer.training.task import Figures
+from odeformer.training.task import Metrics
 
 
 class TextClassification(Classification, TextTask):
@@ -17,7 +17,7 @@ class TextClassification(Classification, TextTask):
     Labels are whole numbers for classes, floats for numbers, and (batch, tags) of 0 and 1 for tags.
 
     Args:
-        metric: The figure that picks the best model: accuracy (the default), f1 or loss. For
+        metric: The metric that picks the best model: accuracy (the default), f1 or loss. For
             numbers: rmse, pearson or loss. For tags: f1, micro_f1, accuracy or loss.
         class_weights: balanced, so that each class counts the same in the training loss, or a
             list with a weight for each.
@@ -51,7 +51,7 @@ class TextClassification(Classification, TextTask):
         )
         self._configure(metric, class_weights)
 
-    def step(self, batch: Any) -> Figures:
+    def step(self, batch: Any) -> Metrics:
         if len(batch) == 2:
             ids, labels = batch
             batch = *ids_and_mask(ids), labels

@@ -17,7 +17,7 @@ from odeformer.tasks.text.language.model import LanguageModel
 from odeformer.tasks.text.looping import Rounds
 from odeformer.tasks.text.model import ids_and_mask
 from odeformer.tasks.text.task import TextTask, tensors_of
-from odeformer.training.task import Figures
+from odeformer.training.task import Metrics
 
 _HIDDEN = 0.15  # the share of tokens that a masked model predicts, as in BERT
 
@@ -65,21 +65,21 @@ class LanguageModeling(TextTask):
             sandwich = 0 if settings.get("rounds") is None else 1
         super().__init__(vocab_size=vocab_size, context=context, sandwich=sandwich, **settings)
 
-    def step(self, batch: Any) -> Figures:
+    def step(self, batch: Any) -> Metrics:
         parts = tensors_of(batch, (1, 2), "ids, or (inputs, targets)")
         inputs, targets = parts if len(parts) == 2 else (parts[0][:, :-1], parts[0][:, 1:])
         ids, keep = ids_and_mask(inputs)
         mask, scored = _mask_if_padded(keep), keep & (targets >= 0)
         if (rounds := self._rounds()) is None:
-            return self.token_figures(lambda model: model.encode(ids, mask), targets, scored)
+            return self.token_metrics(lambda model: model.encode(ids, mask), targets, scored)
         states, counts = self.model.read(ids, mask, rounds)
-        figures = self.token_figures(
+        metrics = self.token_metrics(
             lambda model: states if model is self.model else model.encode(ids, mask),
             targets,
             scored,
         )
-        mean = float(counts[scored].sum()) / max(1, figures["count"])
-        return figures | {"rounds": mean, "nfe": mean * self.model.stats.nfe}
+        mean = float(counts[scored].sum()) / max(1, metrics["count"])
+        return metrics | {"rounds": mean, "nfe": mean * self.model.stats.nfe}
 
     def _rounds(self) -> Rounds | None:
         """The draw depends on the update alone, so all devices agree and a resume repeats it."""
@@ -92,11 +92,11 @@ class LanguageModeling(TextTask):
         return means | {"perplexity": _perplexity(means["loss"])}
 
     def _summary(self, part: str, totals: Counter[str]) -> dict[str, float]:
-        figures = super()._summary(part, totals)
+        metrics = super()._summary(part, totals)
         data = self.trainer.datamodule  # type: ignore[attr-defined]
         if isinstance(data, TextCorpus):
-            figures["word_perplexity"] = _perplexity(figures["loss"] * data.tokens_per_word(part))
-        return figures
+            metrics["word_perplexity"] = _perplexity(metrics["loss"] * data.tokens_per_word(part))
+        return metrics
 
 
 class MaskedLanguageModeling(TextTask):
@@ -125,7 +125,7 @@ class MaskedLanguageModeling(TextTask):
     ) -> None:
         super().__init__(vocab_size=vocab_size, context=context, mask_id=mask_id, **settings)
 
-    def step(self, batch: Any) -> Figures:
+    def step(self, batch: Any) -> Metrics:
         (ids,) = tensors_of(batch, (1,), "ids")
         if ids.shape[1] == self.model.context + 1:  # it overlaps the next window by one token
             ids = ids[:, 1:]
@@ -137,7 +137,7 @@ class MaskedLanguageModeling(TextTask):
         other = (other * self.model.config.vocab_size).to(ids.dtype)
         shown = torch.where(action < 0.8, self.model.mask_id, torch.where(action < 0.9, other, ids))
         inputs = torch.where(hidden, shown, ids), _mask_if_padded(keep)
-        return self.token_figures(lambda model: model.encode(*inputs), ids, hidden, accuracy=True)
+        return self.token_metrics(lambda model: model.encode(*inputs), ids, hidden, accuracy=True)
 
     def summarise(self, means: dict[str, float]) -> dict[str, float]:
         return means | {"perplexity": _perplexity(means["loss"])}

@@ -14,7 +14,7 @@ from odeformer.tasks.text.task import TextTask, tensors_of
 from odeformer.tasks.text.translation.bleu import tokenizer_for
 from odeformer.tasks.text.translation.data import ParallelText
 from odeformer.tasks.text.translation.model import Translator
-from odeformer.training.task import Figures
+from odeformer.training.task import Metrics
 
 _SMOOTHING = 0.1  # of the labels, in training only
 _TEST_BEAM = 4  # validation, which runs often, is greedy
@@ -52,12 +52,12 @@ class Translation(TextTask):
     ) -> None:
         super().__init__(vocab_size=vocab_size, context=context, end_id=end_id, **settings)
 
-    def step(self, batch: Any) -> Figures:
+    def step(self, batch: Any) -> Metrics:
         source, target = tensors_of(batch[:2], (2,), "(source, target)")
         source, source_mask = ids_and_mask(source)
         target, scored = ids_and_mask(target)
         earlier = F.pad(target[:, :-1], (1, 0), value=self.model.end_id)
-        return self.token_figures(
+        return self.token_metrics(
             lambda model: model.decode(source, earlier, source_mask, scored),
             target,
             scored,

@@ -19,7 +19,7 @@ from odeformer.training.loader import SeededLoader
 _KEY = "place"  # in the checkpoint
 
 
-class Place:
+class ResumeState:
     """Keeps each device's random state, and the state of its loaders.
 
     Attributes:
