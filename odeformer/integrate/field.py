@@ -120,7 +120,7 @@ class Problem:
         breaks: The times where one bound field gives way to the next.
         latest: The field stays as it is at this time.
         real: Broadcasts to the state; false for entries that norms and integrals ignore.
-        sharded: Whether `fully_shard` was applied to any of its `holders`.
+        sharded: Whether `fully_shard` was applied to any module whose weights it reads.
     """
 
     breaks: tuple[float, ...] = ()
@@ -132,7 +132,7 @@ class Problem:
         """The field that holds around `t`, for states like `x`."""
         raise NotImplementedError
 
-    def holders(self, t: float) -> list[nn.Module]:
+    def modules_at(self, t: float) -> list[nn.Module]:
         """The modules whose weights that field reads."""
         return []
 

@@ -40,13 +40,13 @@ class Segment:
 
     Attributes:
         stop: Whether the state at its end is wanted.
-        detours: Wanted times inside its first step. A short step of their own leads to each, which
-            keeps the method's order and leaves the grid alone.
+        side_steps: Wanted times inside its first step. A short step of its own leads to each,
+            which keeps the method's order and leaves the grid alone.
     """
 
     steps: tuple[Step, ...]
     stop: bool = True
-    detours: tuple[float, ...] = ()
+    side_steps: tuple[float, ...] = ()
 
 
 @dataclass(frozen=True)
@@ -125,8 +125,8 @@ def make_grid(
     middles = [t + (size or end - t) / 2 + 1e-3 * close for t, end in pairwise(nodes)]
     fields = [sum([time <= middle for time in (*breaks, *jumps)]) for middle in middles]
     changes = [n for n in range(1, len(fields)) if fields[n] != fields[n - 1]]
-    detour_starts = [t for t, end in pairwise(nodes) if _between(times, t, end)]
-    wanted, pieces = [*times, *detour_starts, nodes[-1]], []
+    side_starts = [t for t, end in pairwise(nodes) if _between(times, t, end)]
+    wanted, pieces = [*times, *side_starts, nodes[-1]], []
     for first, last in pairwise([0, *changes, len(fields)]):
         own = nodes[first : last + 1]
         ends_short = size is not None and abs(own[-1] - own[-2] - size) > close
@@ -150,8 +150,10 @@ def _segments(steps: list[Step], wanted: Sequence[float]) -> list[Segment]:
     cuts = [n for n, step in enumerate(steps) if step.first or step.t in wanted]
     segments = []
     for first, last in pairwise([*cuts, len(steps)]):
-        detours = _between(wanted, steps[first].t, steps[first].end)
-        segments.append(Segment(tuple(steps[first:last]), steps[last - 1].end in wanted, detours))
+        side_steps = _between(wanted, steps[first].t, steps[first].end)
+        segments.append(
+            Segment(tuple(steps[first:last]), steps[last - 1].end in wanted, side_steps)
+        )
     return segments
 
 

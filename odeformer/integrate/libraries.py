@@ -12,7 +12,7 @@ from odeformer.integrate.norms import mean_square, worst_sample
 _OVERFLOW = 1e12  # the error of a trial step that overflowed: it is rejected, and shortened most
 
 
-class Stalled(Exception):
+class StepUnderflow(Exception):
     """An adaptive method cannot get past the time that is the argument."""
 
 
@@ -52,7 +52,7 @@ class System:
         """torchdiffeq shows each step here before it asserts on it."""
         parts = [z] if isinstance(z, Tensor) else z
         if not t.abs() + dt.abs() > t.abs() or not all(part.isfinite().all() for part in parts):
-            raise Stalled(float(t))
+            raise StepUnderflow(float(t))
         if float(t) not in self.starts[-1:]:  # or the last trial was rejected
             self.starts.append(float(t))
 
@@ -134,7 +134,7 @@ def torchdyn_odeint(
     def guarded(f: Any, y: Tensor, s: Tensor, ds: Tensor, **rest: Any) -> tuple[Any, ...]:
         t = _times([step.t + step.size * float(s.detach())], x)[0]
         if not s + ds > s:
-            raise Stalled(float(t))
+            raise StepUnderflow(float(t))
         system.callback_step(t, y, step.size * ds)
         slope, y_next, error, stages = unguarded(f, y, s.detach(), ds.detach(), **rest)
         if not y_next.isfinite().all():  # rejected, by the error below

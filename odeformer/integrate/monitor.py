@@ -45,7 +45,7 @@ class Monitor:
                 "or raise max_nfe." + " Or use gradient='checkpoint'." * self.backward
             )
 
-    def see(self, t: float, x: Tensor) -> None:
+    def record(self, t: float, x: Tensor) -> None:
         self._peak = self._peak.maximum(largest(x))
         self._reached = torch.where(self._peak < self.limit, t, self._reached)
 
@@ -72,7 +72,7 @@ class Monitor:
             "resolution (the range grows with it) or use float64."
         )
 
-    def stalled(self, t: float) -> SolveError:
+    def underflow(self, t: float) -> SolveError:
         direction = " in the backward pass" if self.backward else ""
         return SolveError(
             "The state is turning non-finite, or the field is too stiff: the step size shrank to "
@@ -80,7 +80,7 @@ class Monitor:
             "loosen rtol and atol, or end earlier."
         )
 
-    def turn_back(self, outputs: Sequence[Tensor]) -> None:
+    def start_backward(self, outputs: Sequence[Tensor]) -> None:
         """From here on evaluations belong to a backward pass, each counted from zero."""
         self.backward = True
         if outputs := [output for output in outputs if output.grad_fn is not None]:

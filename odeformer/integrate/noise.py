@@ -1,9 +1,11 @@
 """Drawing the same random numbers again, so that a field is a function."""
 
-from collections.abc import Callable, Iterator
+from collections.abc import Iterator, Sequence
 from contextlib import contextmanager, nullcontext
+from functools import partial
 
 import torch
+import torch.nn.functional as F
 from torch import Tensor
 
 RandomState = list[Tensor]  # of the host's generator, and of the device's if it has one
@@ -12,11 +14,6 @@ RandomState = list[Tensor]  # of the host's generator, and of the device's if it
 def random_state(device: torch.device) -> RandomState:
     others = [] if device.type in ("cpu", "meta") else [device]
     return [torch.get_rng_state(), *[torch.get_device_module(d).get_rng_state(d) for d in others]]
-
-
-def seeded_state(seed: int, device: torch.device) -> RandomState:
-    devices = [torch.device("cpu"), device][: len(random_state(device))]
-    return [torch.Generator(each).manual_seed(seed).get_state() for each in devices]
 
 
 def drew_since(state: RandomState, device: torch.device) -> bool:
@@ -44,22 +41,29 @@ class Noise:
     """What a field draws at random. It holds for a whole solve.
 
     Args:
-        draw_masks: Draws the masks of our own dropout, by name.
+        like: Has the shape and the device of our own dropout's masks.
+        sites: The names of those masks.
         releases: Whether `release` may drop them, which pays where a solve has many fields.
 
     Attributes:
-        draws: Whether the field's own code draws too, at each evaluation.
-        state: What that code draws from. By default, what its first evaluation drew from.
+        draws: Whether the field's own code may draw too, at each evaluation.
+        state: What that code drew from in its first evaluation.
     """
 
     def __init__(
-        self, device: torch.device, draw_masks: Callable[[], dict[str, Tensor]], releases: bool
+        self, like: Tensor, dtype: torch.dtype, rate: float, sites: Sequence[str], releases: bool
     ) -> None:
-        self.device, self.draw_masks = device, draw_masks
-        self._before_masks = random_state(device) if releases else None
-        self.masks = draw_masks()
+        self.shape, self.device, self.dtype = like.shape, like.device, dtype
+        self.rate, self.sites, self.has_masks = rate, sites, bool(sites)
+        releases = releases and self.has_masks and not torch.compiler.is_compiling()
+        self._before_masks = random_state(self.device) if releases else None
+        self.masks = self.draw_masks()
         self.draws = False
         self.state: RandomState | None = None
+
+    def draw_masks(self) -> dict[str, Tensor]:
+        ones = partial(torch.ones, self.shape, dtype=self.dtype, device=self.device)
+        return {site: F.dropout(ones(), self.rate) for site in self.sites}
 
     def release(self) -> None:
         """The field will not be evaluated for a while."""

@@ -12,9 +12,9 @@ from odeformer.integrate.field import BoundField, FieldModule, Precision, Proble
 from odeformer.integrate.gradients import mode_for
 from odeformer.integrate.gradients.backprop import Backprop
 from odeformer.integrate.gradients.checkpoint import Recomputed
-from odeformer.integrate.gradients.heap import Holes
+from odeformer.integrate.gradients.heap import HeapTrimmer
 from odeformer.integrate.grid import Grid, even_nodes, landing_nodes, make_grid, snapped
-from odeformer.integrate.libraries import Stalled
+from odeformer.integrate.libraries import StepUnderflow
 from odeformer.integrate.methods import METHODS
 from odeformer.integrate.methods.base import WithEnergy
 from odeformer.integrate.monitor import Monitor
@@ -84,7 +84,7 @@ class _UsersFunction(Problem):
             params = list(internals.named_weights(f).values()) if isinstance(f, nn.Module) else []
         self.params, self.sharded = params, internals.is_sharded(f)
 
-    def holders(self, t: float) -> list[nn.Module]:
+    def modules_at(self, t: float) -> list[nn.Module]:
         return [] if self.module is None else [self.module]
 
     def bind(self, t: float, x: Tensor) -> BoundField:
@@ -133,18 +133,18 @@ def integrate(
     grid, wanted = plan(problem, x, (t0, t1), span or t1 - t0, solver, wanted, jumps)
     record = active_recording()
     kinetic = kinetic or (record is not None and record.kinetic)
-    plain = method_of(solver, real=problem.real)
-    method = WithEnergy(inner=plain) if kinetic else plain
+    base = method_of(solver, real=problem.real)
+    method = WithEnergy(inner=base) if kinetic else base
     max_nfe = solver.max_nfe if solver.adaptive else None
-    monitor = Monitor(solver.method, x, t0, max_nfe, plain.limit(x.dtype))
+    monitor = Monitor(solver.method, x, t0, max_nfe, base.limit(x.dtype))
 
     if x.numel():
-        monitor.see(t0, x)
+        monitor.record(t0, x)
     try:
         with Precision(x.device).restore():
             result = mode(solver, monitor).run(method, problem, grid, x)
-    except Stalled as stalled:
-        raise monitor.stalled(*stalled.args) from None
+    except StepUnderflow as underflow:
+        raise monitor.underflow(*underflow.args) from None
 
     states = {t0: x} | result.stops
     end = states.get(t1, x)
@@ -154,16 +154,16 @@ def integrate(
         found = [states.get(t, x) for t in wanted]
         path = torch.stack(found) if found else x.new_empty((0, *x.shape))
     if energy is not None:
-        monitor.see(t1, energy.detach() * 0)  # finite, whatever its size
+        monitor.record(t1, energy.detach() * 0)  # finite, whatever its size
 
     steps = sum([len(piece.steps) for piece in grid])
     if (peak := monitor.check()) is not None and steps:
-        plain.review(x.dtype, steps, peak)
+        base.review(x.dtype, steps, peak)
     if torch.compiler.is_compiling():
-        detours = sum([len(segment.detours) for piece in grid for segment in piece.segments])
-        monitor.stats.nfe = (steps + detours) * plain.stages
+        side_steps = sum([len(segment.side_steps) for piece in grid for segment in piece.segments])
+        monitor.stats.nfe = (steps + side_steps) * base.stages
     elif mode.evaluates_again:
-        monitor.turn_back([each for each in (end, energy, path) if each is not None])
+        monitor.start_backward([each for each in (end, energy, path) if each is not None])
     if record is not None:
         record.stats.append(monitor.stats)
         record.energies += [] if energy is None else [energy]
@@ -189,7 +189,7 @@ def evaluate_once(field: BoundField, t: float, x: Tensor, solver: Solver) -> Ten
     with field.precision.restore():
         if not gradient_mode(solver).evaluates_again:
             return field(t, x)
-        recomputed = Recomputed(field, Monitor(solver.method, x, t, None), Holes())
+        recomputed = Recomputed(field, Monitor(solver.method, x, t, None), HeapTrimmer())
         value = recomputed.field()(t, x)
     recomputed.seal()
     return value

@@ -1,6 +1,6 @@
 """G(x, X): attention to the sequence itself and to a context.
 
-Heads are (batch, tokens, heads, width) at first, and (batch, heads, tokens, width) once placed.
+Heads are (batch, tokens, heads, width) at first, and (batch, heads, tokens, width) once prepared.
 """
 
 from contextlib import nullcontext
@@ -15,7 +15,7 @@ from odeformer.errors import UsageError
 from odeformer.transformer.config import TransformerConfig
 from odeformer.transformer.layers import Linear, matrix, output_matrix
 from odeformer.transformer.rotary import rotate
-from odeformer.transformer.scope import Scope
+from odeformer.transformer.scope import CallInputs, Scope
 
 
 class HeadNorm(nn.Module):
@@ -39,12 +39,12 @@ class Heads(nn.Module):
     def split(self, x: Tensor, *heads: int) -> tuple[Tensor, ...]:
         return x.unflatten(-1, (-1, self.width)).split_with_sizes(heads, 2)
 
-    def placed(self, q: Tensor, k: Tensor, v: Tensor, scope: Scope) -> tuple[Tensor, ...]:
+    def prepared(self, q: Tensor, k: Tensor, v: Tensor, scope: Scope) -> tuple[Tensor, ...]:
         """Normalised, rotated, and with the earlier tokens' keys and values."""
         if self.q_norm is not None and self.k_norm is not None:
             q, k = self.q_norm(q), self.k_norm(k)
-        q, k = rotate(q, scope.rotation), rotate(k, scope.rotation)
-        if scope.rotation is not None and v.requires_grad:
+        q, k = rotate(q, scope.call.rotation), rotate(k, scope.call.rotation)
+        if scope.call.rotation is not None and v.requires_grad:
             v = v.contiguous()  # a view would keep the queries and keys from before their turn
         q, k, v = q.transpose(1, 2), k.transpose(1, 2), v.transpose(1, 2)
         return (q, k, v) if scope.cache is None else (q, *scope.cache.keys(k, v))
@@ -59,8 +59,8 @@ class SelfAttention(Heads):
 
     def forward(self, x: Tensor, scope: Scope) -> Tensor:
         q, k, v = self.split(self.qkv(x), self.heads, self.key_heads, self.key_heads)
-        q, k, v = self.placed(q, k, v, scope)
-        return self.out(_attend(q, k, v, scope.visible, scope.causal))
+        q, k, v = self.prepared(q, k, v, scope)
+        return self.out(_attend(q, k, v, scope.call.attn_mask, scope.call.is_causal))
 
 
 class CrossAttention(Heads):
@@ -79,8 +79,9 @@ class CrossAttention(Heads):
     def forward(self, x: Tensor, scope: Scope) -> Tensor:
         q = self.q(x).unflatten(-1, (-1, self.width))
         q = (q if self.q_norm is None else self.q_norm(q)).transpose(1, 2)
-        k, v = scope.context_keys or self.keys(scope.context)
-        return self.out(_attend(q, k.to(q.dtype), v.to(q.dtype), scope.context_visible, False))
+        k, v = scope.context_keys or self.keys(scope.call.context)
+        mask = scope.call.context_attn_mask
+        return self.out(_attend(q, k.to(q.dtype), v.to(q.dtype), mask, False))
 
 
 class ShapedAttention(Heads):
@@ -108,13 +109,14 @@ class ShapedAttention(Heads):
         """The result times `gain`, which is folded into α, β and γ to save a pass."""
         q, k = self.split(self.qk(x), self.heads, self.key_heads)
         values = self.value(x)
-        q, k, v = self.placed(q, k, values.unflatten(-1, (self.heads, -1)), scope)
-        attended = _attend(q, k, v, scope.visible, scope.causal)
-        biased = scope.visible is not None and scope.visible.is_floating_point()
-        if biased or (scope.mask is not None and scope.mask.ndim == 3):
-            centre = _attend(torch.zeros_like(q), k, v, scope.visible, scope.causal)
+        q, k, v = self.prepared(q, k, values.unflatten(-1, (self.heads, -1)), scope)
+        call = scope.call
+        attended = _attend(q, k, v, call.attn_mask, call.is_causal)
+        biased = call.attn_mask is not None and call.attn_mask.is_floating_point()
+        if biased or (call.mask is not None and call.mask.ndim == 3):
+            centre = _attend(torch.zeros_like(q), k, v, call.attn_mask, call.is_causal)
         else:
-            centre = _visible_mean(values if scope.cache is None else _merge(v), scope)
+            centre = _masked_mean(values if scope.cache is None else _merge(v), call)
         gains = torch.stack([self.alpha, self.beta, self.gamma])
         alpha, beta, gamma = (gain * gains.repeat_interleave(v.shape[-1], 1)).unbind()  # (dim,)
         return (beta * attended + alpha * values).add_(-gamma * centre)
@@ -134,14 +136,14 @@ class NearIdentity(nn.Module):
         return self.a * x + self.b * self.delta(x)
 
 
-def _visible_mean(v: Tensor, scope: Scope) -> Tensor:
+def _masked_mean(v: Tensor, call: CallInputs) -> Tensor:
     """C·X without the matrix: the mean of the values (batch, keys, dim) that each query sees."""
-    if scope.mask is None:
-        if not scope.causal:
+    if call.mask is None:
+        if not call.is_causal:
             return v.sum(1, keepdim=True) / v.shape[1]  # mean's gradient would take a pass
         return v.cumsum(1) / torch.arange(1, v.shape[1] + 1, device=v.device)[:, None]
-    keep = scope.mask[..., None]
-    if scope.causal:
+    keep = call.mask[..., None]
+    if call.is_causal:
         total, count, alone = (v * keep).cumsum(1), keep.cumsum(1), v
     else:
         total, count = (v * keep).sum(1, keepdim=True), keep.sum(1, keepdim=True)
@@ -149,17 +151,17 @@ def _visible_mean(v: Tensor, scope: Scope) -> Tensor:
     return torch.where(count > 0, total / count.clamp(min=1), alone)
 
 
-def _attend(q: Tensor, k: Tensor, v: Tensor, visible: Tensor | None, causal: bool) -> Tensor:
+def _attend(q: Tensor, k: Tensor, v: Tensor, mask: Tensor | None, causal: bool) -> Tensor:
     """From (batch, heads, tokens, width) to (batch, tokens, heads·width).
 
     There is no dropout in the kernel: it could not repeat its mask at each evaluation.
     """
     heads, dtype = q.shape[1], q.dtype
-    alike = not causal and (visible is None or visible.shape[1] == 1) and k.shape[1] == v.shape[1]
+    alike = not causal and (mask is None or mask.shape[1] == 1) and k.shape[1] == v.shape[1]
     if alike and k.shape[1] < heads and not internals.exporting() and q.shape[2] == 1:
         # A group's heads pass as the queries of one, so that a cache is not copied for each.
         q = q.unflatten(1, (k.shape[1], -1))[:, :, :, 0]
-        grouped = _attend(q, k, v, visible, False).unflatten(2, (k.shape[1], -1))
+        grouped = _attend(q, k, v, mask, False).unflatten(2, (k.shape[1], -1))
         return grouped.transpose(1, 2).flatten(1)[:, None]
     k, v = [
         p if p.shape[1] == heads else p.repeat_interleave(heads // p.shape[1], 1) for p in (k, v)
@@ -167,15 +169,13 @@ def _attend(q: Tensor, k: Tensor, v: Tensor, visible: Tensor | None, causal: boo
     widened = q.is_cpu and dtype in (torch.bfloat16, torch.float16)  # where half is far slower
     if widened:
         q, k, v = q.float(), k.float(), v.float()
-    if visible is not None and visible.is_floating_point():
-        visible = visible.to(q.dtype)
+    if mask is not None and mask.is_floating_point():
+        mask = mask.to(q.dtype)
     with (
         torch.autocast("cpu", enabled=False) if widened else nullcontext(),
         sdpa_kernel(SDPBackend.MATH) if internals.transforming() else nullcontext(),
     ):
-        result = F.scaled_dot_product_attention(
-            q, k, v, visible, is_causal=causal and visible is None
-        )
+        result = F.scaled_dot_product_attention(q, k, v, mask, is_causal=causal and mask is None)
     return _merge(result.to(dtype) if widened else result)
 
 

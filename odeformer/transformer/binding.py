@@ -1,20 +1,20 @@
 """Binding one block for a solve: its noise, its context's keys and its weights in low precision."""
 
+from collections.abc import Sequence
 from dataclasses import replace
 from typing import Any
 
 import torch
-import torch.nn.functional as F
 from torch import Tensor, nn
 
 from odeformer import internals
 from odeformer.errors import UsageError
 from odeformer.integrate.field import BoundField, Precision
-from odeformer.integrate.noise import Noise, seeded_state
+from odeformer.integrate.noise import Noise
 from odeformer.transformer.blocks import Block
 from odeformer.transformer.custom import CustomBlock
 from odeformer.transformer.layers import Linear
-from odeformer.transformer.scope import Scope
+from odeformer.transformer.scope import CallInputs, Scope
 
 
 def inner_block(module: nn.Module) -> Block:
@@ -30,75 +30,60 @@ def inner_block(module: nn.Module) -> Block:
     )
 
 
-def _ours(module: nn.Module) -> bool:
+def bind_blocks(
+    blocks: Sequence[nn.Module], call: CallInputs, x: Tensor, dtype: torch.dtype, noise: Noise
+) -> BoundField:
+    """The field of the first block. It is built in if none of them holds code of the user's."""
+    block = blocks[0]
+    built_in = all([_built_in(part) for each in blocks for part in each.modules()])  # noqa: C419
+    scope = Scope(call, noise.masks)
+    inputs = [*internals.named_weights(block).values(), *scope.tensors()]
+    if not built_in:
+        inputs += block.buffers()
+        noise.draws = noise.draws or any([_may_draw(part) for part in block.modules()])  # noqa: C419
+    return BoundField(
+        function=block,
+        args=(scope,),
+        inputs=inputs,
+        module=block,
+        dtype=dtype,
+        precision=Precision(x.device),
+        built_in=built_in,
+        noise=noise if noise.draws or noise.has_masks else None,
+    )
+
+
+def _built_in(module: nn.Module) -> bool:
     kind = type(module)
     known = kind is nn.Identity or kind.__module__.startswith("odeformer.transformer.")
     return known and kind is not CustomBlock and not internals.has_hooks(module)
 
 
-def built_in(block: nn.Module) -> bool:
-    """Whether it holds no hook, adapter or other code of the user's."""
-    return all([_ours(part) for part in block.modules()])  # noqa: C419, for torch.compile
-
-
-def draw_noise(
-    block: nn.Module, x: Tensor, dtype: torch.dtype, dropout: float, plain: bool, releases: bool
-) -> Noise | None:
-    """None if the block draws nothing. `plain` says that it is built in."""
-    inner, shape, device = inner_block(block), x.shape, x.device
-    active = [] if plain else [part for part in block.modules() if part.training]
+def _may_draw(module: nn.Module) -> bool:
     if torch.compiler.is_compiling():  # reading a generator breaks the graph, so only if need be
-        active = [part for part in active if isinstance(part, nn.Dropout) and part.p]
-        releases = False
-    if not dropout and not active:
-        return None
-
-    def draw_masks() -> dict[str, Tensor]:
-        sites = inner.dropout_sites if dropout else ()
-        return {
-            site: F.dropout(torch.ones(shape, dtype=dtype, device=device), dropout)
-            for site in sites
-        }
-
-    noise = Noise(device, draw_masks, releases and dropout > 0)
-    noise.draws = bool(active)
-    if active and isinstance(inner, CustomBlock) and not internals.transforming():
-        noise.state = seeded_state(int(torch.randint(2**62, ())), device)
-    return noise
+        return module.training and isinstance(module, nn.Dropout) and module.p > 0
+    return module.training
 
 
-def bind_block(
-    block: nn.Module,
-    scope: Scope,
-    x: Tensor,
-    dtype: torch.dtype,
-    noise: Noise | None,
-    plain: bool,
-    keeps_keys: bool,
-) -> BoundField:
-    """`keeps_keys`: whether to project the context once for all evaluations, and keep that."""
-    weights, precision = internals.named_weights(block), Precision(x.device)
-    scope, cross = replace(scope, dropout=noise.masks if noise else {}), inner_block(block).cross
-    if plain and keeps_keys and cross is not None:
-        k, v = cross.keys(scope.context)  # whose gradients are summed in the state's type
+def with_constants(field: BoundField, x: Tensor, keeps_keys: bool) -> BoundField:
+    """A built-in block's field, which does once what is the same in every evaluation.
+
+    `keeps_keys` says whether that includes projecting the context.
+    """
+    block, (scope,) = field.module, field.args
+    assert isinstance(block, Block)
+    weights = internals.named_weights(block)
+    if keeps_keys and block.cross is not None:
+        k, v = block.cross.keys(scope.call.context)  # their gradients are summed in x's type
         scope = replace(scope, context_keys=(k.to(x.dtype), v.to(x.dtype)))
         spent = ("cross.kv.", "cross.k_norm.")
         weights = {name: weight for name, weight in weights.items() if not name.startswith(spent)}
-    field = BoundField(
-        function=block,
-        args=(scope,),
-        inputs=[*weights.values(), *scope.tensors(), *([] if plain else block.buffers())],
-        module=block,
-        dtype=dtype,
-        precision=precision,
-        built_in=plain,
-        noise=noise,
-    )
-    # A whole compiled graph shares its casts anyway, and a user's code casts for itself.
-    casts_once = plain and not torch.compiler.is_compiling() and not internals.transforming()
-    if precision.enabled and dtype == torch.float32 and casts_once:
+        field.args, field.inputs = (scope,), [*weights.values(), *scope.tensors()]
+    # A whole compiled graph shares its casts anyway.
+    eager = not torch.compiler.is_compiling() and not internals.transforming()
+    if field.precision.enabled and field.dtype == torch.float32 and eager:
         field.function = _lowered
-        field.args = scope, block, _cast(block, weights, precision.dtype)
+        field.args = scope, block, _cast(block, weights, field.precision.dtype)
     return field
 
 

@@ -10,40 +10,24 @@ from torch import Tensor, nn
 
 from odeformer import internals
 from odeformer.errors import UsageError
-from odeformer.integrate.field import BoundField, Precision
-from odeformer.integrate.noise import Noise
+from odeformer.integrate.field import BoundField
 from odeformer.transformer.binding import call_with
 from odeformer.transformer.scope import Scope
 
 _SWAPPING = threading.RLock()  # a user's block has its weights swapped in place for a call
 
 
-def bind_blend(
-    blocks: Sequence[nn.Module],
-    scope: Scope,
-    x: Tensor,
-    dtype: torch.dtype,
-    noise: Noise | None,
-    plain: bool,
-    depth: float,
-) -> BoundField:
-    with nullcontext() if plain or torch.compiler.is_compiling() else _SWAPPING:
-        if not plain:
+def blended(field: BoundField, blocks: Sequence[nn.Module], depth: float) -> BoundField:
+    """The first block's field, on the blend."""
+    with nullcontext() if field.built_in or torch.compiler.is_compiling() else _SWAPPING:
+        if not field.built_in:
             _check_alike(blocks)
         weights = [internals.named_weights(block) for block in blocks]
     sets = torch.stack([torch.cat([w.flatten() for w in each.values()]) for each in weights])
     shapes = {name: weight.shape for name, weight in weights[0].items()}
-    scope = replace(scope, dropout=noise.masks if noise else {})
-    return BoundField(
-        function=_blended,
-        args=(scope, blocks[0], sets, shapes, depth, plain),
-        inputs=[sets, *scope.tensors()],
-        module=blocks[0],
-        dtype=dtype,
-        precision=Precision(x.device),
-        built_in=plain,
-        noise=noise,
-    )
+    (scope,) = field.args
+    args = scope, blocks[0], sets, shapes, depth, field.built_in
+    return replace(field, function=_blended, args=args, inputs=[sets, *scope.tensors()])
 
 
 def _blended(
@@ -54,13 +38,13 @@ def _blended(
     sets: Tensor,  # (sets, weights)
     shapes: dict[str, torch.Size],
     depth: float,
-    plain: bool,
+    built_in: bool,
 ) -> Tensor:
     middles = torch.arange(len(sets), device=t.device, dtype=t.dtype) + 0.5
     shares = (-2 * (t * (len(sets) / depth) - middles).square()).softmax(0).to(sets.dtype)
     blend = (shares[:, None] * sets).sum(0).split([shape.numel() for shape in shapes.values()])
     weights = {name: part.view(shapes[name]) for name, part in zip(shapes, blend, strict=True)}
-    if plain or torch.compiler.is_compiling():
+    if built_in or torch.compiler.is_compiling():
         return call_with(block, weights, t, x, scope)
     with _SWAPPING, _refusing_recomputation(block):
         return torch.func.functional_call(block, weights, (t, x, scope))

@@ -62,10 +62,10 @@ class Near(Block):
         self.attention = SelfAttention(config, bias=False) if attends else None
 
     def forward(self, t: Tensor, x: Tensor, scope: Scope) -> Tensor:
-        assert scope.links is not None
+        assert scope.call.links is not None
         h, gate = self.norm(t, x, scope)
         dx = with_neighbours(
-            lambda own, sums: self.mlp(own + self.neighbours(sums)), h, scope.links
+            lambda own, sums: self.mlp(own + self.neighbours(sums)), h, scope.call.links
         )
         if self.attention is not None:
             dx = dx + self.attention(h, scope)

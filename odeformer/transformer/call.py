@@ -1,7 +1,8 @@
-"""The arguments of a transformer's call: checked, and turned into a scope."""
+"""The arguments of a transformer's call: checked, and prepared for the blocks."""
 
 import math
 from collections.abc import Sequence
+from dataclasses import replace
 from typing import Any
 
 import torch
@@ -13,14 +14,12 @@ from odeformer.transformer import masks
 from odeformer.transformer.config import NEAR_BLOCKS, TransformerConfig
 from odeformer.transformer.neighbours import Links, check_edges, lattice, links_of
 from odeformer.transformer.rotary import rotation_of
-from odeformer.transformer.scope import WAVES, Scope, tensors_in
+from odeformer.transformer.scope import WAVES, CallInputs, tensors_in
 
 _BUILT_IN = ("positions", "grid", "attention_bias", "edges")
 
 
 class Call:
-    """Checks what it can before it sees the tokens."""
-
     def __init__(
         self,
         config: TransformerConfig,
@@ -33,64 +32,71 @@ class Call:
         self.keywords = {k: v for k, v in keywords.items() if v is not None or k not in _BUILT_IN}
         self.mask = masks.as_mask("attention_mask", attention_mask, queries=True)
         self.context_mask = masks.as_mask("context_mask", context_mask)
-        self.own_block = callable(config.block)
-        if context is not None:
-            if not config.cross_attention and not self.own_block:
-                raise UsageError("A context needs a transformer built with cross_attention=True.")
-            check_tokens("context", context, config.dim)
-            if context_mask is not None and context_mask.shape != context.shape[:2]:
-                raise UsageError(
-                    f"context_mask has shape {tuple(context_mask.shape)}, but the context needs "
-                    f"(batch, tokens) = {tuple(context.shape[:2])}."
-                )
-        elif config.cross_attention or context_mask is not None:
-            raise UsageError("With cross_attention or a context_mask, the call needs context=.")
-        for name in () if self.own_block else self.keywords:
-            checks.one_of("keyword for a built-in block", name, _BUILT_IN)
-        if "positions" in self.keywords and config.rotary is None and not self.own_block:
-            raise UsageError("positions need a transformer built with rotary, such as 10000.")
-        if "edges" in self.keywords and config.block not in NEAR_BLOCKS and not self.own_block:
-            raise UsageError("edges need a transformer built with block='near'.")
 
     def tensors(self) -> list[Tensor]:
         return tensors_in([self.context, self.keywords])
 
-    def scope(self, x: Tensor) -> Scope:
-        config, mask, context = self.config, self.mask, self.context
+    def inputs(self, x: Tensor) -> CallInputs:
+        config, mask = self.config, self.mask
         check_tokens("x", x, config.dim)
-        batch, tokens, _ = x.shape
         if mask is not None:
-            _check_mask(mask, batch, tokens)
-        if context is not None:
-            if context.shape[0] != batch:
-                raise UsageError(f"The context has a batch of {len(context)}, but x has {batch}.")
-            if self.context_mask is not None:
-                context = torch.where(self.context_mask[..., None], context, 0)
-            else:
-                context = context.view_as(context)  # a node of ours, where backward passes can stop
-        causal = config.causal
+            _check_mask(mask, *x.shape[:2])
         keep = None if mask is None else masks.real_tokens(mask)
-        grid = _grid(self.keywords.get("grid"), tokens)
-        turn = None
-        if config.rotary is not None:
-            positions = _positions(self.keywords.get("positions"), grid, keep, x)
-            turn = rotation_of(config, positions, x.dtype)
-        return Scope(
-            waves=torch.arange(1, WAVES + 1, device=x.device)[:, None, None],
+        grid = _grid(self.keywords.get("grid"), x.shape[1])
+        inputs = CallInputs(
+            frequencies=torch.arange(1, WAVES + 1, device=x.device)[:, None, None],
             rate=math.pi / config.depth,
-            looks_back=config.causal,
-            causal=causal,
+            causal=config.causal,
             mask=mask,
             real=None if keep is None else keep[..., None],
-            visible=None if self.own_block else self._visible(x, causal),
-            rotation=turn,
+            context=self._context(x),
+            context_mask=self.context_mask,
+        )
+        if callable(config.block):  # a user's own, which makes its own sense of them
+            return replace(inputs, keywords=self.keywords)
+        self._check_for_built_in()
+        rotation = None
+        if config.rotary is not None:
+            positions = _positions(self.keywords.get("positions"), grid, keep, x)
+            rotation = rotation_of(config, positions, x.dtype)
+        return replace(
+            inputs,
+            attn_mask=self._attn_mask(x),
+            is_causal=config.causal,
+            context_attn_mask=masks.attention_mask(self.context_mask, False),
+            rotation=rotation,
             grid=grid,
             links=self._links(x, grid) if config.block in NEAR_BLOCKS else None,
-            context=context,
-            context_mask=self.context_mask,
-            context_visible=masks.visible_keys(self.context_mask, False),
-            keywords=self.keywords if self.own_block else {},
         )
+
+    def _check_for_built_in(self) -> None:
+        config = self.config
+        if self.context is not None and not config.cross_attention:
+            raise UsageError("A context needs a transformer built with cross_attention=True.")
+        for name in self.keywords:
+            checks.one_of("keyword for a built-in block", name, _BUILT_IN)
+        if "positions" in self.keywords and config.rotary is None:
+            raise UsageError("positions need a transformer built with rotary, such as 10000.")
+        if "edges" in self.keywords and config.block not in NEAR_BLOCKS:
+            raise UsageError("edges need a transformer built with block='near'.")
+
+    def _context(self, x: Tensor) -> Tensor | None:
+        context, mask = self.context, self.context_mask
+        if context is None:
+            if self.config.cross_attention or mask is not None:
+                raise UsageError("With cross_attention or a context_mask, the call needs context=.")
+            return None
+        check_tokens("context", context, self.config.dim)
+        if context.shape[0] != x.shape[0]:
+            raise UsageError(f"The context has a batch of {len(context)}, but x has {len(x)}.")
+        if mask is None:
+            return context.view_as(context)  # a node of ours, where backward passes can stop
+        if mask.shape != context.shape[:2]:
+            raise UsageError(
+                f"context_mask has shape {tuple(mask.shape)}, but the context needs "
+                f"(batch, tokens) = {tuple(context.shape[:2])}."
+            )
+        return torch.where(mask[..., None], context, 0)
 
     def _links(self, x: Tensor, grid: tuple[int, int] | None) -> Links:
         (batch, tokens, _), kinds, real = x.shape, self.config.kinds_of_edge, self.mask
@@ -110,8 +116,9 @@ class Call:
         real = x.new_ones(batch, tokens, dtype=torch.bool) if real is None else real
         return links_of(edges.to(x.device), real, kinds)
 
-    def _visible(self, x: Tensor, causal: bool) -> Tensor | None:
-        visible, bias = masks.visible_keys(self.mask, causal), self.keywords.get("attention_bias")
+    def _attn_mask(self, x: Tensor) -> Tensor | None:
+        causal = self.config.causal
+        visible, bias = masks.attention_mask(self.mask, causal), self.keywords.get("attention_bias")
         if bias is None:
             return visible
         full = (x.shape[0], self.config.heads, x.shape[1], x.shape[1])
@@ -126,7 +133,7 @@ class Call:
             )
         bias = bias.to(x.dtype)[(None,) * (4 - bias.ndim)].expand(-1, -1, *full[2:])
         if visible is None and causal:
-            visible = masks.earlier(x.shape[1], x.device)
+            visible = masks.causal_mask(x.shape[1], x.device)
         return bias if visible is None else torch.where(visible, bias, -math.inf)
 
 

@@ -8,7 +8,7 @@ import torch.nn.functional as F
 from torch import Tensor, nn
 
 from odeformer import internals
-from odeformer.transformer.scope import Scope
+from odeformer.transformer.scope import CallInputs, Scope
 
 
 class Convolution(nn.Module):
@@ -25,30 +25,31 @@ class Convolution(nn.Module):
         self.weight = nn.Parameter(torch.empty(dim, *window).uniform_(-bound, bound))
 
     def forward(self, x: Tensor, scope: Scope) -> Tensor:
-        weight = self._window(scope).to(x.dtype)
-        seen = x if scope.real is None else torch.where(scope.real, x, 0)
+        call = scope.call
+        weight = self._window(call).to(x.dtype)
+        seen = x if call.real is None else torch.where(call.real, x, 0)
         if scope.cache is not None:
             seen = scope.cache.recent(seen, weight.shape[2])
             if not scope.cache.ring.filling:  # one token, which is last in its window
                 return x + (seen * weight[:, 0, -seen.shape[1] :].T).sum(1, keepdim=True)
-        top, bottom = _margins(weight.shape[1], scope)
-        left, right = _margins(weight.shape[2], scope)
-        shape, padding = scope.grid or (1, x.shape[1]), (left, right, top, bottom)
+        top, bottom = _margins(weight.shape[1], call)
+        left, right = _margins(weight.shape[2], call)
+        shape, padding = call.grid or (1, x.shape[1]), (left, right, top, bottom)
         with torch.autocast(x.device.type, enabled=False):
-            if scope.mask is not None and scope.mask.ndim == 3:
-                return x + _masked(seen, weight, shape, padding, scope.mask)
+            if call.mask is not None and call.mask.ndim == 3:
+                return x + _masked(seen, weight, shape, padding, call.mask)
             if seen is not x:
                 return x + _convolved(seen, weight, shape, padding)
             # Adding x is one more unit of weight on the token itself, which saves a pass each way.
             return _convolved(x, weight + F.pad(weight.new_ones(1, 1), padding), shape, padding)
 
-    def _window(self, scope: Scope) -> Tensor:
+    def _window(self, call: CallInputs) -> Tensor:
         """(dim, rows, columns)."""
         weight = self.weight
         if weight.ndim == 2:
-            return weight[:, None] if scope.grid is None else weight[:, :, None] * weight[:, None]
-        own_row, _ = _margins(weight.shape[1], scope)
-        return weight[:, own_row : own_row + 1] if scope.grid is None else weight
+            return weight[:, None] if call.grid is None else weight[:, :, None] * weight[:, None]
+        own_row, _ = _margins(weight.shape[1], call)
+        return weight[:, own_row : own_row + 1] if call.grid is None else weight
 
     def _load_from_state_dict(self, state: dict[str, Any], prefix: str, *args: Any) -> None:
         """One size also takes a stored square. A user's class has no settings to migrate."""
@@ -58,9 +59,9 @@ class Convolution(nn.Module):
         super()._load_from_state_dict(state, prefix, *args)
 
 
-def _margins(size: int, scope: Scope) -> tuple[int, int]:
+def _margins(size: int, call: CallInputs) -> tuple[int, int]:
     """How far a window reaches before the token and after it."""
-    before = size - 1 if scope.looks_back else (size - 1) // 2
+    before = size - 1 if call.causal else (size - 1) // 2
     return before, size - 1 - before
 
 

@@ -26,11 +26,11 @@ class CustomBlock(Block):
         result = self.layer(
             x,
             t,
-            attention_mask=scope.mask,
-            causal=scope.causal,
-            context=scope.context,
-            context_mask=scope.context_mask,
-            **scope.keywords,
+            attention_mask=scope.call.mask,
+            causal=scope.call.causal,
+            context=scope.call.context,
+            context_mask=scope.call.context_mask,
+            **scope.call.keywords,
         )
         if not isinstance(result, Tensor) or result.shape != x.shape:
             raise UsageError(

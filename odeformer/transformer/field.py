@@ -13,8 +13,8 @@ from odeformer.integrate.field import BoundField, Compiler, FieldModule, Precisi
 from odeformer.integrate.gradients.node import sources
 from odeformer.integrate.noise import Noise
 from odeformer.integrate.sharding import gathered_view
-from odeformer.transformer.binding import bind_block, built_in, draw_noise
-from odeformer.transformer.blending import bind_blend
+from odeformer.transformer.binding import bind_blocks, inner_block, with_constants
+from odeformer.transformer.blending import blended
 from odeformer.transformer.call import Call
 
 
@@ -30,18 +30,18 @@ class Piecewise(Problem):
     def __init__(
         self, blocks: Any, call: Call, x: Tensor, dropout: float, compiler: Compiler | None
     ) -> None:
-        self.scope = call.scope(x)
+        self.call = call.inputs(x)
         self.blocks, self.dropout = blocks, dropout
         self.compiler = compiler
-        self.latest, self.real = call.config.depth, self.scope.real
+        self.latest, self.real = call.config.depth, self.call.real
         self.breaks = tuple([self.latest * n / len(blocks) for n in range(1, len(blocks))])
         weights = list(internals.named_weights(blocks[0]).values())
         self.sharded = any([internals.is_sharded(block) for block in blocks])  # noqa: C419
         self.dtype = internals.gathered_dtype(blocks[0]) or (weights[0] if weights else x).dtype
-        self.noise: dict[int, Noise | None] = {}
+        self.noise: dict[int, Noise] = {}
         self.params: Sequence[Tensor] = ()
 
-    def holders(self, t: float) -> list[nn.Module]:
+    def modules_at(self, t: float) -> list[nn.Module]:
         return [self.blocks[self._index(t)]]
 
     def _index(self, t: float) -> int:
@@ -57,18 +57,17 @@ class Piecewise(Problem):
 
     def bind_layer(self, block: nn.Module, x: Tensor, key: int) -> BoundField:
         """`key` tells the layers apart."""
-        block = gathered_view(block)
-        plain = built_in(block)
+        field = self._bind_blocks([gathered_view(block)], x, key)
         # Kept for each of many layers, the context's keys would make memory grow with the depth.
         keeps_keys = len(self.blocks) < self.latest or not torch.is_grad_enabled()
-        noise = self._noise(block, x, key, plain)
-        return bind_block(block, self.scope, x, self.dtype, noise, plain, keeps_keys)
+        return with_constants(field, x, keeps_keys) if field.built_in else field
 
-    def _noise(self, block: nn.Module, x: Tensor, key: int, plain: bool) -> Noise | None:
+    def _bind_blocks(self, blocks: Sequence[nn.Module], x: Tensor, key: int) -> BoundField:
         if key not in self.noise:
+            sites = inner_block(blocks[0]).dropout_sites if self.dropout else ()
             releases = bool(self.breaks)
-            self.noise[key] = draw_noise(block, x, self.dtype, self.dropout, plain, releases)
-        return self.noise[key]
+            self.noise[key] = Noise(x, self.dtype, self.dropout, sites, releases)
+        return bind_blocks(blocks, self.call, x, self.dtype, self.noise[key])
 
 
 class Smooth(Piecewise):
@@ -78,14 +77,12 @@ class Smooth(Piecewise):
         super().__init__(*args)
         self.breaks = ()
 
-    def holders(self, t: float) -> list[nn.Module]:
+    def modules_at(self, t: float) -> list[nn.Module]:
         return list(self.blocks)
 
     def _bind_at(self, t: float, x: Tensor) -> BoundField:
         blocks = [gathered_view(block) for block in self.blocks]
-        plain = all([built_in(block) for block in blocks])  # noqa: C419
-        noise = self._noise(blocks[0], x, 0, plain)
-        return bind_blend(blocks, self.scope, x, self.dtype, noise, plain, self.latest)
+        return blended(self._bind_blocks(blocks, x, 0), blocks, self.latest)
 
 
 BASES: dict[str, type[Piecewise]] = {"piecewise": Piecewise, "smooth": Smooth}
@@ -101,7 +98,7 @@ class Field(FieldModule):
         self.blocks, self.call, self.dropout, self.compiler = blocks, call, dropout, compiler
         weight = next(blocks.parameters(), None)
         self.precision = Precision(torch.device("cpu") if weight is None else weight.device)
-        self.noise: dict[int, Noise | None] = {}
+        self.noise: dict[int, Noise] = {}
 
     def problem(self, x: Tensor, params: Sequence[Tensor] = ()) -> Piecewise:
         basis = BASES[self.call.config.basis]

@@ -73,7 +73,7 @@ class TimedNorm(nn.Module):
         weight, bias, time = self.weight, self.bias, self.time
         if time is None:
             return weight, bias, self.gain
-        waves = torch.cos(scope.waves * (t * scope.rate)).to(time.dtype)
+        waves = torch.cos(scope.call.frequencies * (t * scope.call.rate)).to(time.dtype)
         scale, shift, gate = (time * waves).sum(0).unbind()
         scale = 1 + scale if weight is None else weight + scale
         return scale, shift if bias is None else bias + shift, gated(1 + gate, self.gain)

@@ -32,7 +32,7 @@ def real_tokens(mask: Tensor) -> Tensor:
     return mask if mask.ndim == 2 else mask.any(1) | mask.any(2)
 
 
-def earlier(tokens: int, device: torch.device) -> Tensor:
+def causal_mask(tokens: int, device: torch.device) -> Tensor:
     """(1, queries, keys): the causal mask."""
     position = torch.arange(tokens, device=device)
     return (position[:, None] >= position)[None]
@@ -41,11 +41,11 @@ def earlier(tokens: int, device: torch.device) -> Tensor:
 def sliding(tokens: int, window: int, keep: Tensor | None, device: torch.device) -> Tensor:
     """(batch or 1, queries, keys): a real token sees itself and the `window - 1` before it."""
     position = torch.arange(tokens, device=device)
-    band = earlier(tokens, device) & (position[:, None] - position < window)
+    band = causal_mask(tokens, device) & (position[:, None] - position < window)
     return band if keep is None else band & keep[:, None] & keep[..., None]
 
 
-def visible_keys(mask: Tensor | None, causal: bool) -> Tensor | None:
+def attention_mask(mask: Tensor | None, causal: bool) -> Tensor | None:
     """(batch, 1, queries or 1, keys). Softmax over no key is undefined, so such a query gets some.
 
     Where the queries have rows of their own, it sees itself.
@@ -56,6 +56,6 @@ def visible_keys(mask: Tensor | None, causal: bool) -> Tensor | None:
         return (mask | ~mask.any(-1, keepdim=True))[:, None, None]
     visible = mask if mask.ndim == 3 else mask[:, None]
     if causal:
-        visible = visible & earlier(mask.shape[-1], mask.device)
+        visible = visible & causal_mask(mask.shape[-1], mask.device)
     position = torch.arange(mask.shape[-1], device=mask.device)
     return (visible | (~visible.any(-1, keepdim=True) & (position[:, None] == position)))[:, None]

@@ -39,26 +39,26 @@ def rotation_of(config: TransformerConfig, positions: Tensor, dtype: torch.dtype
     return torch.cat([cos, cos], -1), torch.cat([-sin, sin], -1)
 
 
-def rotate(x: Tensor, turn: Rotation | None) -> Tensor:
+def rotate(x: Tensor, rotation: Rotation | None) -> Tensor:
     """x is (batch, tokens, heads, width)."""
-    if turn is None:
+    if rotation is None:
         return x
-    cos, sin = turn
+    cos, sin = rotation
     if internals.traced() or cos.requires_grad or not torch.is_grad_enabled():
         return torch.addcmul(x * cos, x.roll(x.shape[-1] // 2, -1), sin).to(x.dtype)
-    return _Turn.apply(x, cos, sin)
+    return _Rotate.apply(x, cos, sin)
 
 
-class _Turn(torch.autograd.Function):
-    """Its gradient is the turn back, which takes half the passes that autograd would make."""
+class _Rotate(torch.autograd.Function):
+    """Its gradient is the inverse rotation, in half the passes that autograd would make."""
 
     @staticmethod
     def forward(ctx: Any, x: Tensor, cos: Tensor, sin: Tensor) -> Tensor:
-        ctx.turn = cos, sin
+        ctx.rotation = cos, sin
         return (x * cos).addcmul_(x.roll(x.shape[-1] // 2, -1), sin).to(x.dtype)
 
     @staticmethod
     def backward(ctx: Any, grad: Tensor) -> tuple[Tensor, None, None]:
-        cos, sin = ctx.turn
+        cos, sin = ctx.rotation
         partners = grad.roll(grad.shape[-1] // 2, -1)
         return (grad * cos).addcmul_(partners, sin, value=-1).to(grad.dtype), None, None

@@ -14,35 +14,44 @@ WAVES = 4  # few and slow, so that the field stays smooth in t between the times
 
 
 @dataclass(frozen=True, kw_only=True)
-class Scope:
-    waves: Tensor  # (WAVES, 1, 1): time conditioning sums cos(waves · rate · t)
+class CallInputs:
+    """What one call gives every block besides the tokens."""
+
+    frequencies: Tensor  # (WAVES, 1, 1): time conditioning sums cos(frequencies · rate · t)
     rate: float
-    looks_back: bool = False  # whether the model is causal
-    causal: bool = False  # whether attention must enforce that: a cache's newest token sees all
+    causal: bool = False
     mask: Tensor | None = None  # (batch, keys) or (batch, queries, keys), as given
     real: Tensor | None = None  # (batch, tokens, 1), false for padding
-    # (batch, 1 or heads, queries, keys): true where a query may look, or what is added to the
-    # logits. None if `causal` says it all.
-    visible: Tensor | None = None
+    context: Tensor | None = None  # (batch, context tokens, dim)
+    context_mask: Tensor | None = None
+    keywords: Mapping[str, Any] = field(default_factory=dict)  # for a user's own block
+    # The rest is for the built-in blocks. `attn_mask` and `is_causal` are the arguments of
+    # `scaled_dot_product_attention`.
+    attn_mask: Tensor | None = None
+    is_causal: bool = False
+    context_attn_mask: Tensor | None = None
     rotation: Rotation | None = None
     grid: tuple[int, int] | None = None
     links: Links | None = None  # for a block that reads neighbours
-    context: Tensor | None = None  # (batch, context tokens, dim)
-    context_mask: Tensor | None = None
-    context_visible: Tensor | None = None
-    keywords: Mapping[str, Any] = field(default_factory=dict)  # for a user's own block
+
+
+@dataclass(frozen=True)
+class Scope:
+    """The call's inputs, with what belongs to one weight set and to one evaluation."""
+
+    call: CallInputs
+    dropout: Mapping[str, Tensor] = field(default_factory=dict)  # the set's masks
+    context_keys: tuple[Tensor, Tensor] | None = None  # the set's keys and values
     cache: Slot | None = None  # in generation, what this evaluation keeps
-    # The rest belongs to one weight set.
-    context_keys: tuple[Tensor, Tensor] | None = None  # and values
-    dropout: Mapping[str, Tensor] = field(default_factory=dict)
 
     def drop(self, branch: Tensor, site: str) -> Tensor:
         return branch * self.dropout[site] if self.dropout else branch
 
     def tensors(self) -> list[Tensor]:
         """Those that could need a gradient."""
-        context = self.context_keys or self.context
-        return tensors_in([self.visible, self.rotation, context, self.keywords])
+        call = self.call
+        context = self.context_keys or call.context
+        return tensors_in([call.attn_mask, call.rotation, context, call.keywords])
 
 
 def tensors_in(value: Any) -> list[Tensor]:

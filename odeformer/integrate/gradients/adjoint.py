@@ -10,7 +10,7 @@ from odeformer.integrate.gradients.backsolve import Backsolve, Solve
 from odeformer.integrate.gradients.binomial import CHECKPOINTS
 from odeformer.integrate.gradients.node import Grads, accumulate
 from odeformer.integrate.grid import Step
-from odeformer.integrate.libraries import Stalled
+from odeformer.integrate.libraries import StepUnderflow
 from odeformer.integrate.methods.base import Method
 from odeformer.integrate.norms import worst_sample
 from odeformer.integrate.solution import SolveError
@@ -26,15 +26,15 @@ class ContinuousAdjoint(Backsolve):
         return method.adaptive
 
     def gradients(self, solve: Solve, grad: Tensor, may_overflow: bool) -> Grads:
-        return self._mended(solve, grad, may_overflow, self.solver.checkpoints or CHECKPOINTS)
+        return self._bisected(solve, grad, may_overflow, self.solver.checkpoints or CHECKPOINTS)
 
-    def _mended(self, solve: Solve, grad: Tensor, may_overflow: bool, checkpoints: int) -> Grads:
+    def _bisected(self, solve: Solve, grad: Tensor, may_overflow: bool, checkpoints: int) -> Grads:
         try:
             found = solve.backwards(grad)
             if _drift(solve) <= _DRIFT:
                 return found
             del found
-        except Stalled:
+        except StepUnderflow:
             if may_overflow:  # which is no fault of the state's
                 raise
         (step,) = solve.steps
@@ -48,9 +48,9 @@ class ContinuousAdjoint(Backsolve):
         parts = solve.method, solve.system, solve.node
         early = Solve(*parts, [Step(step.t, middle)], solve.start)
         late = Solve(*parts, [Step(middle, step.end)], early.end)
-        grad_middle, *totals = self._mended(late, grad, may_overflow, checkpoints - 1)
+        grad_middle, *totals = self._bisected(late, grad, may_overflow, checkpoints - 1)
         assert grad_middle is not None
-        grad_start, *others = self._mended(early, grad_middle, may_overflow, checkpoints - 1)
+        grad_start, *others = self._bisected(early, grad_middle, may_overflow, checkpoints - 1)
         accumulate(totals, others)
         return grad_start, *totals
 

@@ -47,11 +47,11 @@ class Backprop:
         state, stops = method.start(x), {}
         for piece in grid:
             with Gathering() as gathering:
-                state = gathering.take(problem.holders(piece.middle), state)
+                state = gathering.take(problem.modules_at(piece.middle), state)
                 field = self._bind(problem, piece, state[0])
                 for segment in piece.segments:
-                    for time in segment.detours:
-                        stops[time] = self._detour(method, field, segment, time, state)
+                    for time in segment.side_steps:
+                        stops[time] = self._side_step(method, field, segment, time, state)
                         gathering.note(stops[time])
                     state = self.cross(method, field, segment, state)
                     gathering.note(*state)
@@ -66,10 +66,10 @@ class Backprop:
         """
         for step in segment.steps:
             state = method.step(field, step, state)
-            self.monitor.see(step.end, state[0])
+            self.monitor.record(step.end, state[0])
         return state
 
-    def _detour(
+    def _side_step(
         self, method: Method, field: BoundField, segment: Segment, time: float, state: State
     ) -> Tensor:
         """It is a solve of its own, so a new mode serves it."""

@@ -12,7 +12,7 @@ from odeformer.integrate.field import BoundField
 from odeformer.integrate.gradients.backprop import Backprop
 from odeformer.integrate.gradients.node import Grads, Node, leaf, pull_back
 from odeformer.integrate.grid import Segment, Step
-from odeformer.integrate.libraries import Stalled, System
+from odeformer.integrate.libraries import StepUnderflow, System
 from odeformer.integrate.methods.adaptive import Adaptive
 from odeformer.integrate.methods.base import Method, State
 from odeformer.integrate.methods.runge_kutta import RungeKutta
@@ -42,10 +42,10 @@ class Backsolve(Backprop):
 
     def cross(self, method: Method, field: BoundField, segment: Segment, state: State) -> State:
         node, x = Node(field, state[:1], self.solver), state[0].detach()
-        kinetic, first = method is not method.plain, _FirstEvaluation(node)
-        system = System(first, x, method.plain.real, kinetic)
+        kinetic, first = method is not method.base, _FirstEvaluation(node)
+        system = System(first, x, method.base.real, kinetic)
         random = random_state(x.device) if field.may_draw else None
-        solve = Solve(method.plain, system, node, segment.steps, system.join(x.clone()))
+        solve = Solve(method.base, system, node, segment.steps, system.join(x.clone()))
         if random and drew_since(random, x.device):
             raise SolveError(
                 "The field drew random numbers, so it does not repeat its own result and the "
@@ -54,7 +54,7 @@ class Backsolve(Backprop):
             )
         z = solve.end.detach().clone()
         (z,) = node.link((z,), [], partial(self._backward, solve, first))
-        self.monitor.see(segment.steps[-1].end, system.x(z))
+        self.monitor.record(segment.steps[-1].end, system.x(z))
         return (system.x(z), state[1] + z[-1].abs()) if kinetic else (z,)
 
     def _backward(
@@ -73,9 +73,9 @@ class Backsolve(Backprop):
         may_overflow = scaled or (self.solver.adaptive and not grad.isfinite().all())
         try:
             found = self.gradients(solve, grad / scale, may_overflow)
-        except Stalled as stalled:
+        except StepUnderflow as underflow:
             if not may_overflow:
-                raise self.monitor.stalled(*stalled.args) from None
+                raise self.monitor.underflow(*underflow.args) from None
             found = [torch.full_like(each, torch.nan) for each in (grad, *node.used)]  # as backprop
         grad_z, *others = [None if each is None else each * scale for each in found]
         return None if grad_z is None else solve.system.x(grad_z), *others

@@ -68,12 +68,12 @@ class _Chain:
         with taken.node.replay.restored(), taken.drawing(state[0].device):
             state = self.method.step(taken.node.slope, taken.step, state)
         if taken.step.last:
-            taken.node.rest()
+            taken.node.release()
         return state
 
     def step_back(self, n: int, grads: Grads) -> tuple[Grads, Tensor]:
         """The gradients in the state before step n and in the inputs, and whether it changed."""
-        taken, stages = self.taken[n], self.method.plain.stages
+        taken, stages = self.taken[n], self.method.base.stages
         before = tuple(map(leaf, self.checkpoints.recall(n, self.take_again)))
 
         def f(t: float | Tensor, x: Tensor) -> Tensor:
@@ -107,17 +107,15 @@ class Binomial(Backprop):
     evaluates_again = True
     traceable = False
     _chain: _Chain | None = None
-    _lengths: Sequence[int] = (1,)  # of the chains to come; a detour is one step
+    _lengths: Sequence[int] = (1,)  # of the chains to come; a side step is one step
 
     @staticmethod
     def serves(method: Method, checkpoints: int | None) -> bool:
         return True
 
     def run(self, method: Method, problem: Problem, grid: Grid, x: Tensor) -> Result:
-        if isinstance(method.plain, Adaptive):
-            method, grid = self._as_fixed(
-                method.plain, method is not method.plain, problem, grid, x
-            )
+        if isinstance(method.base, Adaptive):
+            method, grid = self._as_fixed(method.base, method is not method.base, problem, grid, x)
         lengths = [len(piece.steps) for piece in grid]
         # A backward pass finds only one sharded weight set whole, so none may lean on another.
         self._lengths = lengths if problem.sharded else [sum(lengths)]
@@ -131,7 +129,7 @@ class Binomial(Backprop):
         chain, first = self._chain, len(self._chain.taken)
         for step in segment.steps:
             state = chain.take(node, step, state)
-            self.monitor.see(step.end, state[0])
+            self.monitor.record(step.end, state[0])
         numbers = range(first, len(chain.taken))
         return node.link(state, [], partial(self._retrace, chain, node, numbers))
 

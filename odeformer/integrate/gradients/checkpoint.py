@@ -10,7 +10,7 @@ from torch.utils.checkpoint import checkpoint
 
 from odeformer.integrate.field import BoundField
 from odeformer.integrate.gradients.backprop import Backprop
-from odeformer.integrate.gradients.heap import Holes
+from odeformer.integrate.gradients.heap import HeapTrimmer
 from odeformer.integrate.gradients.replay import Replay, differs
 from odeformer.integrate.grid import Segment
 from odeformer.integrate.methods.base import Field, Method, State
@@ -32,10 +32,10 @@ class Checkpoint(Backprop):
 
     def __init__(self, solver: "Solver", monitor: Monitor) -> None:
         super().__init__(solver, monitor)
-        self.holes = Holes()
+        self.trimmer = HeapTrimmer()
 
     def cross(self, method: Method, field: BoundField, segment: Segment, state: State) -> State:
-        recomputed = Recomputed(field, self.monitor, self.holes)
+        recomputed = Recomputed(field, self.monitor, self.trimmer)
         state = super().cross(method, recomputed.field(), segment, state)
         recomputed.seal()
         return state
@@ -44,8 +44,8 @@ class Checkpoint(Backprop):
 class Recomputed:
     """A field under torch's `checkpoint`."""
 
-    def __init__(self, field: BoundField, monitor: Monitor, holes: Holes) -> None:
-        self.bound, self.monitor, self.holes = field, monitor, holes
+    def __init__(self, field: BoundField, monitor: Monitor, trimmer: HeapTrimmer) -> None:
+        self.bound, self.monitor, self.trimmer = field, monitor, trimmer
         self.replay = None if torch.compiler.is_compiling() else Replay(field)
 
     def field(self) -> Field:
@@ -61,7 +61,7 @@ class Recomputed:
 
     def _evaluate(self, t: float | Tensor, x: Tensor) -> Tensor:
         assert self.replay is not None
-        self.holes.note_evaluation(x)
+        self.trimmer.note_evaluation(x)
         again = self.replay.restored() if self.replay.sealed else nullcontext()
         with again, self.bound.precision.restore():
             return _Verified.apply(self.bound(t, x), self.monitor)

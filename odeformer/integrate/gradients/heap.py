@@ -14,8 +14,8 @@ _TRIM = getattr(ctypes.CDLL(None), "malloc_trim", None) if sys.platform == "linu
 _HOLES = 5  # states' worth that an evaluation leaves, as measured on a transformer block
 
 
-class Holes:
-    """An estimate of those that one solve has left."""
+class HeapTrimmer:
+    """Estimates the holes that one solve has left, and trims the heap when they are many."""
 
     def __init__(self) -> None:
         self.bytes = 0

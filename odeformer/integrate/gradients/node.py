@@ -54,7 +54,7 @@ class Node:
         with torch.enable_grad():
             if self.replay.sealed or (self.field.built_in and self._inspected):
                 return self.slope_with_graph(t, leaf(x)).detach()
-            x = _Trap.apply((self.name, self.cure), leaf(x), *self.start, *self.inputs)
+            x = _RefuseGradient.apply((self.name, self.cure), leaf(x), *self.start, *self.inputs)
             with _Reads(x, self._adopt) if self._searches else nullcontext():
                 slope = self.field(t, x)
             self._inspect(slope, x)
@@ -67,13 +67,13 @@ class Node:
     def link(self, end: State, kept: Sequence[Tensor], backward: Backward) -> State:
         """The end, as a function of the start and of the inputs that were used."""
         self.replay.seal()
-        self.rest()
+        self.release()
         self.used = [self.inputs[n] for n in sorted(self._read)]
         start, self.start = self.start, ()  # whose graph may lead back to the mode, and so here
         pull = partial(self._backward, backward)
         return _Linked.apply(pull, detached(end), kept, len(start), *start, *self.used)
 
-    def rest(self) -> None:
+    def release(self) -> None:
         """The field will not be evaluated for a while."""
         if self.field.noise is not None:
             self.field.noise.release()
@@ -86,7 +86,7 @@ class Node:
             )
         with self.replay.restored(), _isolated(self.inputs):
             found = backward(kept, grads)
-        self.rest()
+        self.release()
         return found
 
     @property
@@ -199,7 +199,7 @@ class _Linked(torch.autograd.Function):
         return None, None, None, None, *ctx.pull(ctx.saved_tensors[: ctx.kept], grads)
 
 
-class _Trap(torch.autograd.Function):
+class _RefuseGradient(torch.autograd.Function):
     """The identity on a state, in the way of any gradient that comes from inside the field."""
 
     @staticmethod

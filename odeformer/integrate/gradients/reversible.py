@@ -34,10 +34,10 @@ class Reversible(Backprop):
     def cross(self, method: Method, field: BoundField, segment: Segment, state: State) -> State:
         node, start = Node(field, state, self.solver), detached(state)
         end = super().cross(method, node.slope, segment, start)
-        if method.plain.restarts(segment.steps[0]):
+        if method.base.restarts(segment.steps[0]):
             start = method.start(method.finish(start))
         last = segment.steps[-1]
-        keeps_end = segment.stop or (last.last and method.plain.restarts(Step(last.end, last.end)))
+        keeps_end = segment.stop or (last.last and method.base.restarts(Step(last.end, last.end)))
         # The caller may change its output in place, hence the copy.
         kept_end = (end[0].clone(), *end[1:]) if keeps_end else ()
         kept_start = start if self._start_is_kept or not state[0].requires_grad else ()

@@ -79,11 +79,11 @@ class Adaptive(Method):
         stages = len(weights) if lags else len(weights) - 1
         tableau = Tableau(c=(0, *c.tolist())[:stages], a=tuple(rows[:stages]), b=weights[:stages])
         stops_short = self.library == "torchdiffeq"
-        return _Retaken(tableau=tableau, real=self.real, lags=lags, stops_short=stops_short)
+        return _Replayed(tableau=tableau, real=self.real, lags=lags, stops_short=stops_short)
 
 
 @dataclass(frozen=True, kw_only=True, eq=False)
-class _Retaken(RungeKutta):
+class _Replayed(RungeKutta):
     """With two habits of the libraries.
 
     Attributes:

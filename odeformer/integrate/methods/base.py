@@ -95,7 +95,7 @@ class Method:
         return state, abs(step.size) * torch.stack([w * power for w, power in pairs]).sum()
 
     @property
-    def plain(self) -> "Method":
+    def base(self) -> "Method":
         """Itself, unless it is a `WithEnergy`."""
         return self
 
@@ -123,7 +123,7 @@ class WithEnergy(Method):
         return self.inner.finish(state[:-1])
 
     @property
-    def plain(self) -> Method:
+    def base(self) -> Method:
         return self.inner
 
     def without_energy(self, state: State) -> State:

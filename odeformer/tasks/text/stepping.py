@@ -21,7 +21,7 @@ from odeformer.transformer.field import BASES
 from odeformer.transformer.model import ODETransformer
 from odeformer.transformer.rotary import rotation_of
 
-Changes = dict[str, Any]  # in which a token's scope differs from the prompt's
+Changes = dict[str, Any]  # in which a token's inputs differ from the prompt's
 
 
 class Stepper:
@@ -67,10 +67,10 @@ class Stepper:
             slot.advance()
         mask = ring.real[:, : ring.used] if self.masked else None
         self.changes = {
-            "causal": False,  # the newest token sees all
+            "is_causal": False,  # the newest token sees all
             "real": None,
             "mask": mask,
-            "visible": None if mask is None else mask[:, None, None],
+            "attn_mask": None if mask is None else mask[:, None, None],
             "rotation": config.rotary and rotation_of(config, positions[..., None], self.dtype),
         }
 
@@ -91,7 +91,7 @@ class Stepper:
         if not float(peaks.max()) < limit:  # raise as a solve does
             monitor = Monitor(self.solver.method, x, 0.0, None, limit)
             for (_, step), peak in zip(self.steps, peaks, strict=True):
-                monitor.see(step.end, peak)
+                monitor.record(step.end, peak)
             monitor.check()
         self.transformer.stats = Stats(len(self.solve_slots))
         if (record := active_recording()) is not None:
@@ -135,14 +135,14 @@ def _evaluate(
 ) -> Tensor:
     slot, (scope, *rest) = next(slots), field.args
     slot.turn = 0
-    scope = replace(scope, cache=slot, **changes)
+    scope = replace(scope, call=replace(scope.call, **changes), cache=slot)
     return field.function(field.time(t, x), x.to(field.dtype), scope, *rest).to(x.dtype)
 
 
 def _of_rows(changes: Changes, rows: Tensor) -> Changes:
     mask, rotation = changes["mask"], changes["rotation"]
     if mask is not None:
-        changes = changes | {"mask": mask[rows], "visible": changes["visible"][rows]}
+        changes = changes | {"mask": mask[rows], "attn_mask": changes["attn_mask"][rows]}
     if rotation is not None and len(rotation[0]) > 1:  # or one serves all
         changes = changes | {"rotation": (rotation[0][rows], rotation[1][rows])}
     return changes
