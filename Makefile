@@ -3,9 +3,9 @@ BIN := .venv/bin
 
 .PHONY: check demo docs lint test
 
-FAST_TESTS := tests/integrate tests/fields tests/test_package.py \
+FAST_TESTS := tests/integrate tests/transformer/test_blocks.py tests/test_package.py \
 	tests/test_docs.py::test_every_link_leads_somewhere \
-	$(patsubst %,tests/models/test_%.py,transformer generation loop looped saving)
+	$(patsubst %,tests/transformer/test_%.py,field transformer loop) tests/tasks/test_saving.py
 
 demo: .venv/.installed
 	$(BIN)/odeformer demo

@@ -3,65 +3,63 @@
 from importlib import import_module
 from typing import TYPE_CHECKING, Any
 
+from odeformer.tasks.table import DATA, TASKS
+
 if TYPE_CHECKING:
-    from odeformer.diagnostics.gradients import check_gradients
-    from odeformer.integrate.solution import Solution, SolveError, Stats
-    from odeformer.integrate.solve import solve
-    from odeformer.integrate.solver import Solver
-    from odeformer.pretrained.convert import from_pretrained
-    from odeformer.runs.fitting import fit
-    from odeformer.runs.run import Run
-    from odeformer.tasks.images.folder import ImageFolder
-    from odeformer.tasks.images.public_sets import CIFAR10, CIFAR100, Digits, FashionMNIST
-    from odeformer.tasks.images.task import ImageClassification
-    from odeformer.tasks.loading import load
-    from odeformer.tasks.problems.data.graphs import Graphs
-    from odeformer.tasks.problems.data.mazes import Mazes
-    from odeformer.tasks.problems.data.puzzles import Puzzles
-    from odeformer.tasks.problems.data.sudoku import Sudoku
-    from odeformer.tasks.problems.task import Reasoning
-    from odeformer.tasks.text.classification.data import LabelledText
-    from odeformer.tasks.text.classification.task import TextClassification
-    from odeformer.tasks.text.language.data import TextCorpus
-    from odeformer.tasks.text.language.task import LanguageModeling, MaskedLanguageModeling
-    from odeformer.tasks.text.translation.data import ParallelText
-    from odeformer.tasks.text.translation.task import Translation
-    from odeformer.training.round_task import RoundTask
-    from odeformer.training.task import Task
-    from odeformer.transformer.loop import Loop
-    from odeformer.transformer.model import ODETransformer
+    from odeformer.diagnostics.gradients import check_gradients as check_gradients
+    from odeformer.integrate.solution import (
+        Solution as Solution,
+        SolveError as SolveError,
+        Stats as Stats,
+    )
+    from odeformer.integrate.solve import solve as solve
+    from odeformer.integrate.solver import Solver as Solver
+    from odeformer.pretrained.convert import from_pretrained as from_pretrained
+    from odeformer.runs.fitting import fit as fit
+    from odeformer.runs.run import Run as Run
+    from odeformer.tasks.images.folder import ImageFolder as ImageFolder
+    from odeformer.tasks.images.public_sets import (
+        CIFAR10 as CIFAR10,
+        CIFAR100 as CIFAR100,
+        Digits as Digits,
+        FashionMNIST as FashionMNIST,
+    )
+    from odeformer.tasks.images.task import ImageClassification as ImageClassification
+    from odeformer.tasks.loading import load as load
+    from odeformer.tasks.problems.data.graphs import Graphs as Graphs
+    from odeformer.tasks.problems.data.mazes import Mazes as Mazes
+    from odeformer.tasks.problems.data.puzzles import Puzzles as Puzzles
+    from odeformer.tasks.problems.data.sudoku import Sudoku as Sudoku
+    from odeformer.tasks.problems.task import Reasoning as Reasoning
+    from odeformer.tasks.text.classification.data import LabelledText as LabelledText
+    from odeformer.tasks.text.classification.task import TextClassification as TextClassification
+    from odeformer.tasks.text.language.data import TextCorpus as TextCorpus
+    from odeformer.tasks.text.language.task import (
+        LanguageModeling as LanguageModeling,
+        MaskedLanguageModeling as MaskedLanguageModeling,
+    )
+    from odeformer.tasks.text.translation.data import ParallelText as ParallelText
+    from odeformer.tasks.text.translation.task import Translation as Translation
+    from odeformer.training.round_task import RoundTask as RoundTask
+    from odeformer.training.task import Task as Task
+    from odeformer.transformer.loop import Loop as Loop
+    from odeformer.transformer.model import ODETransformer as ODETransformer
 
 __version__ = "0.1.0"
 
 # Each name is imported on first use, so that nobody waits for Lightning, or `--help` for torch.
 _HOMES = {
-    "CIFAR10": "tasks.images.public_sets",
-    "CIFAR100": "tasks.images.public_sets",
-    "Digits": "tasks.images.public_sets",
-    "FashionMNIST": "tasks.images.public_sets",
-    "Graphs": "tasks.problems.data.graphs",
-    "ImageClassification": "tasks.images.task",
-    "ImageFolder": "tasks.images.folder",
-    "LabelledText": "tasks.text.classification.data",
-    "LanguageModeling": "tasks.text.language.task",
+    **{name: f"tasks.{entry.task}" for name, entry in TASKS.items()},
+    **{name: f"tasks.{module}" for name, module in DATA.items()},
     "Loop": "transformer.loop",
-    "MaskedLanguageModeling": "tasks.text.language.task",
-    "Mazes": "tasks.problems.data.mazes",
     "ODETransformer": "transformer.model",
-    "ParallelText": "tasks.text.translation.data",
-    "Puzzles": "tasks.problems.data.puzzles",
-    "Reasoning": "tasks.problems.task",
     "RoundTask": "training.round_task",
     "Run": "runs.run",
     "Solution": "integrate.solution",
     "SolveError": "integrate.solution",
     "Solver": "integrate.solver",
     "Stats": "integrate.solution",
-    "Sudoku": "tasks.problems.data.sudoku",
     "Task": "training.task",
-    "TextClassification": "tasks.text.classification.task",
-    "TextCorpus": "tasks.text.language.data",
-    "Translation": "tasks.text.translation.task",
     "check_gradients": "diagnostics.gradients",
     "fit": "runs.fitting",
     "from_pretrained": "pretrained.convert",
@@ -69,40 +67,7 @@ _HOMES = {
     "solve": "integrate.solve",
 }
 
-__all__ = [
-    "CIFAR10",
-    "CIFAR100",
-    "Digits",
-    "FashionMNIST",
-    "Graphs",
-    "ImageClassification",
-    "ImageFolder",
-    "LabelledText",
-    "LanguageModeling",
-    "Loop",
-    "MaskedLanguageModeling",
-    "Mazes",
-    "ODETransformer",
-    "ParallelText",
-    "Puzzles",
-    "Reasoning",
-    "RoundTask",
-    "Run",
-    "Solution",
-    "SolveError",
-    "Solver",
-    "Stats",
-    "Sudoku",
-    "Task",
-    "TextClassification",
-    "TextCorpus",
-    "Translation",
-    "check_gradients",
-    "fit",
-    "from_pretrained",
-    "load",
-    "solve",
-]
+__all__ = sorted(_HOMES)
 
 
 def __getattr__(name: str) -> Any:

@@ -12,7 +12,7 @@ from typing import Any
 
 from odeformer.errors import UsageError
 
-FORMAT = 5
+FORMAT = 6
 _KEY = "format_version"
 _PREDICT_TOKENS = ("LanguageModeling", "MaskedLanguageModeling", "Translation")
 _TASKS = ("ImageClassification", "TextClassification", "Reasoning", *_PREDICT_TOKENS)
@@ -115,7 +115,11 @@ class To5(Step):
             checkpoint["place"] = {"shape": place["shape"], "devices": devices}
 
 
-_CHAIN = {3: To3(), 5: To5()}
+class To6(Step):
+    """Format 5 had fewer settings."""
+
+
+_CHAIN = {3: To3(), 5: To5(), 6: To6()}
 
 
 def stamp(values: Values) -> Values:

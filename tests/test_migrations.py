@@ -14,7 +14,7 @@ from stopped.on_one_batch import one_batch
 import odeformer as of
 from odeformer import migrations
 from odeformer.runs.log import Plot
-from odeformer.tasks.loading import TASKS
+from odeformer.tasks.table import TASKS
 
 STOPPED = Path(__file__).parent / "stopped"
 RUNS = sorted(f"{run.parent.name}/{run.name}" for run in STOPPED.glob("[1-9]/*/"))

@@ -11,9 +11,8 @@ import odeformer as of
 
 ROOT = Path(__file__).parents[1]
 ORDER = ["printing", "errors", "checks", "settings", "internals", "files", "migrations"]
-ORDER += ["integrate", "fields"]
-ORDER += ["inputs", "models", "pretrained", "export"]
-ORDER += ["diagnostics", "data", "training", "runs", "cli", "__init__", "__main__"]
+ORDER += ["integrate", "transformer", "export", "diagnostics", "training", "tasks", "pretrained"]
+ORDER += ["runs", "cli", "__init__", "__main__"]
 PROMISED = {
     *("Solver", "solve", "Solution", "Stats", "SolveError", "check_gradients"),
     *("ODETransformer", "load", "from_pretrained", "Task", "ImageClassification"),
@@ -62,9 +61,24 @@ def test_no_files_import_each_other_in_a_circle():
     graphlib.TopologicalSorter(graph).prepare()  # which raises, and names the circle
 
 
-def test_only_the_last_four_parts_import_lightning():
+def test_only_the_tasks_and_their_lists_name_one():
+    allowed = ("__init__.py", "migrations.py", "tasks/", "cli/demos/")
+    named = re.compile(r"sudoku|maze|puzzle|reason(er|ing)|tasks\.(problems|series)", re.I)
+    for path in (ROOT / "odeformer").rglob("*.py"):
+        name = path.relative_to(ROOT / "odeformer").as_posix()
+        if not name.startswith(allowed):
+            assert not named.search(path.read_text("utf-8")), name
+
+
+def test_what_serves_every_task_imports_none():
+    general = [name for part in ("training", "runs", "diagnostics") for name in imports(part)]
+    ours = {name.split(".")[2] for name in general if name.startswith("odeformer.tasks.")}
+    assert ours == {"common", "loading", "table"}
+
+
+def test_the_core_imports_no_lightning():
     users = {part for part in ORDER if any("lightning" in name for name in imports(part))}
-    assert users == {"data", "training", "runs", "cli"}
+    assert users == {"training", "tasks", "runs", "cli"}
 
 
 def test_the_public_names_are_the_promised_ones_and_each_is_in_the_reference():

@@ -10,7 +10,6 @@ from experiments.claims.training import Contender
 from experiments.measure import Work, interleaved
 from experiments.tables import Row
 from odeformer.diagnostics.memory import peak_bytes
-from odeformer.export.tracing import sample
 
 ROUNDS = 41
 SENTENCE = 20  # tokens, where the data has no context of its own
@@ -36,7 +35,7 @@ def _update(contender: Contender, device: torch.device) -> Work:
         contender.fit(run, "--trainer.max_steps", 1, "--trainer.limit_val_batches", 1)
         model = of.load(run).to(device).train()
     data = contender.settings["data"]["init_args"]
-    batch = sample(model, data["batch_size"], data.get("context", SENTENCE))
+    batch = model.export_signature().sample(data["batch_size"], data.get("context", SENTENCE))
     inputs = {name: value.to(device) for name, value in batch.items() if "mask" not in name}
     optimiser = torch.optim.AdamW(model.parameters(), lr=1e-6, fused=True)
 

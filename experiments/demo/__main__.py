@@ -11,7 +11,7 @@ import torch
 
 from experiments.run import measure, odeformer
 from experiments.tables import Row, publish
-from odeformer.cli.demo import RECIPE
+from odeformer.cli.demos.digits import RECIPE
 
 
 def train(seed: int, run: Path) -> Row:

@@ -1,16 +1,15 @@
 """The subcommands and their own flags. Dotted flags are left for the subcommand to read."""
 
 import argparse
-import itertools
 import re
-from collections.abc import Iterator, Sequence
-from contextlib import suppress
+from collections.abc import Sequence
 from pathlib import Path
 from typing import Any, NoReturn
 
 from odeformer import __version__
+from odeformer.cli.demos import DEMOS
 from odeformer.cli.fit_help import HELP
-from odeformer.errors import UsageError
+from odeformer.runs.words import config_flags, number_or_text
 
 _SOLVER = "--solver.method, .steps, .rtol, .atol, .gradient and so on override the stored solver."
 _DATA = (
@@ -20,7 +19,16 @@ _DATA = (
 _ENCODING = "of files, standard input and standard output (default: utf-8)"
 _SETTLE = "for a looped language model: a token leaves once a round moves it by less; 0 for never"
 _WRITERS = ("demo", "convert", "validate", "test", "predict", "embed", "sweep", "export")
-_DOTTED = re.compile(r"--solver\.")
+TABLE_FLAGS = (
+    "text_column",
+    "input_column",
+    "header",
+    "separator",
+    "quotes",
+    "sheet",
+    "formats",
+    "encoding",
+)
 
 
 class _Parser(argparse.ArgumentParser):
@@ -35,29 +43,27 @@ class _Parser(argparse.ArgumentParser):
 
 def parse(argv: Sequence[str]) -> argparse.Namespace:
     """`rest` holds the flags of a run's config, and `solver` the changes of its solver."""
-    parser, words = _parser(), list(argv)
-    if words[:1] == ["fit"] and {"-h", "--help"} & set(words):
+    parser = _parser()
+    if list(argv[:1]) == ["fit"] and {"-h", "--help"} & set(argv):
         print(HELP)
         parser.exit()
-    if words[:1] == ["fit"]:
-        return argparse.Namespace(command="fit", module="fit", rest=words[1:])
+    if list(argv[:1]) == ["fit"]:
+        return argparse.Namespace(command="fit", module="fit", rest=list(argv[1:]))
+
+    flags, words = config_flags(argv)
     end = words.index("--") if "--" in words else len(words)
-    own: list[str] = []
-    dotted: list[str] = []
-    for previous, word in itertools.pairwise(["", *words[:end]]):
-        is_value = _DOTTED.match(previous) and "=" not in previous and not word.startswith("--")
-        (dotted if _DOTTED.match(word) or is_value else own).append(word)
-    arguments, rest = parser.parse_known_args(own)
-    arguments.solver = {n.removeprefix("solver."): number_or_text(t) for n, t in pairs_of(dotted)}
+    own = [f"{word}=" if word == "--print_config" else word for word in words[:end]]
+    arguments, unknown = parser.parse_known_args(own)
     texts = words[end + 1 :]
-    rest += texts
-    if hasattr(arguments, "inputs") and (texts or not any(w.startswith("--") for w in rest)):
-        arguments.inputs, rest = arguments.inputs + rest, []  # those that follow a flag
-    unknown = [] if arguments.takes_rest else rest
-    if unknown := unknown + ([] if hasattr(arguments, "run") else dotted):
+    unknown += texts
+    if hasattr(arguments, "inputs") and (texts or not any(w.startswith("--") for w in unknown)):
+        arguments.inputs, unknown = arguments.inputs + unknown, []  # those that follow a flag
+    if unknown := unknown + ([] if hasattr(arguments, "run") else flags):
         parser.prog += f" {arguments.command}"
-        parser.error(f"{arguments.command} does not take {unknown[0]}")
-    arguments.rest = rest
+        parser.error(f"{arguments.command} does not take {unknown[0].partition('=')[0]}")
+    changes = [flag.partition("=") for flag in flags if flag.startswith("--solver.")]
+    arguments.solver = {name.removeprefix("--solver."): number_or_text(v) for name, _, v in changes}
+    arguments.rest = [flag for flag in flags if not flag.startswith("--solver.")]
     return arguments
 
 
@@ -77,19 +83,20 @@ def _parser() -> argparse.ArgumentParser:
             epilog=None if data is None else f"{_SOLVER} {_DATA if data else ''}",
             allow_abbrev=False,
         )
-        command.set_defaults(module=module, takes_rest=bool(data))
+        command.set_defaults(module=module)
         if data is not None:
-            command.add_argument("run", type=_path, metavar="RUN", help="a run folder")
+            nargs = "?" if module == "evaluate" else None
+            command.add_argument("run", type=_path, nargs=nargs, metavar="RUN", help="a run folder")
             command.add_argument("--json", action="store_true", help="print one JSON document")
         return command
 
-    demo = add("demo", "demo", "train a small model, then show what it can do", data=None)
+    demo = add("demo", "demos.command", "train a small model, then show what it can do", data=None)
     demo.add_argument(
         "which",
         nargs="?",
-        choices=("digits", "sudoku", "sums"),
-        default="digits",
-        help="digits (the default) compares solvers, sudoku counts of rounds, and sums sizes",
+        choices=DEMOS,
+        default=next(iter(DEMOS)),
+        help="; ".join(f"{name}: {text}" for name, text in DEMOS.items()) + " (default: the first)",
     )
     demo.add_argument("--out", type=_path, help="the run folder (default: a new one under runs/)")
     add("fit", "fit", "train a model into a run folder", data=None)
@@ -102,6 +109,12 @@ def _parser() -> argparse.ArgumentParser:
 
     for name, part in {"validate": "validation", "test": "test"}.items():
         scoring = add(name, "evaluate", f"score a run on its {part} data", data=True)
+        scoring.add_argument(
+            "--ckpt_path", type=_path, help="score this checkpoint; RUN may then be left out"
+        )
+        scoring.add_argument(
+            "--print_config", nargs="?", metavar="skip_default", help="print the settings, and stop"
+        )
         _add_rounds(scoring)
         scoring.add_argument("--settle", type=float, help=_SETTLE)
         scoring.add_argument(
@@ -110,7 +123,7 @@ def _parser() -> argparse.ArgumentParser:
             help="for a classifier's confusion (default: RUN/confusion.png)",
         )
 
-    predict = add("predict", "predict", "label images or texts, or solve puzzles", data=False)
+    predict = add("predict", "using", "give the model's answers for new inputs", data=False)
     _add_inputs(predict)
     _add_rounds(predict)
     predict.add_argument(
@@ -119,13 +132,13 @@ def _parser() -> argparse.ArgumentParser:
     predict.add_argument(
         "--samples", type=int, help="for a problem, up to so many different answers"
     )
-    predict.add_argument("--data.input_column", metavar="VALUE", help="for a --table of puzzles")
+    predict.epilog += " A task of your own needs --model with its path."  # type: ignore[operator]
     predict.add_argument("--out", type=_path, help="a .csv or .tsv file for the rows and answers")
-    embed = add("embed", "embed", "write a vector for each image or text", data=False)
+    embed = add("embed", "using", "write a vector for each image or text", data=False)
     _add_inputs(embed)
     embed.add_argument("--out", type=_path, required=True, help="a .npy file")
 
-    generate = add("generate", "generate", "continue a text, or fill each [MASK] in it", data=False)
+    generate = add("generate", "using", "continue a text, or fill each [MASK] in it", data=False)
     generate.add_argument("--prompt", action="append", help="repeat it for a batch")
     generate.add_argument("--chat", action="store_true", help="reply to each prompt, as in a chat")
     generate.add_argument("--max_new_tokens", type=int, help="default: 200")
@@ -141,7 +154,7 @@ def _parser() -> argparse.ArgumentParser:
     generate.add_argument("--settle", type=float, help=_SETTLE)
     generate.add_argument("--show_rounds", action="store_true", help="how many each token took")
 
-    translate = add("translate", "translate", "translate sentences", data=False)
+    translate = add("translate", "using", "translate sentences", data=False)
     translate.add_argument("inputs", nargs="*", metavar="TEXT", help="default: standard input")
     translate.add_argument("--file", type=_path, help="a file with a sentence on each line")
     translate.add_argument("--encoding", default="utf-8", help=_ENCODING)
@@ -150,20 +163,22 @@ def _parser() -> argparse.ArgumentParser:
     gradcheck = add("gradcheck", "gradcheck", "measure each gradient mode's error", data=True)
     gradcheck.add_argument("--samples", type=int, default=8, help="in the batch (default: 8)")
 
-    sweep = add("sweep", "sweep", "trade quality against compute, on validation data", data=True)
+    sweep = add("sweep", "sweep", "trade quality against compute", data=True)
     sweep.add_argument("--methods", nargs="+", metavar="METHOD", help="default: a spread of them")
     sweep.add_argument("--steps", nargs="+", type=int, help="for the fixed methods")
     sweep.add_argument("--tolerances", nargs="+", type=float, help="for the adaptive methods")
     _add_rounds(sweep, nargs="+")
     sweep.add_argument("--settle", nargs="+", type=float, help=_SETTLE)
+    sweep.add_argument(
+        "--part", choices=("validation", "test"), default="validation", help="the data to score"
+    )
     sweep.add_argument("--max_nfe", type=float, help="a budget of evaluations")
     sweep.add_argument("--max_drop", type=float, help="a budget of quality lost, in its own unit")
     sweep.add_argument("--store", action="store_true", help="make the pick the run's solver")
     sweep.add_argument("--plot", type=_picture, help="a .png or .svg file (default: RUN/sweep.png)")
 
     export = add("export", "export", "write a model for another runtime, and check it", data=False)
-    export.set_defaults(takes_rest=True)
-    export.epilog += " A RoundTask of your own needs --model with its path."  # type: ignore[operator]
+    export.epilog += " A task of your own needs --model with its path."  # type: ignore[operator]
     export.add_argument(
         "--out", type=_path, required=True, help="a .onnx or .pt2 file, or a folder"
     )
@@ -189,33 +204,8 @@ def _add_inputs(command: argparse.ArgumentParser) -> None:
     add = command.add_argument
     add("inputs", nargs="*", metavar="INPUT", help="image files and folders, or texts")
     add("--file", type=_path, help="a file with an input on each line")
-    add("--table", type=_path, help="a table with a column of texts")
+    add("--table", type=_path, help=f"read as in fit, by --data.{', .'.join(TABLE_FLAGS)}")
     add("--encoding", default="utf-8", help=_ENCODING)
-    for name in ("text_column", "header", "separator", "quotes", "sheet", "formats", "encoding"):
-        add(f"--data.{name}", metavar="VALUE", help="for --table, as for fit")
-
-
-def pairs_of(argv: Sequence[str], switches: Sequence[str] = ()) -> Iterator[tuple[str, str]]:
-    """The name and the text of each `--name text` or `--name=text`."""
-    words = iter(argv)
-    for word in words:
-        if not word.startswith("--"):
-            raise UsageError(f"{word!r} follows no flag. Put a value with spaces in quotes.")
-        name, given, text = word[2:].partition("=")
-        if name in switches and not given:
-            text = "true"
-        elif not given and (text := next(words, "--")).startswith("--"):
-            raise UsageError(
-                f"{word} needs a value. For one that starts with --, write {word}=VALUE"
-            )
-        yield name, text
-
-
-def number_or_text(text: str) -> object:
-    for kind in (int, float):
-        with suppress(ValueError):
-            return kind(text)
-    return None if text in ("null", "None") else text
 
 
 def _path(text: str) -> Path:
@@ -226,3 +216,8 @@ def _picture(text: str) -> Path:
     if not text.lower().endswith((".png", ".svg")):
         raise argparse.ArgumentTypeError(f"must end in .png or .svg, not {text}")
     return _path(text)
+
+
+def writer_of(arguments: argparse.Namespace) -> str:
+    """The name under which a command knows its own files. `validate` and `test` share theirs."""
+    return "evaluate" if arguments.module == "evaluate" else arguments.command

@@ -2,22 +2,22 @@
 
 import warnings
 from argparse import Namespace
-from collections.abc import Mapping
+from collections.abc import Sequence
 from typing import Any
 
 import lightning
 from lightning.pytorch.utilities.model_helpers import is_overridden
+from matplotlib.figure import Figure
 
-from odeformer.cli.opening import open_run, save_plot
-from odeformer.cli.output import print_table, report
+from odeformer.cli.opening import apply_flags, flags_of, open_run, save_plot
+from odeformer.cli.print_config import print_config
 from odeformer.diagnostics.memory import tensors_in
 from odeformer.errors import UsageError
-from odeformer.files.report import shortened
-from odeformer.tasks.common.confusion import confusion_figure
+from odeformer.files.output import print_table, report
+from odeformer.runs.folder import run_around
+from odeformer.runs.lone_checkpoint import LoneCheckpoint
 from odeformer.tasks.common.data import Data
-from odeformer.tasks.common.targets import MAX_CONFUSION
-
-_ROWS, _COLUMNS = 50, 12  # classes that are printed
+from odeformer.training.task import Task
 
 
 class _Count(lightning.Callback):
@@ -34,14 +34,64 @@ class _Count(lightning.Callback):
     on_validation_batch_start = on_test_batch_start
 
 
+class _Display:
+    """What a task's `show` is given."""
+
+    def __init__(self, arguments: Namespace) -> None:
+        self.arguments, self.plotted = arguments, False
+
+    def table(self, names: Sequence[str], rows: Sequence[Any], note: str | None = None) -> None:
+        if self.arguments.json:
+            return
+        if note:
+            print(note)
+        print(file=self.arguments.stdout)
+        print_table(names, rows, self.arguments.stdout)
+
+    def plot(self, figure: Figure, name: str) -> None:
+        self.plotted = True
+        with warnings.catch_warnings():
+            warnings.filterwarnings("ignore", "Glyph .* missing")  # one for each character
+            if path := save_plot(self.arguments, figure, name):
+                print(f"The plot is {path}.")
+
+
 def run(arguments: Namespace) -> None:
-    opened = open_run(arguments)
-    if arguments.plot is not None and not hasattr(opened.task, "_details"):
-        raise UsageError("--plot draws a classifier's confusion. For this run, leave it out.")
-    part = "test" if arguments.command == "test" else "val"
-    source = opened.task if opened.data is None else opened.data
+    if arguments.run is None and arguments.ckpt_path is None:
+        raise UsageError(f"Give RUN, the folder of the run to {arguments.command}, or --ckpt_path.")
+    if arguments.run is None and (around := run_around(arguments.ckpt_path)):
+        arguments.run = around.path
+    opened: Any = open_run(arguments) if arguments.run else _open_checkpoint(arguments)
+    if arguments.print_config is not None:
+        return print_config(opened.cli, opened.cli.whole, arguments.print_config, arguments.stdout)
+    if arguments.plot is not None and type(opened.task).show is Task.show:
+        raise UsageError("This run has nothing for --plot to draw. Leave it out.")
+    part = _part(arguments, opened.task if opened.data is None else opened.data)
+    if arguments.run and opened.config().get("check") and not arguments.check:
+        print("Without --check, only an answer that the data lists counts as right.")
+
+    counter, display = _Count(), _Display(arguments)
+    metrics = {"count": None} | opened.score(part, counter)
+    count = metrics.pop("count")
+    metrics["count"] = counter.count if count is None else round(count)
+    report(arguments, metrics | opened.task.details if arguments.json else metrics)
+    opened.task.show(display)
+    if arguments.plot is not None and not display.plotted:
+        print(f"There is nothing to draw in {arguments.plot}.")
+    return opened.task.compare(metrics)
+
+
+def _open_checkpoint(arguments: Namespace) -> LoneCheckpoint:
+    opened = LoneCheckpoint(arguments.ckpt_path, flags_of(arguments))
+    apply_flags(arguments, opened.task)
+    return opened
+
+
+def _part(arguments: Namespace, source: Any) -> str:
+    if arguments.command != "test":
+        return "val"
     loader = is_overridden("test_dataloader", source)
-    if part == "test" and not (loader and getattr(source, "has_test", True)):
+    if not (loader and getattr(source, "has_test", True)):
         share = source.validated_share("val") if isinstance(source, Data) else 1
         if share == 1:
             print(
@@ -50,55 +100,4 @@ def run(arguments: Namespace) -> None:
             )
         elif share:
             print(f"{share:.1%} of what is scored is validation data, which also chose the model.")
-        part = "test" if loader else "val"
-    if opened.config().get("check") and not arguments.check:
-        print("Without --check, only an answer that the data lists counts as right.")
-    counter = _Count()
-    metrics = opened.score(part, counter) | {"count": counter.count}
-    details = getattr(opened.task, "_details", {})
-    report(arguments, metrics | details if arguments.json else metrics)
-    _show_classes(arguments, details)
-    show_baseline(opened.task, metrics)
-
-
-def _show_classes(arguments: Namespace, details: dict[str, Any]) -> None:
-    classes, confusion = details.get("per_class", {}), details.get("confusion")
-    names = [shortened(name, 20) for name in classes]
-    if classes and not arguments.json:
-        rows = [[name, *metrics.values()] for name, metrics in classes.items()]
-        if len(rows) > _ROWS:
-            print(f"These are the {_ROWS} classes with the lowest F1. --json gives them all.")
-            rows = sorted(rows, key=lambda row: (not row[4], row[3]))[:_ROWS]
-        print(file=arguments.stdout)
-        print_table(["class", *next(iter(classes.values()))], rows, arguments.stdout)
-        if confusion and len(names) <= _COLUMNS:
-            print(file=arguments.stdout)
-            rows = [[name, *row] for name, row in zip(names, confusion, strict=True)]
-            print_table(["true \\ predicted", *names], rows, arguments.stdout)
-    if confusion:
-        with warnings.catch_warnings():
-            warnings.filterwarnings("ignore", "Glyph .* missing")  # one for each character
-            path = save_plot(arguments, confusion_figure(confusion, list(classes)), "confusion.png")
-        if path is not None:
-            print(f"The confusion matrix is drawn in {path}.")
-    elif "confusion" in details or arguments.plot:
-        print(f"A confusion matrix needs a classifier with at most {MAX_CONFUSION:,} classes.")
-
-
-def show_baseline(task: Any, metrics: Mapping[str, Any]) -> None:
-    """Put the metrics beside those of a constant answer, for a task that knows them."""
-    baseline = getattr(task, "_details", {}).get("baseline", {})
-    if not (shared := [name for name in baseline if name in metrics and name != "loss"]):
-        return
-    pairs = [f"{name} {baseline[name]:.4g} (the model: {metrics[name]:.4g})" for name in shared]
-    print(f"{task._targets.guess} gives {', '.join(pairs)}")
-    metric = task.metric if task.metric in baseline else shared[0]
-    gain = (metrics[metric] - baseline[metric]) * (1 if task._targets.choosers[metric] else -1)
-    if not gain > 1e-6 * abs(baseline[metric]):  # the model's metric went through float32
-        rare = " For rare classes, try --model.class_weights balanced with --model.metric f1."
-        skewed = metric == "accuracy" and baseline[metric] > 0.7
-        warnings.warn(
-            f"The model's {metric} is no better than {task._targets.guess.lower()}. Train longer "
-            f"or on more data, and check the labels.{rare * skewed}",
-            stacklevel=2,
-        )
+    return "test" if loader else "val"

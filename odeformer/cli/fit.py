@@ -1,7 +1,8 @@
 """`odeformer fit`."""
 
+import json
 import shlex
-from argparse import Namespace
+from argparse import ArgumentParser, ArgumentTypeError, Namespace
 from collections.abc import Sequence
 from contextlib import nullcontext
 from itertools import pairwise
@@ -9,26 +10,28 @@ from pathlib import Path
 from typing import Any, TextIO
 
 import lightning
-import yaml
 from lightning.pytorch.callbacks import Checkpoint
+from lightning.pytorch.cli import LightningArgumentParser
 
 import odeformer
-from odeformer import migrations
-from odeformer.cli.evaluate import show_baseline
 from odeformer.cli.fit_help import MORE_HELP
-from odeformer.cli.flags import config_of, entries_of, own_flags
+from odeformer.cli.print_config import print_config
 from odeformer.cli.progress import Progress
 from odeformer.errors import UsageError
 from odeformer.files.report import shortened
-from odeformer.runs.config import CLASSES, Config, class_of, settings_of
-from odeformer.runs.fitting import KEYS, fit, whole_config
+from odeformer.runs.classes import BUILT_IN, configs_in, find_class
+from odeformer.runs.cli import CLI, JOB_KEYS, PATHS
+from odeformer.runs.config import CLASSES, class_of
+from odeformer.runs.fitting import Job, train, whole_config
 from odeformer.runs.folder import CHECKPOINT, Folder, first_process, new_folder
-from odeformer.runs.keywords import Keywords, built_in, suggestion
-from odeformer.runs.run import usual_classes
 from odeformer.runs.stopping import Stopped
+from odeformer.runs.words import config_flags
 from odeformer.tasks.common.data import Data
-from odeformer.tasks.common.spec import SIZES
 
+_OVERRULED = {
+    "--optimizer": ("optimizer", "lr", "weight_decay", "schedule", "warmup"),
+    "--lr_scheduler": ("schedule", "warmup"),
+}
 _CLASSES_NAMED = 20
 
 
@@ -40,72 +43,89 @@ def fit_with_flags(argv: Sequence[str], stdout: TextIO) -> None:
     if (text := _help(argv)) is not None:
         print(text, file=stdout)
         return
-    entries = entries_of(argv)
-    flags = own_flags(entries)
-    out, prints = flags.pop("out", None), flags.pop("print_config", False)
-    resume, overwrite = flags.pop("resume", False), flags.pop("overwrite", False)
-    if resume and not out:
+    flags, words = config_flags(argv)
+    own, others = _own_flags(flags, words)
+    flags += others
+    if own.resume and not own.out:
         raise UsageError("--resume needs --out, the folder of the run to go on with.")
-    stored = Folder(out).config() if resume else {}
-    init = flags.get("init")
-    known = stored or (usual_classes(Path(init).expanduser()) if init else {})
-    given = flags | config_of(entries, known)
-    _refuse_unknown(flags, given)
-    if resume and not stored and "model" not in given and not init:
-        raise UsageError(f"{out} holds no run to resume. Check --out, or give --model and --data.")
-    if prints:
-        config = whole_config(given, Folder(out) if stored else None) if known else given
-        yaml.safe_dump(_printable(config), stdout, sort_keys=False, allow_unicode=True)
+    _refuse_overruled(flags)
+    job = Job(Folder(own.out or ""), own.resume, own.overwrite, own.ckpt_path)
+    if own.print_config is not None:
+        cli = CLI(job.classes(flags), flags)
+        known = job.earlier or cli.given.get("init")
+        config = whole_config(cli.given, job.earlier) if known else cli.given
+        print_config(cli, config, own.print_config, stdout)
         return
-    with nullcontext(out) if out else new_folder("run") as path:
-        callbacks = [Progress(), _Announcer(Folder(path))]
+
+    with nullcontext(own.out) if own.out else new_folder("run", _root(flags)) as path:
+        job.folder = Folder(path)
+        job.callbacks = [Progress(), _Announcer(job.folder)]
         try:
-            fit(given, path, resume=resume, overwrite=overwrite, callbacks=callbacks)
+            train(job, flags)
         except Stopped:
             if first_process():  # or Lightning would kill the first before it has spoken
-                _announce_stop(Folder(path))
+                _announce_stop(job.folder)
                 raise
 
 
-def _refuse_unknown(flags: Config, given: Config) -> None:
-    """A flag that `fit` lacks is most often a setting without its prefix."""
-    known = (*KEYS, "out", "resume", "overwrite", "print_config")
-    for name in [name for name in flags if name not in known]:
-        hint = suggestion(name, known, "--")
-        owners = [Keywords(key, kind) for key in CLASSES if (kind := class_of(given, key))]
-        for owner in [Keywords("trainer"), *owners]:
-            if name.partition(".")[0] in owner:
-                hint = f"Did you mean --{owner.key}.{name}? "
-        raise UsageError(f"fit does not take --{name}. {hint}See: odeformer fit --help")
+def _own_flags(flags: list[str], words: list[str]) -> tuple[Namespace, list[str]]:
+    """Those that say where the run goes, which a config file may give too, and the others."""
+    parser = ArgumentParser(allow_abbrev=False, exit_on_error=False, add_help=False)
+    for name in ("out", "ckpt_path", *PATHS, "teacher_share"):
+        parser.add_argument(f"--{name}")
+    for name in ("resume", "overwrite"):
+        parser.add_argument(f"--{name}", nargs="?", const=True, default=False, type=_switch)
+    parser.add_argument("--print_config", nargs="?", const="")
+    for config in configs_in(flags):
+        parser.set_defaults(**{name: config[name] for name in JOB_KEYS if name in config})
+    own, unknown = parser.parse_known_args(words)
+    if unknown and not unknown[0].startswith("--"):
+        raise UsageError(f"{unknown[0]!r} follows no flag. Put a value with spaces in quotes.")
+    for name in ("out", "init", "teacher"):
+        if getattr(own, name) == "":
+            raise UsageError(f"--{name} is empty. Give a folder.")
+    given = {name: getattr(own, name) for name in (*PATHS, "teacher_share")}
+    return own, [f"--{name}={v}" for name, v in given.items() if v is not None] + unknown[:1]
+
+
+def _switch(text: str) -> bool:
+    if text.lower() not in ("true", "false"):
+        raise ArgumentTypeError(f"must be true or false, not {text!r}")
+    return text.lower() == "true"
+
+
+def _refuse_overruled(flags: list[str]) -> None:
+    names = {flag.partition("=")[0] for flag in flags}
+    for flag, overruled in _OVERRULED.items():
+        for name in (f"--model.{name}" for name in overruled):
+            if {flag, name} <= names:
+                raise UsageError(f"{flag} takes the place of {name}. Give {flag}.* instead.")
+
+
+def _root(flags: list[str]) -> Path:
+    """`--trainer.default_root_dir`, under which new runs go."""
+    roots = [config.get("trainer", {}).get("default_root_dir") for config in configs_in(flags)]
+    return Path(next(filter(None, reversed(roots)), "")).expanduser()
 
 
 def _help(argv: Sequence[str]) -> str | None:
     words = [part for word in argv for part in word.split("=", 1)]
     if "--help_all" in words:
-        return f"{MORE_HELP}\n\n{Keywords('trainer').help()}"
+        return f"{MORE_HELP}\n\n{_settings_help('trainer', lightning.Trainer)}"
     values = {flag: value for flag, value in pairwise(words) if not value.startswith("--")}
     for key in CLASSES:
         if f"--{key}.help" in words:
             name = values.get(f"--{key}.help") or values.get(f"--{key}")
             if name is None:
-                raise UsageError(f"After --{key}.help, name one of: {', '.join(built_in(key))}")
-            return Keywords(key, name).help()
+                raise UsageError(f"After --{key}.help, name one of: {', '.join(BUILT_IN[key])}")
+            return _settings_help(key, find_class(key, name))
     return None
 
 
-def _printable(config: Config) -> Config:
-    """With its defaults, but for those that would override what follows from the data."""
-    shown: Config = {"seed_everything": 0} | config
-    shown["trainer"] = Keywords("trainer").completed(config["trainer"])
-    if "check_val_every_n_epoch" not in config["trainer"]:
-        del shown["trainer"]["check_val_every_n_epoch"]
-    for key in filter(config.get, CLASSES):
-        name, given = config[key]["class_path"], settings_of(config, key)
-        settings = Keywords(key, name).completed(given)
-        if key == "model" and "data" in config and name in odeformer.__all__:
-            settings = {k: v for k, v in settings.items() if k in given or k not in SIZES}
-        shown[key] = {"class_path": name, "init_args": settings}
-    return migrations.stamp(shown)
+def _settings_help(key: str, kind: type) -> str:
+    parser = LightningArgumentParser(prog="odeformer fit", usage="%(prog)s [flags]")
+    parser.add_lightning_class_args(kind, key)
+    return parser.format_help()
 
 
 def _announce_stop(folder: Folder) -> None:
@@ -115,6 +135,8 @@ def _announce_stop(folder: Folder) -> None:
             if (name := class_of(config, key)) and name not in odeformer.__all__:
                 words += [f"--{key}", name]
         words += ["--check", config["check"]] if config.get("check") else []
+        if callbacks := config["trainer"].get("callbacks"):
+            words += ["--trainer.callbacks", json.dumps(callbacks)]
         saved = "Stopped" if folder.has(CHECKPOINT) else "Stopped before a checkpoint"
         print(f"{saved}. To go on: {shlex.join(words)}")
 
@@ -153,7 +175,7 @@ class _Announcer(Checkpoint):
         if best := self.folder.best():
             metrics = ", ".join(f"{name} {value:.4g}" for name, value in best.items())
             print(f"The best model is in {self.folder.path}. On validation data: {metrics}")
-            show_baseline(pl_module, best)
+            pl_module.compare(best)
 
 
 def _describe(data: Data, summary: dict[str, Any]) -> None:

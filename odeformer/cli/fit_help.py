@@ -1,6 +1,11 @@
 """What `odeformer fit --help` prints. It is plain text, so that nobody waits for torch."""
 
-HELP = """\
+from odeformer.tasks.table import TASKS
+
+_TASKS = "\n".join(f"  {name:<24} {', '.join(entry.data)}" for name, entry in TASKS.items())
+_OF_TASKS = "".join(f"{entry.help}\n\n" for entry in TASKS.values() if entry.help)
+
+HELP = f"""\
 usage: odeformer fit --model TASK --data DATA [flags]
 
 Train a model into a run folder. For example:
@@ -9,12 +14,7 @@ Train a model into a run folder. For example:
     --data.path book.txt --trainer.max_steps 5000 --out runs/book
 
   TASK                     DATA
-  ImageClassification      ImageFolder, Digits, FashionMNIST, CIFAR10, CIFAR100
-  LanguageModeling         TextCorpus
-  MaskedLanguageModeling   TextCorpus
-  TextClassification       LabelledText
-  Translation              ParallelText
-  Reasoning                Puzzles, Graphs, Sudoku, Mazes
+{_TASKS}
 
 Either may also be the import path of your own class.
 
@@ -40,13 +40,7 @@ the model (the defaults depend on the task):
                                 checkpoint, reversible, backsolve
   --model.elastic_steps [A,B]   train at A to B steps, to pick the compute later
 
-Reasoning (by default, short trials choose the first two):
-  --model.layout NAME           cells, free or ends: where the answer is written
-  --model.reach NAME            near for any size, or all to attend too
-  --model.answers many          if an input has several right answers
-  --check MODULE.FUNCTION       your function(problem, output): is it right?
-
-training:
+{_OF_TASKS}training:
   --model.lr RATE               the peak learning rate
   --model.compile true          compile the field
   --trainer.max_steps N         how long to train, in updates
@@ -58,9 +52,15 @@ more:
   --model.help TASK             every setting of a task
   --data.help DATA              every setting of the data
   --help_all                    the other flags, with Lightning's --trainer.*
-  --print_config                print the settings, and do not train"""
+  --print_config                print the settings, and do not train;
+                                with =skip_default, only those that differ"""
 
 MORE_HELP = f"""{HELP}
+
+as in any LightningCLI:
+  --optimizer NAME              one of torch's in place of the task's, with --optimizer.*
+  --lr_scheduler NAME           likewise, stepped after each epoch, with --lr_scheduler.*
+  --ckpt_path FILE              go on from this checkpoint
 
 distilling:
   --teacher RUN                 a run whose predictions to learn from

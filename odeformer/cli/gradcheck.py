@@ -7,10 +7,10 @@ import torch
 
 from odeformer import checks
 from odeformer.cli.opening import open_run
-from odeformer.cli.output import report
 from odeformer.diagnostics.gradients import check_gradients, first_examples
 from odeformer.diagnostics.sweep import explicit
 from odeformer.errors import UsageError
+from odeformer.files.output import report
 from odeformer.integrate.solution import SolveError
 from odeformer.integrate.solver import Solver, gradients_of
 from odeformer.transformer.solvers import solving_with

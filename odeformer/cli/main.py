@@ -16,7 +16,7 @@ from importlib import import_module
 from pathlib import Path
 from typing import Any
 
-from odeformer.cli.arguments import parse
+from odeformer.cli.arguments import parse, writer_of
 from odeformer.printing import PrintableStream
 
 # What a user can put right. Any other exception is a fault, and keeps its traceback.
@@ -77,7 +77,7 @@ def _guarding_outputs(arguments: Namespace) -> AbstractContextManager[None]:
 
     paths = [path for name in ("out", "plot") if (path := getattr(arguments, name, None))]
     paths += [path.with_name(f"{path.name}.data") for path in paths if path.suffix == ".onnx"]
-    return outputs(paths, arguments.module, getattr(arguments, "overwrite", False))
+    return outputs(paths, writer_of(arguments), getattr(arguments, "overwrite", False))
 
 
 def _is_mistake(error: Exception) -> bool:

@@ -10,15 +10,14 @@ from typing import Any, NamedTuple
 import torch
 from matplotlib.figure import Figure
 
-from odeformer.cli.opening import is_looped, open_run, rounds_of, save_plot, set_rounds
-from odeformer.cli.output import report
+from odeformer.cli.opening import open_run, save_plot
 from odeformer.diagnostics.gradients import first_examples
-from odeformer.diagnostics.plots import sweep_figure
+from odeformer.diagnostics.plots import rounds_figure, sweep_figure
 from odeformer.diagnostics.sweep import Budget, Quality, Row, candidates, explicit, sweep
 from odeformer.errors import UsageError
+from odeformer.files.output import report
 from odeformer.integrate.solver import Solver, label
 from odeformer.runs.run import Run
-from odeformer.tasks.problems.drawings import rounds_figure
 from odeformer.transformer.saving import store_choice
 
 _REPEATS = 3  # of the timed batch
@@ -32,6 +31,10 @@ class Point(NamedTuple):
     solver: Solver
     rounds: int | None = None
     settle: float | None = None
+
+    def in_use(self) -> dict[str, Any]:
+        settings = {"rounds": self.rounds, "settle": self.settle}
+        return {name: value for name, value in settings.items() if value is not None}
 
     def curve(self, depth: int) -> str:
         return label(self.solver, depth) + (", tokens settle" if self.settle else "")
@@ -48,15 +51,18 @@ def run(arguments: Namespace) -> None:
     if arguments.store and not budgeted:
         raise UsageError("--store needs a budget to pick by. Add --max_nfe or --max_drop.")
 
+    part = "test" if arguments.part == "test" else "val"
+    if budgeted and part == "test":
+        raise UsageError("A budget picks by validation data. Leave --part test out.")
     opened = open_run(arguments)
     task, batch = opened.task, opened.batch("val")
-    settle = task.model.config.settle if is_looped(task) else None
-    own = Point(explicit(task.solver, opened.depth), rounds_of(task), settle)
+    in_use = task.inference_settings()
+    own = Point(explicit(task.solver, opened.depth), in_use.get("rounds"), in_use.get("settle"))
     points = _points(arguments, own, opened.depth)
     if own not in points and budget.max_drop is not None:
         points.insert(0, own)
     batch = first_examples(batch, _TIMED_EXAMPLES) if own.rounds else batch
-    rows = [_row(opened, batch, point) for point in points]
+    rows = [_row(opened, batch, point, part) for point in points]
     if all("error" in row for row in rows):
         report(arguments, rows)
         raise UsageError(f"Every solver failed. The first said: {rows[0]['error']}")
@@ -71,7 +77,7 @@ def run(arguments: Namespace) -> None:
                 row["picked"] = row is pick
     finally:  # a budget that nothing meets should not cost the measurements
         report(arguments, rows)
-        print("These metrics are on validation data.")
+        print(f"These metrics are on {arguments.part} data.")
         if plot := save_plot(arguments, _figure(opened, points, rows), "sweep.png"):
             print(f"The plot is {plot}.")
     if budgeted:
@@ -105,7 +111,7 @@ def _figure(opened: Run, points: list[Point], rows: list[Row]) -> Figure:
     if points[0].rounds is None:
         return sweep_figure(rows, opened.task.metric)
     curves: dict[str, Any] = {}
-    looped = is_looped(opened.task)
+    looped = points[0].settle is not None  # so each token has its own count
     for point, row in zip(points, rows, strict=True):
         row = row | {"rounds": row.get("mean_rounds")} if looped else row
         curves.setdefault(point.curve(opened.depth), []).append(row)
@@ -117,30 +123,28 @@ def _figure(opened: Run, points: list[Point], rows: list[Row]) -> Figure:
 
 def _conclude(arguments: Namespace, opened: Run, pick: Point) -> None:
     if arguments.store:
-        settings = {
-            "test_rounds": pick.rounds,
-            "settle": pick.settle,
-            "confidence": arguments.confidence,
-        }
-        given = {name: value for name, value in settings.items() if value is not None}
+        sure = {} if arguments.confidence is None else {"confidence": arguments.confidence}
+        given = opened.task.stored_inference(**pick.in_use(), **sure)
         with opened.locked():  # or a fit that is under way would write over it
             store_choice(opened.path, pick.solver, **given)
     fate = "It is now the run's solver." if arguments.store else "Add --store to keep it."
     print(f"The pick is {pick.name(opened.depth)}. {fate}")
 
 
-def _row(opened: Run, batch: object, point: Point) -> Row:
+def _row(opened: Run, batch: object, point: Point, part: str) -> Row:
     print(f"Scoring {point.name(opened.depth)}")
-    set_rounds(opened.task, point.rounds, point.settle)
-    (row,) = sweep(opened.task, partial(_score, opened, batch), [point.solver])
+    if point.rounds is not None:
+        opened.task.set_inference(**point.in_use())
+    (row,) = sweep(opened.task, partial(_score, opened, batch, part), [point.solver])
     if point.rounds is None:
         return row
-    limits = {"rounds": point.rounds} | ({} if point.settle is None else {"settle": point.settle})
-    return limits | {("mean_rounds" if name == "rounds" else name): row[name] for name in row}
+    return point.in_use() | {
+        ("mean_rounds" if name == "rounds" else name): row[name] for name in row
+    }
 
 
-def _score(opened: Run, batch: object) -> dict[str, float]:
-    metrics = opened.score("val")
+def _score(opened: Run, batch: object, part: str) -> dict[str, float]:
+    metrics = opened.score(part)
     with opened.placed(batch) as step, torch.no_grad():
         seconds = statistics.median(_timed(step) for _ in range(_REPEATS))
     return {"nfe": metrics.pop("nfe"), **metrics, "latency_ms": 1000 * seconds}

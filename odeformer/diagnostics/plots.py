@@ -5,7 +5,7 @@ from pathlib import Path
 from typing import Any
 
 from matplotlib.axes import Axes
-from matplotlib.figure import Figure
+from matplotlib.figure import Figure, SubFigure
 from matplotlib.text import Text
 from matplotlib.ticker import NullFormatter
 
@@ -45,3 +45,20 @@ def finish_against_compute(axes: Axes) -> None:
     axes.xaxis.set_minor_formatter(NullFormatter())
     axes.grid(alpha=0.3)
     axes.legend()
+
+
+def draw_rounds(area: Figure | SubFigure, curves: dict[str, Rows], metric: str) -> Any:
+    """A line for each name, of the metric against the most `rounds`."""
+    axes = area.add_subplot(xlabel="most rounds")
+    axes.set_ylabel(metric, parse_math=False)
+    for name, rows in curves.items():
+        if points := sorted((row["rounds"], row[metric]) for row in rows if metric in row):
+            axes.plot(*zip(*points, strict=True), "o-", markersize=4, label=name)
+    finish_against_compute(axes)
+    return axes
+
+
+def rounds_figure(curves: dict[str, Rows], metric: str) -> Figure:
+    figure = Figure(figsize=(6.4, 4), layout="constrained")
+    draw_rounds(figure, curves, metric)
+    return figure

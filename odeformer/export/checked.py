@@ -12,64 +12,42 @@ from torch import Tensor
 
 from odeformer.errors import UsageError
 from odeformer.export import onnx_file
-from odeformer.export.tracing import Inputs, OwnRound, sample, split, trace
+from odeformer.export.signature import Inputs
+from odeformer.export.tracing import trace
 from odeformer.files.safe import require_writable, writing
 from odeformer.integrate.solver import resolution
-from odeformer.pretrained import transformers_folder
-from odeformer.pretrained.way_back import original_of
-from odeformer.tasks.common.model import Model
 from odeformer.transformer.modes import without_dropout
+from odeformer.transformer.solvers import solvers_of
 
 _TOLERANCE = 1e-4  # times the largest logit, where that is above 1
 _SIZES = ((3, 7), (1, 1))  # batch and tokens, neither of which it is traced with
 
 
-def export(model: Model | OwnRound, path: Path) -> dict[str, float]:
+def export(model: Any, path: Path) -> dict[str, float]:
     """The file's size, and its largest difference from the model with what was allowed."""
     if path.suffix.lower() not in _WRITERS or path.is_dir():
         raise UsageError(
             f"--out must be a file that ends in {' or '.join(_WRITERS)}, not {path}. For a folder "
             "that transformers reads, give --format transformers."
         )
-    if model.solver.adaptive:
+    for solver in filter(lambda solver: solver.adaptive, solvers_of(model).values()):
         raise UsageError(
-            f"{model.solver.method} chooses its steps as it goes, which an exported graph cannot. "
+            f"{solver.method} chooses its steps as it goes, which an exported graph cannot. "
             "Pick a fixed method, as in: --solver.method rk4 --solver.steps 4"
         )
-    with _scratch(path) as scratch, without_dropout(model.modules()):
+    with scratch_folder(path) as scratch, without_dropout(model.modules()):
         run = _WRITERS[path.suffix.lower()](model, scratch / path.name)
-        metrics = _checked(model, run, [sample(model, *size) for size in _SIZES])
+        metrics = compare(model, run, samples_for(model))
         files = [file.replace(path.with_name(file.name)) for file in scratch.iterdir()]
     return {"megabytes": sum(file.stat().st_size for file in files) / 1e6, **metrics}
 
 
-def give_back(model: Model, folder: Path) -> dict[str, float]:
-    """As `export`, into a folder that transformers reads."""
-    target = original_of(model)
-    if folder.exists() and (not folder.is_dir() or any(folder.iterdir())):
-        raise UsageError(f"--out must be a new or empty folder, which {folder} is not.")
-    with _scratch(folder.resolve()) as scratch, without_dropout(model.modules()):
-        run = transformers_folder.write(model, target, scratch)
-        cases = [_for_transformers(sample(model, *size), target.config) for size in _SIZES]
-        metrics = _checked(model, run, cases, skip_padding=True)
-        folder.mkdir(exist_ok=True)
-        for part in list(scratch.iterdir()):
-            part.replace(folder / part.name)
-    return {"megabytes": sum(file.stat().st_size for file in folder.rglob("*")) / 1e6, **metrics}
-
-
-def _for_transformers(inputs: Inputs, config: Any) -> Inputs:
-    """There, some models know padding by its id and not by the mask."""
-    if "ids" not in inputs:
-        return inputs
-    if (padding := config.pad_token_id) is None or padding < 0:
-        return {name: value[:1] for name, value in inputs.items()}
-    ids = torch.where(inputs["ids"] == padding, (padding + 1) % config.vocab_size, inputs["ids"])
-    return inputs | {"ids": torch.where(inputs["attention_mask"].bool(), ids, padding)}
+def samples_for(model: Any) -> list[Inputs]:
+    return [model.export_signature().sample(*size) for size in _SIZES]
 
 
 @contextmanager
-def _scratch(path: Path) -> Iterator[Path]:
+def scratch_folder(path: Path) -> Iterator[Path]:
     require_writable(path.parent)
     path.parent.mkdir(parents=True, exist_ok=True)
     with writing(path), tempfile.TemporaryDirectory(prefix=".partial-", dir=path.parent) as scratch:
@@ -77,18 +55,20 @@ def _scratch(path: Path) -> Iterator[Path]:
 
 
 @torch.no_grad()
-def _checked(
+def compare(
     model: Any, run: Callable[[Inputs], Any], cases: list[Inputs], skip_padding: bool = False
 ) -> dict[str, float]:
     gaps, largest = [], 1.0
     for inputs in cases:
-        wanted, found = _as_one_tensor(model(**inputs)), _as_one_tensor(run(inputs))
+        by_place, by_name = model.export_signature().split(inputs)
+        wanted, found = _as_one_tensor(model(*by_place, **by_name)), _as_one_tensor(run(inputs))
         if skip_padding and "ids" in inputs and wanted.ndim == 3:
             wanted, found = (each[inputs["attention_mask"].bool()] for each in (wanted, found))
         gaps.append((found - wanted).abs().max())
         largest = max(largest, float(wanted.abs().max()))
     # Under a method that rounds its states, a last bit can move one to the next point of the grid.
-    allowed = (_TOLERANCE + 4 * resolution(model.solver)) * largest
+    rounding = max(map(resolution, solvers_of(model).values()), default=0)
+    allowed = (_TOLERANCE + 4 * rounding) * largest
     difference = float(torch.stack(gaps).max())
     if not difference <= allowed:
         raise UsageError(
@@ -115,6 +95,7 @@ def _write_program(model: Any, path: Path) -> Callable[[Inputs], Tensor]:
     torch.export.save(trace(model), content)
     path.write_bytes(content.getbuffer())
     module = torch.export.load(path).module().requires_grad_(False)
+    split = model.export_signature().split
     return lambda inputs: module(*split(inputs)[0], **split(inputs)[1])
 
 

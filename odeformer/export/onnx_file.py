@@ -9,7 +9,8 @@ import numpy as np
 import torch
 from torch import Tensor
 
-from odeformer.export.tracing import Inputs, free_axes, masks_of, outputs_of, trace
+from odeformer.export.signature import Inputs
+from odeformer.export.tracing import trace
 
 _FOLDED = 1024  # entries; a larger constant that is computed from a weight would be a copy of it
 
@@ -24,18 +25,20 @@ def write(model: Any, path: Path) -> Callable[[Inputs], tuple[Tensor, ...]]:
             "Exporting to ONNX needs the onnx extra. In a checkout of odeformer-torch, run: "
             "pip install '.[onnx]'"
         ) from None
+    signature = model.export_signature()
     with warnings.catch_warnings():
         warnings.filterwarnings("ignore", ".*The axis name")  # that ids and mask share theirs
         program: Any = torch.onnx.export(
             trace(model),
-            output_names=outputs_of(model),
-            dynamic_shapes=free_axes(model),
+            input_names=list(signature.free_axes),
+            output_names=signature.outputs,
+            dynamic_shapes=signature.free_axes,
             optimize=False,
             verbose=False,
         )
     graph = program.model.graph
     onnxscript.optimizer.optimize(program.model, input_size_limit=64, output_size_limit=_FOLDED)
-    for mask, ids in masks_of(model).items():
+    for mask, ids in signature.masks.items():
         _make_optional(graph, mask, ids)
     for part in (graph, *graph.all_nodes()):  # stack traces, with this machine's paths
         part.metadata_props.clear()

@@ -7,7 +7,7 @@ from pathlib import Path
 from odeformer.errors import UsageError
 from odeformer.files.headers import Wanted, find_header, fits_in, is_full
 from odeformer.files.report import Report, shortened
-from odeformer.files.rows import Row, TableOptions, Typed, check_width, key, usual_width
+from odeformer.files.rows import TITLE_ROWS, Row, TableOptions, Typed, check_width, key, usual_width
 from odeformer.files.tables import read_rows
 from odeformer.files.writing import PREDICTION, unguarded
 
@@ -71,6 +71,12 @@ def read_table(path: Path, options: TableOptions, wanted: Wanted, report: Report
         )
     place = find_header(path, rows, wanted, options.header)
     table = Table(path, [], rows, width) if place is None else _below(path, rows, place, report)
+    return _rectangular(table, width)
+
+
+def _rectangular(table: Table, width: int) -> Table:
+    """With as many cells in each row as in its header. `width` is that of most of its rows."""
+    path = table.path
     check_width(path, table.width)
     if not table.rows:
         raise UsageError(f"{path} has no rows below its header. It needs an example in each row.")
@@ -92,6 +98,18 @@ def read_table(path: Path, options: TableOptions, wanted: Wanted, report: Report
         for cells in (table.header, *[row.cells for row in table.rows]):
             cells[:] = [unguarded(cell) for cell in cells]
     return table
+
+
+def read_named_table(path: Path, options: TableOptions, report: Report) -> Table:
+    """One whose every column has a name: its header is the first row that fills most cells."""
+    rows = read_rows(path, options, report, (), one_column=False)
+    filled = [sum(bool(cell.strip()) for cell in row.cells) for row in rows[:TITLE_ROWS]]
+    place = next(n for n, count in enumerate(filled) if 2 * count > max(filled))
+    if not isinstance(options.header, bool | None):
+        place = find_header(path, rows, Wanted({}, {}), options.header) or 0
+    return _rectangular(
+        _below(path, rows, 0 if rows[0].line == 0 else place, report), usual_width(rows)
+    )
 
 
 def named_columns(table: Table, wanted: Wanted) -> dict[str, int]:

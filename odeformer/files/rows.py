@@ -9,6 +9,7 @@ from typing import Any, NamedTuple, Self
 
 from odeformer import checks
 from odeformer.errors import UsageError
+from odeformer.settings import setting
 
 MAX_COLUMNS = 2000
 TITLE_ROWS = 20  # a header is looked for this far down
@@ -39,23 +40,20 @@ class Typed(str):
 
 @dataclass
 class TableOptions:
-    """How a table was saved. Only a file that leaves one in doubt needs it.
+    """How a table was saved. Only a file that leaves one in doubt needs it."""
 
-    Args:
-        encoding: Of files without a byte-order mark.
-        header: true, false, or the header's line.
-        separator: The character between cells, or tab.
-        quotes: true if quotation marks enclose cells, false if they are text.
-        sheet: A workbook's sheet, by name or number; by default the first that holds a table.
-        formats: true for cells as they are shown, false for their stored values.
-    """
-
-    encoding: str = "utf-8"
-    header: bool | int | None = None
-    separator: str | None = None
-    quotes: bool | None = None
-    sheet: int | str | None = None
-    formats: bool = True
+    encoding: str = setting("utf-8", "Of files without a byte-order mark.")
+    header: bool | int | None = setting(None, "true, false, or the header's line.")
+    separator: str | None = setting(None, "The character between cells, or tab.")
+    quotes: bool | None = setting(
+        None, "true if quotation marks enclose cells, false if they are text."
+    )
+    sheet: int | str | None = setting(
+        None, "A workbook's sheet, by name or number; by default the first that holds a table."
+    )
+    formats: bool = setting(
+        True, "true for cells as they are shown, false for their stored values."
+    )
 
     def __post_init__(self) -> None:
         if not isinstance(self.header, bool | None):

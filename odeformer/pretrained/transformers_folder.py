@@ -5,17 +5,21 @@ from collections.abc import Callable
 from pathlib import Path
 from typing import Any
 
+import torch
 from torch import Tensor
 
 from odeformer.errors import UsageError
-from odeformer.export.tracing import Inputs
+from odeformer.export.checked import compare, samples_for, scratch_folder
+from odeformer.export.signature import Inputs
 from odeformer.files.preprocessing import Preprocessing
 from odeformer.files.safe import write_text
 from odeformer.pretrained import generation, pictures, text, weights
 from odeformer.pretrained.original import Original
+from odeformer.pretrained.way_back import original_of
 from odeformer.tasks.common.model import Model
 from odeformer.tasks.text.language.model import LanguageModel
 from odeformer.transformer import saving
+from odeformer.transformer.modes import without_dropout
 
 _ARGUMENTS = {"ids": "input_ids", "attention_mask": "attention_mask", "images": "pixel_values"}
 
@@ -90,3 +94,28 @@ def _write_text_files(model: Model, target: Original, folder: Path) -> None:
     wanted = tokenizer.framed(tokenizer.encode(text.PROBE))
     if text.open_tokenizer(folder)(text.PROBE, verbose=False).input_ids != wanted:
         raise UsageError("transformers reads texts otherwise than this model's tokenizer does.")
+
+
+def give_back(model: Model, folder: Path) -> dict[str, float]:
+    """As `export`, into a folder that transformers reads."""
+    target = original_of(model)
+    if folder.exists() and (not folder.is_dir() or any(folder.iterdir())):
+        raise UsageError(f"--out must be a new or empty folder, which {folder} is not.")
+    with scratch_folder(folder.resolve()) as scratch, without_dropout(model.modules()):
+        run = write(model, target, scratch)
+        cases = [_for_transformers(inputs, target.config) for inputs in samples_for(model)]
+        metrics = compare(model, run, cases, skip_padding=True)
+        folder.mkdir(exist_ok=True)
+        for part in list(scratch.iterdir()):
+            part.replace(folder / part.name)
+    return {"megabytes": sum(file.stat().st_size for file in folder.rglob("*")) / 1e6, **metrics}
+
+
+def _for_transformers(inputs: Inputs, config: Any) -> Inputs:
+    """There, some models know padding by its id and not by the mask."""
+    if "ids" not in inputs:
+        return inputs
+    if (padding := config.pad_token_id) is None or padding < 0:
+        return {name: value[:1] for name, value in inputs.items()}
+    ids = torch.where(inputs["ids"] == padding, (padding + 1) % config.vocab_size, inputs["ids"])
+    return inputs | {"ids": torch.where(inputs["attention_mask"].bool(), ids, padding)}

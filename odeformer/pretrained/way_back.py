@@ -17,7 +17,7 @@ _FREE = "basis dropout label_mean label_scale mask_id pooler_width pretrained ze
 
 def original_of(model: Model) -> Original:
     """With its labels and layers as they are now, or an error that names what has no place."""
-    if model.origin is None:
+    if not isinstance(model, Model) or model.origin is None:
         raise UsageError(
             "Only a model that odeformer convert made, or that was fine-tuned from one, can go "
             "back to transformers. Export this one to ONNX."

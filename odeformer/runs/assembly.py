@@ -11,30 +11,25 @@ from odeformer.errors import UsageError
 from odeformer.files.images import as_size
 from odeformer.integrate.solver import merged
 from odeformer.pretrained.heads import new_head
+from odeformer.runs.classes import build_data, checker
+from odeformer.runs.cli import CLI
 from odeformer.runs.config import Config, settings_of
 from odeformer.runs.folder import CHECKPOINT, Folder
-from odeformer.runs.keywords import Keywords
-from odeformer.runs.run import build_data, checker, lineage
+from odeformer.runs.optimizers import use_optimizers
+from odeformer.runs.run import lineage
 from odeformer.tasks.common.data import Data
 from odeformer.tasks.common.distillation import TEACHER_SHARE, Teacher
 from odeformer.tasks.common.model import Model
 from odeformer.tasks.common.spec import SIZES
 from odeformer.tasks.common.task import ModelTask
 from odeformer.tasks.common.transfer import transfer
-from odeformer.tasks.loading import TASKS, load_task_model
-from odeformer.tasks.problems.choices import AUTO, open_choices
-from odeformer.tasks.problems.data.base import Choices
+from odeformer.tasks.loading import load_task_model
+from odeformer.tasks.table import TASKS
+from odeformer.training.trials import AUTO
 from odeformer.transformer import saving
-from odeformer.transformer.solvers import ode_transformers, solving_parts
+from odeformer.transformer.solvers import ode_transformers
 
-_PRETRAINED_RATE = 1e-4  # the tasks' own rates would undo what a converted model knows
-_PARTIAL_RATE = 1e-3  # for adapters and heads, which start from nothing
-_FOLLOW_THE_BLOCK = (
-    "rotary",
-    "convolution",
-    "zero_init",
-    "sandwich",
-)  # unless given, the task decides
+_FOLLOW_THE_BLOCK = ("rotary", "convolution", "zero_init", "sandwich")  # unless they are given
 
 
 class Assembly:
@@ -45,17 +40,16 @@ class Assembly:
 
     Attributes:
         data: The data module, or None for a task that has its own loaders.
-        choices: The sets of settings between which `auto` has to choose, if any.
+        trials: What the task leaves to `auto`, if anything.
     """
 
-    def __init__(self, config: Config, resumed: Folder | None) -> None:
-        self.config, self.keywords = config, Keywords("model", config["model"]["class_path"])
+    def __init__(self, cli: CLI, config: Config, resumed: Folder | None) -> None:
+        self.cli, self.config = cli, config
         self.settings = settings_of(config, "model")
-        kind = self.keywords.kind
+        kind = cli.kinds["model"]
         self.task_name = kind.model_class.task if issubclass(kind, ModelTask) else None
-        for flag in ("init", "teacher"):
-            if config.get(flag) and self.task_name is None:
-                raise UsageError(f"--{flag} needs one of odeformer's tasks, not {kind.__name__}.")
+        if config.get("teacher") and self.task_name is None:
+            raise UsageError(f"--teacher needs one of odeformer's tasks, not {kind.__name__}.")
         self.freezes = bool(
             self.task_name and (self.settings.get("lora") or self.settings.get("freeze"))
         )
@@ -78,11 +72,15 @@ class Assembly:
                 f"{resumed.path} and another --out."
             ) from None
         self.check = checker(config, kind)
-        self.choices = self._choices(described.get("choices"))
+        self.trials = kind.trials(self.data, self.completed({}), self.check is not None)
+
+    def completed(self, choice: Config) -> Config:
+        """Every setting of the task."""
+        return self.cli.completed("model", self.settings | choice)
 
     def final_task(self, choice: Config) -> Any:
         """The config then holds all that it has settled."""
-        task, settings = self.task(choice), self.keywords.completed(self.settings | choice)
+        task, settings = self.task(choice), self.completed(choice)
         if isinstance(getattr(task, "model", None), Model):
             own = task.model.settings
             left_open = [name for name in own if settings.get(name) == AUTO]
@@ -91,7 +89,7 @@ class Assembly:
             settings |= {
                 name: getattr(task, name) for name in ("lr", "kinetic") if name in settings
             }
-        if "solver" in settings and solving_parts(task):
+        if "solver" in settings and len(set(task.solvers.values())) == 1:
             settings["solver"] = asdict(task.solver)
         self.config["model"]["init_args"] = settings
         return task
@@ -100,19 +98,15 @@ class Assembly:
         names = _FOLLOW_THE_BLOCK if self.task_name else ()
         return [name for name in names if name in settings and name not in self.settings]
 
-    def _choices(self, offered: Choices | None) -> list[Config]:
-        if offered is None or "layout" not in self.keywords:
-            return []
-        return open_choices(offered, self.keywords.completed(self.settings), self.check is not None)
-
     def task(self, choice: Config) -> Any:
         if choice:
-            self.data.use_layout(choice["layout"], choice["backwards"])
-        if len(self.choices) > 1 and (seed := self.config["seed_everything"]) is not False:
+            self.trials.prepare_data(choice)
+        seed = self.config["seed_everything"]
+        if choice and self.trials.count > 1 and seed is not False:
             lightning.seed_everything(seed, workers=True, verbose=False)  # as without any trial
-        settings = self.keywords.completed(self.settings | choice)
+        settings = self.completed(choice)
         undecided = self._following(settings)
-        task = self.keywords.build({k: v for k, v in settings.items() if k not in undecided})
+        task = self.cli.build("model", {k: v for k, v in settings.items() if k not in undecided})
         if self.check is not None:
             task.check = self.check
         if isinstance(self.data, Data) and self.task_name:
@@ -123,6 +117,9 @@ class Assembly:
             transfer(self.source, Path(self.config["init"]), task.model)
             if self.freezes:
                 _freeze(self.source, task)
+        elif self.task_name is None and self.config.get("init"):  # a run of the user's own class
+            saving.load_weights(task, Path(self.config["init"]))
+        use_optimizers(task, self.config.get("optimizer"), self.config.get("lr_scheduler"))
         if self.teacher is not None:
             self.teacher.check(task.model)
             task.teacher = self.teacher
@@ -140,7 +137,9 @@ class Assembly:
                 f"This run's checkpoint holds only what trains. The rest came from {init}, which "
                 "is gone. Give that model's new place as --init."
             )
-        return self._earlier("init", weights=False) if init else None
+        if init:
+            self.config["init"] = str(Path(init).expanduser().resolve())
+        return self._earlier("init", weights=False) if init and self.task_name else None
 
     def _teacher(self) -> Teacher | None:
         share = self.config.get("teacher_share", TEACHER_SHARE)
@@ -158,11 +157,11 @@ class Assembly:
         return model
 
     def _data(self, resumed: Folder | None) -> Any:
-        data = build_data(self.config, self.task_name)
+        data = build_data(self.cli, self.config, self.task_name)
         if data is None:
             return None
         named = self.config["data"]
-        settings = Keywords("data", named["class_path"]).completed(named["init_args"])
+        settings = self.cli.completed("data", named["init_args"])
         named["init_args"] = settings
         if not isinstance(data, Data):
             return data
@@ -173,7 +172,7 @@ class Assembly:
         if resumed is not None:
             data.split, data.run_columns = resumed.split(), resumed.columns()
             data.resumed_saw, *data.ancestors_saw = resumed.seen() or [{}]
-        elif self.source is not None:
+        elif self.config.get("init"):
             data.ancestors_saw = lineage(Folder(self.config["init"]))
         teacher = self.teacher.model if self.teacher else None
         if self.stored is not None:
@@ -188,25 +187,25 @@ class Assembly:
     def _inherit(self, source: Model) -> None:
         """`--init`: the earlier model's shape, solver and optimiser, where none was given."""
         trained_with = settings_of(Folder(self.config["init"]).config(), "model")
-        inherited = source.settings | new_head(source, classifies="num_classes" in self.keywords)
+        inherited = source.settings | new_head(source, self.cli.takes("model", "num_classes"))
         inherited["causal"] = ode_transformers(source)[0].causal
         kept = ["optimizer", "schedule"]
         if source.config.pretrained:
-            rate = _PARTIAL_RATE if self.freezes else _PRETRAINED_RATE
-            inherited |= {"optimizer": "adamw", "schedule": "cosine", "lr": rate}
+            inherited |= ModelTask.training_defaults(source, self.freezes)
             if "lr" not in self.settings:
+                rate = inherited["lr"]
                 logging.getLogger(__name__).info(f"For a pretrained model, using --model.lr {rate}")
         elif source.task == self.task_name:
             kept.append("lr")
         inherited |= {name: trained_with[name] for name in kept if name in trained_with}
         for name, value in inherited.items():
-            if name in self.keywords and name not in (*SIZES, "dropout"):
+            if self.cli.takes("model", name) and name not in (*SIZES, "dropout"):
                 self.settings.setdefault(name, value)
         self.settings["solver"] = merged(asdict(source.solver), self.settings.get("solver") or {})
 
     def _take_sizes(self, described: Config) -> None:
         for name, value in described.items():
-            if name not in self.keywords:
+            if not self.cli.takes("model", name):
                 continue
             given = self.settings.get(name)
             if given is not None and name == "image_size":
@@ -231,4 +230,4 @@ def _freeze(source: Model, task: ModelTask) -> None:
             f"--init has no {untrained[0]}, which would stay frozen at its random start. Leave "
             "--model.lora and --model.freeze out, or start from a model of the same task."
         )
-    task._tuning.apply(task.model)
+    task.tuning.apply(task.model)

@@ -15,13 +15,14 @@ from odeformer.errors import UsageError
 from odeformer.runs.folder import Folder
 from odeformer.tasks.common.model import Model
 from odeformer.transformer import saving
-from odeformer.transformer.solvers import solving_parts
 
 
 def stored_model(task: Any) -> Model | None:
     """The task's model, if that is one of ours, as built, and all that the task trains."""
     model = getattr(task, "model", None)
     if not isinstance(model, Model) or len(model.state_dict()) != len(task.state_dict()):
+        return None
+    if len(set(task.solvers.values())) > 1:  # which its description could not hold
         return None
     try:
         saving.stored_weights(model)
@@ -79,7 +80,8 @@ class BestModel(Checkpoint):
                 saving.save(model, self.path, notes, self._chosen)
             else:
                 described = {"task": self.named["class_path"], "settings": self.named["init_args"]}
-                described["solver"] = asdict(task.solver) if solving_parts(task) else None
+                described["solvers"] = {name: asdict(own) for name, own in task.solvers.items()}
+                described["solver"] = next(iter(described["solvers"].values()), None)
                 saving.save_module(task, described, self.path, notes, self._chosen)
 
 
@@ -107,7 +109,8 @@ def _holding(module: nn.Module, values: dict[str, Tensor]) -> Iterator[None]:
             weight.data = own
 
 
-def _rank(task: Any, metrics: dict[str, float]) -> tuple[float, float]:
-    """Lower is better. The loss settles a tie."""
-    value = metrics.get(task.metric, math.nan)
-    return -value if task.higher_is_better else value, metrics.get("loss", math.nan)
+def _rank(task: Any, metrics: dict[str, float]) -> tuple[float, ...]:
+    """Lower is better, and NaN is the worst. The loss settles a tie."""
+    value, loss = (metrics.get(name, math.nan) for name in (task.metric, "loss"))
+    ranks = -value if task.higher_is_better else value, loss
+    return tuple(math.inf if math.isnan(rank) else rank for rank in ranks)

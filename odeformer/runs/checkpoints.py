@@ -1,5 +1,6 @@
 """Saving the state that a run resumes from."""
 
+import inspect
 import io
 import math
 import time
@@ -22,6 +23,7 @@ from odeformer.training.resume_state import (
     validation_follows,
 )
 
+STOPPING = "stopping_callbacks"  # a checkpoint's key for the names of those that can end the run
 _CHECKPOINT_SECONDS = 60  # and after each validation
 _CHECKPOINT_SHARE = 0.02  # of the time, which makes a large model's rarer
 
@@ -101,6 +103,8 @@ class Checkpoints(Checkpoint):
         start = time.monotonic()
         checkpoint = self.resume_state.checkpoint(trainer)
         if trainer.is_global_zero:
+            kinds = map(type, trainer.callbacks)  # type: ignore[attr-defined]
+            checkpoint[STOPPING] = [kind.__name__ for kind in kinds if _can_stop(kind)]
             self._log.flush()
             content = io.BytesIO()  # torch hides the cause when its own write fails
             torch.save(migrations.stamp(checkpoint), content)
@@ -108,6 +112,12 @@ class Checkpoints(Checkpoint):
                 scratch.write_bytes(content.getbuffer())
         trainer.strategy.barrier()
         self._due = start + max(_CHECKPOINT_SECONDS, (time.monotonic() - start) / _CHECKPOINT_SHARE)
+
+
+def _can_stop(kind: type) -> bool:
+    """A callback ends the training by setting the trainer's `should_stop`."""
+    methods = inspect.getmembers(kind, inspect.isfunction)
+    return any("should_stop" in method.__code__.co_names for _, method in methods)
 
 
 def _warn_of_jump(trainer: lightning.Trainer) -> None:

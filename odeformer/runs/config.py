@@ -12,19 +12,40 @@ from odeformer.integrate.solver import merged
 
 Config = dict[str, Any]
 CLASSES = ("model", "data")
+_DOTTED = (*CLASSES, "trainer")  # as in `model.dim: 64`
+GIVEN_CLASSES: dict[str, type] = {}  # by a Python program, which may have made them in a function
+
+
+def config_in(text: str, key: str | None = None) -> Config:
+    """What `--config` gives; or with a `key`, `--model` or `--data`, which also take a name."""
+    if key and not (text.startswith("{") or text.endswith((".yaml", ".yml", ".json"))):
+        return tidied({key: text})
+    path, source = Path(text).expanduser(), f"--{key or 'config'} {text}"
+    if not text.startswith("{") and not path.is_file():
+        raise UsageError(f"{text} is not a file. Check --{key or 'config'}.")
+    content = _parsed(text if text.startswith("{") else path.read_bytes(), text)
+    return tidied({key: content} if key else content, source)
 
 
 def read_config(path: Path) -> Config:
+    return tidied(_parsed(path.read_bytes(), path), path)
+
+
+def _parsed(content: str | bytes, source: object) -> Any:
     try:
-        return tidied(yaml.safe_load(path.read_bytes()), path)
+        return yaml.safe_load(content)
     except yaml.YAMLError as error:
-        raise UsageError(f"{path} is not YAML or JSON: {error}. Mend it.") from None
+        raise UsageError(f"{source} is not YAML or JSON: {error}. Mend it.") from None
 
 
 def tidied(config: Any, source: object = "The config") -> Config:
     """In the newest format, and with its short forms, such as `model: Translation`, spelled out."""
     try:
         config = {**config, "trainer": {**(config.get("trainer") or {})}}
+        for flag in [name for name in config if name.partition(".")[0] in _DOTTED and "." in name]:
+            key, _, name = flag.replace(".init_args.", ".", 1).partition(".")
+            own = _section(config.get(key) or {}) if key in CLASSES else config[key]
+            config[key] = own | {name: config.pop(flag)}
         for key in CLASSES:
             if section := config.pop(key, None):
                 config[key] = _section(section)
@@ -35,9 +56,12 @@ def tidied(config: Any, source: object = "The config") -> Config:
     return migrations.stamp(migrations.config(config, source))  # so that none is migrated twice
 
 
-def _section(given: str | Config) -> Config:
-    rest: Config = {"class_path": given} if isinstance(given, str) else {**given}
+def _section(given: str | type | Config) -> Config:
+    rest: Config = {"class_path": given} if isinstance(given, str | type) else {**given}
     name = rest.pop("class_path", None)
+    if isinstance(kind := name, type):
+        name = f"{kind.__module__}.{kind.__qualname__}"
+        GIVEN_CLASSES[name] = kind
     settings = {**(rest.pop("init_args", None) or {}), **rest.pop("dict_kwargs", {})}
     return {"class_path": name and public_name(name), "init_args": settings | rest}
 
@@ -87,3 +111,15 @@ def require_named(stored: Config, given: Config, key: str, folder: Path) -> None
 
 def names_a_class(value: object) -> bool:
     return isinstance(value, dict | list) and "class_path" in str(value)
+
+
+def as_list(value: Any) -> list[Any]:
+    """Of a trainer's callbacks or loggers, which may be one, several, or just on or off."""
+    if value is None or isinstance(value, bool):
+        return []
+    return list(value) if isinstance(value, list) else [value]
+
+
+def data_path(config: Config) -> Path | None:
+    path = settings_of(config, "data").get("path")
+    return Path(path).expanduser() if isinstance(path, str) else None

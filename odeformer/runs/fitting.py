@@ -3,6 +3,7 @@
 import logging
 from collections import Counter
 from collections.abc import Sequence
+from dataclasses import dataclass
 from os import PathLike
 from pathlib import Path
 from typing import Any
@@ -17,9 +18,19 @@ from odeformer.runs import resuming, trials
 from odeformer.runs.assembly import Assembly
 from odeformer.runs.best_model import BestModel
 from odeformer.runs.checkpoints import Checkpoints
-from odeformer.runs.config import CLASSES, Config, class_of, layered, tidied
+from odeformer.runs.classes import classes_of, configs_in, usual_classes
+from odeformer.runs.cli import CLI, OBJECTS
+from odeformer.runs.config import (
+    CLASSES,
+    Config,
+    as_list,
+    class_of,
+    data_path,
+    layered,
+    settings_of,
+    tidied,
+)
 from odeformer.runs.folder import (
-    CHECKPOINT,
     CONFIG,
     FILES,
     RACE,
@@ -27,16 +38,19 @@ from odeformer.runs.folder import (
     SUMMARY,
     Folder,
     first_process,
+    read_checkpoint,
+    run_around,
 )
 from odeformer.runs.log import Log, Plot
-from odeformer.runs.run import data_path, trainer_objects, usual_classes
+from odeformer.runs.run import Run
+from odeformer.runs.scoring import settings_in
 from odeformer.runs.stopping import reporting_stops
 from odeformer.tasks.common.data import Data
 from odeformer.training.sharding import check_shardable
 from odeformer.transformer import saving
 
 _EARLIER = ("init", "teacher")
-KEYS = ("seed_everything", "trainer", *CLASSES, *_EARLIER, "teacher_share", "check")
+KEYS = ("seed_everything", "trainer", *CLASSES, *OBJECTS, *_EARLIER, "teacher_share", "check")
 _LONG_EPOCH = 1000  # batches; validation comes at least this often
 
 
@@ -47,65 +61,158 @@ def fit(
     resume: bool = False,
     overwrite: bool = False,
     callbacks: Sequence[lightning.Callback] = (),
-) -> None:
-    """Train into a run folder, as `odeformer fit` does. `of.Run` and `of.load` open it.
+) -> Run:
+    """Train into a run folder, as `odeformer fit` does, and open that.
 
     Args:
-        config: What a file for `--config` holds: `model`, `data`, `trainer`, `init` and so on.
+        config: What a file for `--config` holds: `model`, `data`, `trainer`, `init` and so on. A
+            class may stand wherever the name of one does.
         out: The run folder.
         resume: Go on with the run that is there, if any. `config` then holds only what changes.
         overwrite: Replace a run that is there, or files with the names of a run's.
         callbacks: More of Lightning's, which are not stored.
     """
-    folder, given = Folder(out), tidied(config)
-    with folder.locked():
-        resume = resume and folder.has(CONFIG)
-        started = resume and (folder.has(CHECKPOINT) or folder.has(saving.WEIGHTS))
-        config = whole_config(given, folder if resume else None)
-        replaced = [] if resume else _in_the_way(folder, FILES, config, overwrite)
-        checkpoint = resuming.checkpoint_in(folder) if resume else None
+    given = tidied(config)
+    job = Job(Folder(out), resume, overwrite, given.pop("ckpt_path", None), callbacks)
+    whole = train(job, given)
+    named = {key: whole[key] for key in (*CLASSES, "check") if whole.get(key)}
+    return Run(out, migrations.stamp(named), lazy=True)
+
+
+@dataclass
+class Job:
+    """Where a run goes and what it goes on from, which its config does not hold."""
+
+    folder: Folder
+    resume: bool = False
+    overwrite: bool = False
+    ckpt_path: str | PathLike[str] | None = None
+    callbacks: Sequence[lightning.Callback] = ()
+
+    @property
+    def earlier(self) -> Folder | None:
+        """The run that goes on: that of the folder, or the one that holds the checkpoint."""
+        if self.resume and self.folder.has(CONFIG):
+            return self.folder
+        run = None if self.ckpt_path is None else run_around(Path(self.ckpt_path))
+        return run if run is not None and run.has(CONFIG) else None
+
+    def classes(self, args: Config | Sequence[str]) -> dict[str, str]:
+        configs, earlier = configs_in(args), self.earlier
+        init = next((config["init"] for config in reversed(configs) if config.get("init")), None)
+        known = earlier.config() if earlier else usual_classes(init) if init else {}
+        if self.resume and not known and not any("model" in config for config in configs):
+            raise UsageError(
+                f"{self.folder.path} holds no run to resume. Check --out, or give --model and "
+                "--data."
+            )
+        return classes_of(configs, known)
+
+
+def train(job: Job, args: Config | Sequence[str]) -> Config:
+    """With a config or with flags. It gives the run's whole config."""
+    with job.folder.locked():
+        cli = FitCLI(job, args)
+        with reporting_stops(cli.trainer):
+            cli.trainer.fit(
+                cli.model, datamodule=cli.datamodule, ckpt_path=cli.checkpoint, weights_only=True
+            )
+    return cli.whole
+
+
+class FitCLI(CLI):
+    """Builds the data, runs the task's trials, and builds the task and its trainer."""
+
+    def __init__(self, job: Job, args: Config | Sequence[str]) -> None:
+        self.job = job
+        super().__init__(job.classes(args), args)
+
+    def before_instantiate_classes(self) -> None:
+        job, earlier = self.job, self.job.earlier
+        self.whole = config = whole_config(self.given, earlier)
+        self._in_place = earlier is not None and earlier.path.resolve() == job.folder.path.resolve()
+        self._replaced = [] if self._in_place else self._in_the_way(FILES)
+        if job.ckpt_path is None:
+            self.checkpoint = resuming.checkpoint_in(job.folder) if self._in_place else None
+        else:
+            self.checkpoint = Path(job.ckpt_path).expanduser()
+            read_checkpoint(self.checkpoint)
+            stored = {} if earlier else settings_in(self, self.checkpoint)
+            config["model"]["init_args"] = stored | settings_of(config, "model")
+            resuming.refuse_other_settings(self, self.checkpoint, stored, config)
         if (seed := config["seed_everything"]) is not False:
             seed = None if seed is True else seed
             config["seed_everything"] = lightning.seed_everything(seed, workers=True, verbose=False)
 
-        assembly = Assembly(config, folder if started else None)
-        data = assembly.data
-        if started:
-            resuming.refuse_changes(folder, config, data)
-        if not resume and isinstance(data, Data) and data.spec.tokenizer:
-            replaced += _in_the_way(folder, [saving.TOKENIZER], config, overwrite)
-        if resume and not folder.summary():
-            replaced += _in_the_way(folder, [SEEN, SUMMARY], config, overwrite)
-        if not resume and (len(assembly.choices) > 1 or CONFIG in replaced):
-            replaced += _in_the_way(folder, [RACE], config, overwrite)
+    def instantiate_classes(self) -> None:
+        folder, config, earlier = self.job.folder, self.whole, self.job.earlier
+        trained = earlier is not None and (self.checkpoint or earlier.has(saving.WEIGHTS))
+        assembly = Assembly(self, config, earlier if trained else None)
+        self.datamodule = data = assembly.data
+        if earlier is not None and trained:
+            resuming.refuse_changes(self, earlier, config, data)
+        replaced = self._replaced + self._also_in_the_way(assembly)
+        fill_budget(config["trainer"], self.kinds["model"].budget)
 
-        fill_budget(config["trainer"], assembly.keywords.kind.budget)
+        started = self._in_place and bool(trained)
         start = _Start(folder, config, data, replaced, started)
         shows = config["trainer"].get("enable_progress_bar", True)
-        bars = [callback for callback in callbacks if shows and isinstance(callback, ProgressBar)]
+        bars = [each for each in self.job.callbacks if shows and isinstance(each, ProgressBar)]
         choice = trials.choose(assembly, folder, bars, start.take_folder, RACE in replaced)
-        task = assembly.final_task(choice)
-        log = Log(folder, folder.metrics() if started else [])
-        ours: list[lightning.Callback] = [start]
-        ours += [BestModel(folder, config["model"], started), Plot(folder, log, config)]
-        trainer = _trainer(config["trainer"], folder, log, data, [*ours, *callbacks])
-        check_shardable(task, trainer)  # before the other processes start
-        with reporting_stops(trainer):
-            trainer.fit(task, datamodule=data, ckpt_path=checkpoint, weights_only=True)
+        self.model = assembly.final_task(choice)
+        self._log = Log(folder, folder.metrics() if started else [])
+        ours = [start, BestModel(folder, config["model"], started), Plot(folder, self._log, config)]
+        self.trainer = self.instantiate_trainer(callbacks=[*ours, *self.job.callbacks])
+        check_shardable(self.model, self.trainer)  # before the other processes start
+
+    def instantiate_trainer(self, **ours: Any) -> lightning.Trainer:
+        """Our defaults where the user gave none. Their loggers and callbacks add to ours."""
+        given, folder, data = self.whole["trainer"], self.job.folder, self.datamodule
+        settings, callbacks = self.trainer_objects(given), ours["callbacks"]
+        own, loggers = as_list(settings.pop("callbacks", None)), settings.pop("logger", None)
+        has_bar = any(isinstance(callback, ProgressBar) for callback in own)
+        if has_bar or not settings.get("enable_progress_bar", True):
+            callbacks = [each for each in callbacks if not isinstance(each, ProgressBar)]
+        saves = settings.pop("enable_checkpointing", None) is not False
+        defaults: dict[str, Any] = {
+            "callbacks": [*own, *callbacks, Checkpoints(folder, self._log, saves)],
+            "logger": False if loggers is False else [self._log, *as_list(loggers)],
+            "default_root_dir": folder.path,
+            "num_sanity_val_steps": 0,
+            "enable_model_summary": False,
+            "log_every_n_steps": 10,
+        }
+        if isinstance(data, Data):
+            batches = len(data.part("train")) // data.batch_size
+            defaults["log_every_n_steps"] = max(1, min(10, batches, settings.get("max_steps", 10)))
+            chosen = "val_check_interval" in settings or "check_val_every_n_epoch" in given
+            if batches > _LONG_EPOCH and not chosen:
+                defaults |= {"val_check_interval": _LONG_EPOCH, "check_val_every_n_epoch": None}
+        return lightning.Trainer(**(defaults | settings))
+
+    def _in_the_way(self, names: Sequence[str]) -> list[str]:
+        return _in_the_way(self.job.folder, names, self.whole, self.job.overwrite)
+
+    def _also_in_the_way(self, assembly: Assembly) -> list[str]:
+        """The files that only some runs write."""
+        if self._in_place:
+            return [] if self.job.folder.summary() else self._in_the_way([SEEN, SUMMARY])
+        tokenized = isinstance(assembly.data, Data) and assembly.data.spec.tokenizer
+        tried = (assembly.trials and assembly.trials.count > 1) or CONFIG in self._replaced
+        names = {saving.TOKENIZER: tokenized, RACE: tried}
+        return self._in_the_way([name for name, written in names.items() if written])
 
 
 def whole_config(given: Config, resumed: Folder | None) -> Config:
     """With what follows from the run that it resumes or starts from."""
-    if unknown := given.keys() - migrations.stamp(dict.fromkeys(KEYS)).keys():
-        raise UsageError(f"A config has no key {min(unknown)}. It takes: {', '.join(KEYS)}.")
     if resumed is not None:
         config = resuming.resumed_config(resumed, given)
     else:
-        init = given.get("init")
-        config = layered(usual_classes(Path(init).expanduser()) if init else {}, given)
+        config = layered(usual_classes(given["init"]) if given.get("init") else {}, given)
     if not class_of(config, "model"):
         raise UsageError("Give --model and --data, or a --config file. See: odeformer fit --help")
-    return {"seed_everything": 0} | {key: config[key] for key in KEYS if key in config}
+    kept = {key: config[key] for key in KEYS if config.get(key) is not None}
+    return {"seed_everything": 0} | kept
 
 
 def _in_the_way(folder: Folder, names: Sequence[str], config: Config, overwrite: bool) -> list[str]:
@@ -132,39 +239,6 @@ def fill_budget(given: Config, budget: dict[str, int]) -> None:
             given[name] = max(count, given.get(name.replace("max_", "min_")) or 0)
         flags = " ".join(f"--trainer.{name} {given[name]}" for name in budget)
         logging.getLogger(__name__).info(f"With no limit given, using {flags}")
-
-
-def _trainer(
-    given: Config, folder: Folder, log: Log, data: Any, callbacks: list[lightning.Callback]
-) -> lightning.Trainer:
-    """Our defaults where the user gave none. Their loggers and callbacks come on top of ours."""
-    settings = trainer_objects(given)
-    own, loggers = _as_list(settings.pop("callbacks", None)), settings.pop("logger", None)
-    has_bar = any(isinstance(callback, ProgressBar) for callback in own)
-    if has_bar or not settings.get("enable_progress_bar", True):
-        callbacks = [callback for callback in callbacks if not isinstance(callback, ProgressBar)]
-    saves = settings.pop("enable_checkpointing", None) is not False
-    defaults: dict[str, Any] = {
-        "callbacks": [*own, *callbacks, Checkpoints(folder, log, saves)],
-        "logger": False if loggers is False else [log, *_as_list(loggers)],
-        "default_root_dir": folder.path,
-        "num_sanity_val_steps": 0,
-        "enable_model_summary": False,
-        "log_every_n_steps": 10,
-    }
-    if isinstance(data, Data):
-        batches = len(data.part("train")) // data.batch_size
-        defaults["log_every_n_steps"] = max(1, min(10, batches, settings.get("max_steps", 10)))
-        chosen = "val_check_interval" in settings or "check_val_every_n_epoch" in given
-        if batches > _LONG_EPOCH and not chosen:
-            defaults |= {"val_check_interval": _LONG_EPOCH, "check_val_every_n_epoch": None}
-    return lightning.Trainer(**(defaults | settings))
-
-
-def _as_list(value: Any) -> list[Any]:
-    if value is None or isinstance(value, bool):
-        return []
-    return list(value) if isinstance(value, list) else [value]
 
 
 class _Start(lightning.Callback):

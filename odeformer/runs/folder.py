@@ -4,6 +4,7 @@ import csv
 import itertools
 import json
 import os
+import pickle
 import zipfile
 from collections.abc import Iterator
 from contextlib import contextmanager, suppress
@@ -12,6 +13,7 @@ from typing import Any
 
 import filelock
 import numpy as np
+import torch
 import yaml
 
 from odeformer import migrations
@@ -38,14 +40,14 @@ def first_process() -> bool:
 
 
 @contextmanager
-def new_folder(stem: str) -> Iterator[Path]:
+def new_folder(stem: str, root: Path = Path()) -> Iterator[Path]:
     """An empty one under runs/, the same for every device's process. It goes if it stays empty."""
     if not first_process():
         yield Path(os.environ.get("ODEFORMER_OUT", f"runs/{stem}"))
         return
-    require_writable(Path("runs"))
+    require_writable(root / "runs")
     for n in itertools.count(1):
-        path = Path("runs", f"{stem}-{n}" if n > 1 else stem)
+        path = Path(root, "runs", f"{stem}-{n}" if n > 1 else stem)
         with suppress(FileExistsError):
             path.mkdir(parents=True)  # which succeeds for one command alone
             break
@@ -159,3 +161,21 @@ class Folder:
                 for path in made:
                     (path / _LOCK).unlink(missing_ok=True)  # which Windows keeps while it is held
                     path.rmdir()
+
+
+def run_around(path: Path) -> Folder | None:
+    """The run that holds that file, at any depth."""
+    folders = map(Folder, path.expanduser().resolve().parents)
+    return next((one for one in folders if one.has(saving.WEIGHTS) and one.has(CONFIG)), None)
+
+
+def read_checkpoint(path: Path, cure: str = "Check --ckpt_path.") -> dict[str, Any]:
+    """Migrated, and with its tensors on the meta device."""
+    if not path.is_file():
+        raise UsageError(f"{path} is not a file. {cure}")
+    try:
+        return migrations.checkpoint(torch.load(path, map_location="meta", weights_only=True))
+    except (RuntimeError, OSError, EOFError, LookupError, AttributeError, pickle.UnpicklingError):
+        raise UsageError(
+            f"{path} is damaged, or holds more than weights and plain values. {cure}"
+        ) from None

@@ -62,19 +62,22 @@ class StopRequest:
 
 
 @contextmanager
-def reporting_stops(trainer: lightning.Trainer) -> Iterator[None]:
-    """Around `trainer.fit`, so that a stop raises `Stopped` under every strategy."""
+def reporting_stops(trainer: lightning.Trainer, at_once: bool = False) -> Iterator[None]:
+    """Around `trainer.fit`, so that a stop raises `Stopped` under every strategy.
+
+    A trainer with nothing to save stops `at_once`.
+    """
     launcher: Any = trainer.strategy.launcher
     received = []
 
     def pass_on(number: int, _frame: object) -> None:
-        if not launcher.procs:
+        if at_once or not launcher.procs:
             raise Stopped(number)
         received.append(number)
         launcher.kill(signal.SIGTERM)
 
     only_waits = hasattr(launcher, "_start_method")  # as the first process of ddp_spawn does
-    earlier = _handle_with(pass_on) if only_waits else {}
+    earlier = _handle_with(pass_on) if only_waits or at_once else {}
     try:
         yield
     except ProcessException as error:

@@ -15,19 +15,14 @@ from odeformer.files.safe import write_text
 from odeformer.runs.assembly import Assembly
 from odeformer.runs.config import Config
 from odeformer.runs.folder import RACE, Folder, first_process
-from odeformer.runs.run import trainer_objects
 from odeformer.runs.stopping import reporting_stops
-
-Trial = dict[str, Any]  # a choice's settings, with its metrics on validation data
+from odeformer.tasks.common.data import Data
+from odeformer.training.trials import Trial
 
 _SHARE = 0.42  # of the updates that follow, so that the trials take under a third of the run
 _FEWEST_UPDATES = 25  # from which a trial tells anything
 _MOST_UPDATES = 2000
-_VALIDATED = 200  # examples, at least
-_CHEAP_ATTENTION = 200  # cells, up to which `all` costs no more than `near`
-_LEARNED = 0.05  # the accuracy below which only the loss can tell two trials apart
-_LOSS_MARGIN = 0.8
-_SOLVED = 0.9
+_AS_IN_THE_RUN = ("accelerator", "precision", "inference_mode")
 _log = logging.getLogger(__name__)
 
 
@@ -39,58 +34,31 @@ def choose(
     afresh: bool,
 ) -> Config:
     """The settings to train with. `begin` is called before the folder is first written to."""
-    choices, config = assembly.choices, assembly.config
-    if len(choices) < 2:
-        return choices[0] if choices else {}
+    trials, config = assembly.trials, assembly.config
+    if trials is None or trials.count < 2:
+        return trials.candidates[0] if trials else {}
     key = _key(assembly)
-    trials = [] if afresh else _stored_trials(folder, key)
-    # Every layout is tried under the first reach, and the best of them under the other.
-    first = [choice for choice in choices if choice["reach"] == choices[0]["reach"]]
-    count = len(first) + (len(first) < len(choices))
-    limit = _limit(config["trainer"], assembly.data, count)
-    if len(trials) < count and (limit is None or not _runs_alone(config["trainer"])):
+    done = [] if afresh else _stored_trials(folder, key)
+    limit = _limit(config["trainer"], assembly.data, trials.count)
+    if len(done) < trials.count and (limit is None or not _runs_alone(config["trainer"])):
         reason = "The run is too short" if limit is None else "Several processes have started"
         if first_process():
-            _log.info(f"{reason} for trials. Using what the data suggests: {flags(choices[0])}")
-        return choices[0]
-    for n in range(len(trials), count):
+            flags = trials.flags(trials.candidates[0])
+            _log.info(f"{reason} for trials. Using what the data suggests: {flags}")
+        return trials.candidates[0]
+
+    while len(done) < trials.count:
         assert limit is not None
-        choice = first[n] if n < len(first) else choices[len(first) + winner(trials)]
-        _log.info(f"Trial {n + 1} of {count}: {flags(choice)}")
-        trials.append(choice | _metrics(assembly, choice, limit, bars, begin))
-        _log.info(f"  {trials[-1]['accuracy']:.1%} of whole answers are right on validation data.")
-        write_text(folder.path / RACE, json.dumps({"key": key, "trials": trials}, indent=2) + "\n")
-    best = trials[winner(trials)]
-    if best["reach"] == "all" and best["accuracy"] < _SOLVED and _has_free_size(assembly.settings):
-        best = trials[0]
-    choice = next(choice for choice in choices if choice.items() <= best.items())
+        choice = trials.next(done)
+        _log.info(f"Trial {len(done) + 1} of {trials.count}: {trials.flags(choice)}")
+        done.append(choice | _metrics(assembly, choice, limit, bars, begin))
+        _log.info(f"  On validation data: {trials.metric} {done[-1][trials.metric]:.4g}")
+        write_text(folder.path / RACE, json.dumps({"key": key, "trials": done}, indent=2) + "\n")
+    best = trials.pick(done)
+    choice = next(choice for choice in trials.candidates if choice.items() <= best.items())
     if first_process():
-        _log.info(f"Chose {flags(choice)}")
+        _log.info(f"Chose {trials.flags(choice)}")
     return choice
-
-
-def _has_free_size(settings: Config) -> bool:
-    """On such grids and graphs `near` starts slowly, and it alone carries over to larger ones."""
-    return settings.get("grid") is True or bool(settings.get("graph"))
-
-
-def flags(choice: Config) -> str:
-    shown = ("layout", "backwards", "reach", "answers")
-    chosen = {name: choice[name] for name in shown if choice[name] not in (False, "one")}
-    return " ".join(f"--model.{name} {str(value).lower()}" for name, value in chosen.items())
-
-
-def winner(trials: list[Trial]) -> int:
-    """The first that chance could not have put behind the best. Those under `near` come first."""
-    best = max(trials, key=lambda trial: trial["accuracy"])
-    if (top := best["accuracy"]) < _LEARNED:  # and the losses of two layouts do not compare
-        layout = [(trial["layout"], trial["backwards"]) for trial in trials]
-        own = layout[trials.index(best)]
-        losses = {n: trial["loss"] for n, trial in enumerate(trials) if layout[n] == own}
-        lowest = min(losses.values())
-        return next((n for n, loss in losses.items() if _LOSS_MARGIN * loss <= lowest), 0)
-    margin = 2 * math.sqrt(2 * max(top * (1 - top), 0.02) / best["count"])
-    return next(n for n, trial in enumerate(trials) if trial["accuracy"] >= top - margin)
 
 
 def _metrics(
@@ -100,18 +68,14 @@ def _metrics(
     bars: Sequence[lightning.Callback],
     begin: Callable[[], None],
 ) -> dict[str, float]:
-    task, data = assembly.task(choice), assembly.data
-    task.test_rounds = task.rounds * (4 if choice["answers"] == "many" else 1)
-    if choice["reach"] == "all" and "max_steps" in limit:
-        cost = max(1.0, max(data.part("train").lengths) / _CHEAP_ATTENTION)
-        limit = {"max_steps": math.ceil(limit["max_steps"] / cost)}
-    given = trainer_objects(assembly.config["trainer"])
+    task, data, trials = assembly.task(choice), assembly.data, assembly.trials
+    given = assembly.cli.trainer_objects(assembly.config["trainer"])
     loader = data.val_dataloader()
-    batches = min(len(loader), math.ceil(_VALIDATED / loader.batch_size))
+    batches = min(len(loader), math.ceil(trials.validated / loader.batch_size))
     trainer = lightning.Trainer(
-        **{name: given[name] for name in ("accelerator", "precision") if name in given},
-        **limit,
-        devices=1,
+        **{name: given[name] for name in _AS_IN_THE_RUN if name in given},
+        **trials.prepare_trial(task, choice, limit),
+        devices=_first_device(given.get("devices")),
         logger=False,
         callbacks=[*bars],
         enable_progress_bar=bool(bars),
@@ -120,13 +84,20 @@ def _metrics(
         limit_val_batches=0,
     )
     begin()
-    with reporting_stops(trainer):
+    with reporting_stops(trainer, at_once=True):
         trainer.fit(task, datamodule=data)
         trainer.limit_val_batches = batches
         (metrics,) = trainer.validate(task, datamodule=data, verbose=False)
-    count = min(len(data.part("val")), batches * loader.batch_size)
-    scores = {name: metrics[f"val/{name}"] for name in ("accuracy", "loss")}
+    count = min(len(loader.dataset), batches * loader.batch_size)
+    scores = {name: metrics[f"val/{name}"] for name in (trials.metric, "loss")}
     return scores | {"count": count, "updates": trainer.global_step}
+
+
+def _first_device(devices: Any) -> Any:
+    """Of `--trainer.devices`, which may name them, as [2,3] and "2,3" do."""
+    if isinstance(devices, str) and "," in devices:
+        devices = [int(number) for number in devices.split(",") if number.strip()]
+    return devices[:1] if isinstance(devices, list) else 1
 
 
 def _limit(given: Config, data: Any, trials: int) -> Config | None:
@@ -152,9 +123,16 @@ def _key(assembly: Assembly) -> str:
     """Stored trials serve only the same settings on the same data."""
     config, data = assembly.config, assembly.data
     limits = [config["trainer"].get(name) for name in ("max_steps", "max_epochs", "max_time")]
-    model = assembly.keywords.completed(assembly.settings)
-    digests = [data.digest(part) for part in data.part_names]
-    facts = [model, config["data"], config["seed_everything"], config.get("check"), limits, digests]
+    model = assembly.completed({})
+    digests = [data.digest(part) for part in data.part_names] if isinstance(data, Data) else []
+    facts = [
+        model,
+        config.get("data"),
+        config["seed_everything"],
+        config.get("check"),
+        limits,
+        digests,
+    ]
     return hashlib.sha256(json.dumps(facts, sort_keys=True, default=str).encode()).hexdigest()[:32]
 
 

@@ -1,39 +1,14 @@
-"""The built-in tasks, by the public names that commands and stored files use."""
+"""Opening the model of a run folder."""
 
 from os import PathLike
 from pathlib import Path
-from typing import Any, NamedTuple
+from typing import Any
 
 from odeformer.errors import UsageError
 from odeformer.tasks.common.model import Model
-from odeformer.tasks.images.model import ImageClassifier
-from odeformer.tasks.problems.model import Reasoner
-from odeformer.tasks.text.classification.model import TextClassifier
-from odeformer.tasks.text.language.masked import MaskedLanguageModel
-from odeformer.tasks.text.language.model import LanguageModel
-from odeformer.tasks.text.translation.model import Translator
+from odeformer.tasks.table import TASKS, imported
 from odeformer.transformer import saving
 from odeformer.transformer.model import ODETransformer
-
-
-class Entry(NamedTuple):
-    model: type[Model]
-    command: str  # that runs the model on new input
-    data: tuple[str, ...]  # the classes that feed it, the usual one first
-
-
-_PICTURES = ("ImageFolder", "Digits", "FashionMNIST", "CIFAR10", "CIFAR100")
-TASKS = {
-    entry.model.task: entry
-    for entry in (
-        Entry(ImageClassifier, "predict", _PICTURES),
-        Entry(LanguageModel, "generate", ("TextCorpus",)),
-        Entry(MaskedLanguageModel, "generate", ("TextCorpus",)),
-        Entry(Reasoner, "predict", ("Puzzles", "Graphs", "Sudoku", "Mazes")),
-        Entry(TextClassifier, "predict", ("LabelledText",)),
-        Entry(Translator, "translate", ("ParallelText",)),
-    )
-}
 
 
 def load(folder: str | PathLike[str]) -> Any:
@@ -49,10 +24,12 @@ def _restore(folder: Path, weights: bool) -> Any:
     if task not in (*TASKS, ODETransformer.task):
         raise UsageError(
             f"{folder} holds a {task}, a class from outside odeformer, which is never imported on "
-            f"a file's word. validate, test, sweep and export take it as --model {task}. In "
-            f"Python, use of.Run({str(folder)!r}, {{'model': {task!r}}}).task"
+            f"a file's word. validate, test, predict, sweep and export take it as --model "
+            f"{task}. In Python, use of.Run({str(folder)!r}, {{'model': {task!r}}}).task"
         )
-    return saving.restore(TASKS[task].model if task in TASKS else ODETransformer, folder, weights)
+    return saving.restore(
+        imported(TASKS[task].model) if task in TASKS else ODETransformer, folder, weights
+    )
 
 
 def load_task_model(folder: str | PathLike[str], weights: bool = True) -> Model:

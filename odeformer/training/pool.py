@@ -66,15 +66,6 @@ class Pool:
         return {} if self.examples is None else {"size": self.size, **_plain(held)}
 
 
-def kept_rows(kept: Tensor, old: Any, new: Any) -> Any:
-    """A state with those rows from the old one, in which None stands for zeros."""
-
-    def chosen(new: Tensor, old: Tensor) -> Tensor:
-        return torch.where(kept.view(-1, *[1] * (new.ndim - 1)), old, new)
-
-    return _each(chosen, new, _each(torch.zeros_like, new) if old is None else old)
-
-
 def resized(tensor: Tensor, sizes: Any, fill: int) -> Tensor:
     """Cut or padded at the end of its first axes."""
     extra = [size - own for size, own in zip(sizes, tensor.shape, strict=False)]

@@ -6,13 +6,14 @@ from functools import cached_property
 from typing import Any, ClassVar, NamedTuple
 
 import torch
-from torch import Tensor
+from torch import Tensor, nn
 
 from odeformer import checks
 from odeformer.errors import UsageError
-from odeformer.training.pool import Pool, kept_rows
-from odeformer.training.task import Metrics, Task
-from odeformer.transformer.loop import checked_halt
+from odeformer.export.signature import OnExample
+from odeformer.training.pool import Pool
+from odeformer.training.task import Metrics, Task, parts_of
+from odeformer.transformer.halting import checked_halt, until_halted
 from odeformer.transformer.modes import without_dropout
 from odeformer.transformer.scope import tensors_in
 
@@ -33,26 +34,25 @@ class _Round(NamedTuple):
     halt: Tensor | None
 
 
-def _until_halted(
+def _last_round(
     advance: Callable[[Any, Any], _Round], batch: Any, most: int
 ) -> tuple[_Round, Tensor]:
-    """The last round, and each example's count of them.
-
-    One that has halted enters each further round as it entered its last, so it repeats that one.
-    """
-    checks.whole("rounds", most)
+    """With each example's count of rounds. One that has halted repeats its last in every other."""
     first = next(part for part in tensors_in(batch) if part.ndim)
-    state, counts = None, torch.zeros(len(first), dtype=torch.long, device=first.device)
-    halted = counts > 0
-    for _ in range(most):
+    halted = torch.zeros(len(first), dtype=torch.bool, device=first.device)
+    made: Any = None
+
+    def next_round(state: Any, rows: Tensor) -> tuple[Any, Tensor | None]:
+        nonlocal made
         made = advance(batch, state)
-        counts += ~halted
-        if made.halt is not None:
-            halted = halted | checked_halt(made.halt, len(halted))
-            made = made._replace(halt=halted)
-        if halted.all():
-            break
-        state = kept_rows(halted, state, made.state) if halted.any() else made.state
+        if made.halt is None:
+            return made.state, None
+        halted[rows] = checked_halt(made.halt, len(first))[rows]
+        made = made._replace(halt=halted)
+        return made.state, halted[rows]
+
+    rows = torch.arange(len(first), device=first.device)
+    _, counts = until_halted(next_round, rows, most, whole=True)
     return made, counts
 
 
@@ -69,7 +69,7 @@ class RoundTask(Task):
     """
 
     budget: ClassVar[Mapping[str, int]] = {"max_steps": 3000}
-    _padding: ClassVar[int | None] = None  # which lets batches of different shapes share a round
+    padding: ClassVar[int | None] = None  # which lets batches of different shapes share a round
 
     def __init__(self, *, rounds: int = 16, test_rounds: int = 64, **kwargs: Any) -> None:
         super().__init__(**kwargs)
@@ -105,7 +105,7 @@ class RoundTask(Task):
             return {"count": len(self._pool.rounds)} | made.metrics
         if self.training:
             return self._round(batch, None).metrics | {"rounds": 1}
-        made, counts = _until_halted(self._round, batch, self.test_rounds)
+        made, counts = _last_round(self._round, batch, self.test_rounds)
         metrics = made.metrics | {"rounds": counts.float().mean()}
         if made.halt is not None:
             metrics["halted"] = made.halt.float().mean()
@@ -137,11 +137,33 @@ class RoundTask(Task):
             return _Round({"outputs": outputs}, state, None, halt)
 
         with without_dropout(self.modules()):
-            made, counts = _until_halted(
+            made, counts = _last_round(
                 answer, inputs, self.test_rounds if rounds is None else rounds
             )
         halted = torch.zeros_like(counts, dtype=torch.bool) if made.halt is None else made.halt
         return made.metrics["outputs"], counts, halted
+
+    def predict_step(self, batch: Any, batch_idx: int = 0, dataloader_idx: int = 0) -> Any:
+        """What `think` gives."""
+        return self.think(*self.inputs_of(batch))
+
+    def inputs_of(self, batch: Any) -> tuple[Any, ...]:
+        return tuple(parts_of(batch)[:1])
+
+    def exportable(self, batch: Any) -> nn.Module:
+        """One round."""
+        (inputs,) = self.inputs_of(batch)
+        with torch.no_grad():
+            _, state, _ = self(inputs, None)
+        return OnExample(
+            self, {"inputs": inputs, "state": state}, ("outputs", "next_state", "halt")
+        )
+
+    def inference_settings(self) -> dict[str, Any]:
+        return {"rounds": self.test_rounds}
+
+    def set_inference(self, **settings: Any) -> None:
+        self.test_rounds = settings.get("rounds", self.test_rounds)
 
     def _round(self, batch: Any, state: Any) -> _Round:
         result = self.round(batch, state)
@@ -156,7 +178,7 @@ class RoundTask(Task):
         return _Round(metrics, state, solved, metrics.pop("halt", None))
 
     def training_step(self, batch: Any, batch_idx: int) -> Tensor:
-        self._pool.admit(batch, self._padding)
+        self._pool.admit(batch, self.padding)
         turn = _Turn(self._pool.examples, self._pool.state)
         loss = super().training_step(turn, batch_idx)
         self._pool.advance(turn.state, turn.solved, self.rounds)

@@ -1,34 +1,42 @@
 """The Lightning base of every task: optimiser, schedule, logging and solver handling."""
 
-from collections import Counter, defaultdict
+import inspect
+import io
 from collections.abc import Mapping, Sequence
 from contextlib import ExitStack
 from dataclasses import asdict
-from typing import Any, ClassVar
+from numbers import Real
+from typing import Any, ClassVar, Self
 
 import lightning
 import torch
-from torch import Tensor
+from lightning.fabric.utilities.cloud_io import _load as pl_load
+from torch import Tensor, nn
+from torchmetrics import Metric
 
 from odeformer import checks, migrations
 from odeformer.errors import UsageError
-from odeformer.integrate.recording import recording
+from odeformer.export.signature import OnExample
+from odeformer.integrate.recording import Recording, recording
 from odeformer.integrate.solver import Solver
 from odeformer.training.averaging import WeightAverage
 from odeformer.training.callbacks import GraphSteps, Preparation, RunLength
 from odeformer.training.elastic import ElasticSteps, step_range
+from odeformer.training.evaluation import Evaluation
 from odeformer.training.optimizing import OPTIMIZERS, SCHEDULES, rate
 from odeformer.training.resume_state import LoaderStates
 from odeformer.training.sharding import check_shardable, check_strategy
+from odeformer.training.trials import Trials
 from odeformer.training.watch import GradientWatch
 from odeformer.training.weighing import Weighing
 from odeformer.transformer.scope import tensors_in
-from odeformer.transformer.solvers import ode_transformers, solving_parts
+from odeformer.transformer.solvers import ode_transformers, set_solvers, solvers_of
 
 Metrics = dict[str, Any]
 
 _COMPILE_MODES = ("default", "reduce-overhead", "max-autotune", "max-autotune-no-cudagraphs")
 _ELASTIC_KINETIC = 0.1
+_FOR_METRICS = ("preds", "target")
 _OPTIONAL_CALLBACKS = (ElasticSteps, GradientWatch, GraphSteps, WeightAverage)
 
 
@@ -57,9 +65,10 @@ class Task(lightning.LightningModule):
             reduce-overhead. On a CPU that needs a C++ compiler.
 
     Attributes:
-        metric: The metric of `step` that picks the best model.
+        metric: The name of the metric that picks the best model.
         higher_is_better: Which way that metric improves.
         budget: How long `odeformer fit` trains if it is given no limit.
+        details: What the latest evaluation gave besides numbers, such as a confusion matrix.
     """
 
     metric: str = "loss"
@@ -104,33 +113,95 @@ class Task(lightning.LightningModule):
         self._solver_changes = solver_settings(solver)
         self._optimizer_name, self._schedule_name, self._ema = optimizer, schedule, ema
         self._weighing, self._length = Weighing(), RunLength()
-        self._loaders: defaultdict[int, Counter[str]] = defaultdict(Counter)
-        self._loader, self._testing = 0, False
+        self._evaluations: dict[int, Evaluation] = {}  # by loader
+        self._record: Recording | None = None  # of the solves whose backward pass comes next
+        self.details: dict[str, Any] = {}
 
     def step(self, batch: Any) -> Tensor | Metrics:
         """The loss on a batch, or a dict of `loss` and other means to log.
 
         Its `count` is the number of tokens or examples that these are means over, by default the
         batch's length. It weighs the batch among others, in an update and in an evaluation.
+        Its `preds` and `target` are no means: they go to those of `configure_metrics`.
         """
         raise NotImplementedError(f"{type(self).__name__} must define step(self, batch).")
 
-    def summarise(self, means: dict[str, float]) -> dict[str, float]:
-        """An evaluation's metrics, from the means of `step`'s. Override it to derive others."""
+    def configure_metrics(self) -> dict[str, Metric]:
+        """New metrics of torchmetrics, by name, for what is no mean over batches, such as AUROC."""
+        return {}
+
+    def metric_inputs(self, batch: Any, result: Metrics) -> tuple[Any, ...] | None:
+        """What those metrics are updated with, given the `result` of `step` in an evaluation."""
+        if not set(_FOR_METRICS) <= result.keys():
+            raise UsageError(
+                f"{type(self).__name__} has configure_metrics, so its step must return a dict "
+                "with 'preds' and 'target' beside 'loss'."
+            )
+        return result["preds"].detach(), result["target"]
+
+    def summarise(self, means: dict[str, Any]) -> dict[str, Any]:
+        """An evaluation's results, from its means and metrics. Override it to derive others."""
         return means
+
+    def compare(self, metrics: Metrics) -> None:
+        """Print how an evaluation compares with a baseline. `fit`, `validate` and `test` ask."""
+
+    def show(self, display: Any) -> None:
+        """Show the `details`, by `display.table(names, rows)` and `display.plot(figure, name)`."""
+
+    def inputs_of(self, batch: Any) -> tuple[Any, ...]:
+        """The arguments of `forward`: by default as many of the batch's first parts as it needs."""
+        if type(self).forward is Task.forward:
+            raise UsageError(f"To predict or be exported, {type(self).__name__} needs a forward.")
+        parameters = inspect.signature(self.forward).parameters.values()
+        needed = [p for p in parameters if p.default is p.empty and p.kind < p.VAR_POSITIONAL]
+        return tuple(parts_of(batch)[: max(1, len(needed))])
+
+    def predict_step(self, batch: Any, batch_idx: int = 0, dataloader_idx: int = 0) -> Any:
+        return self(*self.inputs_of(batch))
+
+    def exportable(self, batch: Any) -> nn.Module:
+        """What `odeformer export` writes, given a validation batch: by default `forward`."""
+        inputs, names = self.inputs_of(batch), list(inspect.signature(self.forward).parameters)
+        if len(names) < len(inputs):
+            names = [f"inputs_{n}" for n in range(len(inputs))]
+        return OnExample(self, dict(zip(names, inputs, strict=False)))
+
+    def inference_settings(self) -> dict[str, Any]:
+        """Those of `rounds`, `settle` and `confidence` that it takes in use, with their values."""
+        return {}
+
+    def set_inference(self, **settings: Any) -> None:
+        """Change some of `inference_settings`."""
+
+    def stored_inference(self, **settings: Any) -> dict[str, Any]:
+        """Some of `inference_settings`, as the stored model's settings, for `sweep --store`."""
+        return {"test_rounds" if name == "rounds" else name: v for name, v in settings.items()}
+
+    @classmethod
+    def trials(cls, data: Any, settings: dict[str, Any], checked: bool) -> Trials | None:
+        """What `fit` is to try before it trains with those settings, and with a checker or none."""
+        return None
 
     @property
     def solver(self) -> Solver:
-        """The solver of the task's transformers. Setting it changes them all."""
-        parts = solving_parts(self)
-        return (parts[0].solver if parts else Solver()).replace(**self._solver_changes)
+        """The solver of the task's first transformer. Setting it changes them all."""
+        return next(iter(self.solvers.values()), None) or Solver(**self._solver_changes)
 
     @solver.setter
     def solver(self, solver: Solver) -> None:
-        parts = solving_parts(self)
-        for part in parts:
-            part.solver = solver
-        self._solver_changes = {} if parts else solver_settings(solver)
+        self.solvers = dict.fromkeys(solvers_of(self), solver)
+        self._solver_changes = {} if self.solvers else solver_settings(solver)
+
+    @property
+    def solvers(self) -> dict[str, Solver]:
+        """That of each transformer, by its name among the task's modules."""
+        return {name: own.replace(**self._solver_changes) for name, own in solvers_of(self).items()}
+
+    @solvers.setter
+    def solvers(self, solvers: Mapping[str, Solver]) -> None:
+        set_solvers(self, self.solvers | dict(solvers))
+        self._solver_changes = {}
 
     def configure_callbacks(self) -> list[lightning.Callback]:
         trainer: Any = self._trainer
@@ -153,7 +224,7 @@ class Task(lightning.LightningModule):
     def _prepare(self, fitting: bool, undo: ExitStack) -> None:
         """Apply the settings to the modules, which a subclass has built by now."""
         if self._solver_changes:
-            self.solver = self.solver.replace(**self._solver_changes)
+            set_solvers(self, self.solvers)
         check_strategy(self.trainer.strategy)
         if fitting:
             check_shardable(self, self.trainer)
@@ -173,11 +244,14 @@ class Task(lightning.LightningModule):
             undo.callback(setattr, transformer, "compiler", transformer.compiler)
             transformer.compile(mode=self._compile_mode)
 
-    def configure_optimizers(self) -> Any:
+    def build_optimizer(self) -> torch.optim.Optimizer:
         weights = [weight for weight in self.parameters() if weight.requires_grad]
         if not weights:
             raise UsageError(f"{type(self).__name__} has no weight that requires a gradient.")
-        optimizer = OPTIMIZERS[self._optimizer_name](self, weights)
+        return OPTIMIZERS[self._optimizer_name](self, weights)
+
+    def configure_optimizers(self) -> Any:
+        optimizer = self.build_optimizer()
 
         def share_of_peak(update: int) -> float:
             total = self._length.updates(self.trainer)
@@ -202,6 +276,7 @@ class Task(lightning.LightningModule):
         """Those of `step`, with the evaluations; in training also what the penalty adds."""
         with recording(kinetic=self.training and self.kinetic > 0) as record:
             result = self.step(batch)
+        self._record = record if self.training else None
         metrics: Metrics = dict(result) if isinstance(result, Mapping) else {"loss": result}
         if not isinstance(metrics.get("loss"), Tensor):
             raise UsageError(
@@ -224,7 +299,7 @@ class Task(lightning.LightningModule):
 
     def training_step(self, batch: Any, batch_idx: int) -> Tensor:
         metrics = self.step_metrics(batch)
-        for name, value in metrics.items():
+        for name, value in _means(metrics).items():
             if name != "count":
                 self.log(f"train/{name}", value, prog_bar=True, batch_size=1)
         starts_update = batch_idx % self.trainer.accumulate_grad_batches == 0
@@ -235,32 +310,29 @@ class Task(lightning.LightningModule):
         if self.automatic_optimization:
             loss = loss * self._weighing.factor(self)
         super().backward(loss, *args, **kwargs)
+        if self._record is not None and self._record.nfe_backward:
+            self.log("train/nfe_backward", float(self._record.nfe_backward), batch_size=1)
+        self._record = None
 
     def validation_step(self, batch: Any, batch_idx: int, dataloader_idx: int = 0) -> None:
-        self._loader = dataloader_idx
-        self._add_batch(batch, self._testing)
+        if dataloader_idx not in self._evaluations:
+            metrics = {name: m.to(self.device) for name, m in self.configure_metrics().items()}
+            self._evaluations[dataloader_idx] = Evaluation(metrics)
+        evaluation, result = self._evaluations[dataloader_idx], self.step_metrics(batch)
+        evaluation.add_means(_means(result))
+        if evaluation.metrics and (inputs := self.metric_inputs(batch, result)) is not None:
+            for metric in evaluation.metrics.values():
+                metric.update(*inputs)
 
     def test_step(self, batch: Any, batch_idx: int, dataloader_idx: int = 0) -> None:
         number = (dataloader_idx,) if dataloader_idx else ()  # a subclass need not take it
-        self._testing = True
-        try:
-            self.validation_step(batch, batch_idx, *number)
-        finally:
-            self._testing = False
-
-    def _add_batch(self, batch: Any, testing: bool) -> None:
-        add_metrics(self._totals, self.step_metrics(batch))
-
-    @property
-    def _totals(self) -> Counter[str]:
-        """The sums so far, for the loader that is being evaluated."""
-        return self._loaders[self._loader]
+        self.validation_step(batch, batch_idx, *number)
 
     def on_validation_start(self) -> None:
-        self._loaders.clear()  # of an evaluation that failed
+        self._evaluations.clear()  # of one that failed
 
     def on_test_start(self) -> None:
-        self._loaders.clear()
+        self._evaluations.clear()
 
     def on_validation_epoch_end(self) -> None:
         self._report("val")
@@ -270,21 +342,31 @@ class Task(lightning.LightningModule):
 
     def _report(self, part: str) -> None:
         """The first loader's metrics have the plain names, so they pick the best model."""
-        loaders, self._loaders, self._loader = self._loaders, defaultdict(Counter), 0
-        for index, totals in sorted(loaders.items()):
-            if self.trainer.world_size > 1:
-                gathered: Any = self.all_gather(dict(totals))
-                sums = {name: values.sum(0) for name, values in gathered.items()}
-                totals = Counter({name: s if s.ndim else s.item() for name, s in sums.items()})
-            for name, value in self._summary(part, totals).items():
+        evaluations, self._evaluations = self._evaluations, {}
+        for index, evaluation in sorted(evaluations.items()):
+            results = self.summarise(evaluation.results(self))
+            numbers: Metrics = {k: v for k, v in results.items() if isinstance(v, Real | Tensor)}
+            if not index:
+                self.details = {k: v for k, v in results.items() if k not in numbers}
+            for name, value in numbers.items():
                 logged = f"{part}/{name}" + (f"/dataloader_idx_{index}" if index else "")
                 shown = name in ("loss", self.metric) and not index
                 self.log(
                     logged, value, shown, sync_dist=True, reduce_fx="max", add_dataloader_idx=False
                 )
 
-    def _summary(self, part: str, totals: Counter[str]) -> dict[str, float]:
-        return self.summarise(means_of(totals))
+    @classmethod
+    def load_from_checkpoint(cls, checkpoint_path: Any, *args: Any, **settings: Any) -> Self:
+        """As Lightning's, with each transformer's solver, and for any earlier format too."""
+        stored = pl_load(
+            checkpoint_path, settings.get("map_location"), settings.get("weights_only")
+        )
+        torch.save(migrations.checkpoint(stored), migrated := io.BytesIO())
+        migrated.seek(0)
+        task = super().load_from_checkpoint(migrated, *args, **settings)
+        if "solver" not in settings:
+            task.solvers = {name: Solver(**own) for name, own in stored.get("solvers", {}).items()}
+        return task
 
     def on_load_checkpoint(self, checkpoint: dict[str, Any]) -> None:
         migrations.checkpoint(checkpoint)
@@ -293,7 +375,7 @@ class Task(lightning.LightningModule):
             self._muon_resumes_empty = last.get("muon", False) and not last["params"]
 
     def on_save_checkpoint(self, checkpoint: dict[str, Any]) -> None:
-        checkpoint |= migrations.stamp({})
+        checkpoint |= migrations.stamp({"solvers": {k: asdict(v) for k, v in self.solvers.items()}})
         # A dataclass would make the checkpoint unloadable under `weights_only`.
         stored = checkpoint.get("hyper_parameters", {})
         stored |= {k: asdict(value) for k, value in stored.items() if isinstance(value, Solver)}
@@ -310,10 +392,11 @@ def solver_settings(solver: Any) -> dict[str, Any]:
     return dict(solver or {})
 
 
-def add_metrics(totals: Counter[str], metrics: Metrics) -> None:
-    count = float(metrics["count"])
-    totals.update({k: count if k == "count" else float(v) * count for k, v in metrics.items()})
+def parts_of(batch: Any) -> list[Any]:
+    if isinstance(batch, Mapping):
+        return list(batch.values())
+    return list(batch) if isinstance(batch, list | tuple) else [batch]
 
 
-def means_of(totals: Counter[str]) -> dict[str, float]:
-    return {name: total / totals["count"] for name, total in totals.items() if name != "count"}
+def _means(result: Metrics) -> Metrics:
+    return {name: value for name, value in result.items() if name not in _FOR_METRICS}

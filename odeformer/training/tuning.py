@@ -12,7 +12,6 @@ from torch import Tensor, nn
 from odeformer import checks
 from odeformer.errors import UsageError
 from odeformer.settings import check_settings, setting
-from odeformer.tasks.common.model import Model
 from odeformer.transformer.adapters import Adapted
 from odeformer.transformer.layers import Linear
 from odeformer.transformer.model import ODETransformer
@@ -47,7 +46,7 @@ class Tuning:
     def freezes(self) -> bool:
         return self.freeze or self.lora is not None
 
-    def apply(self, model: Model) -> None:
+    def apply(self, model: nn.Module) -> None:
         """In place, and in place of any earlier tuning. Applying it again changes nothing."""
         thaw(model)
         if not self.freezes:
@@ -63,7 +62,7 @@ class Tuning:
             weight.requires_grad_(False)
         setattr(model, _FROZEN_NAMES, list(frozen))
 
-    def _check(self, model: Model) -> None:
+    def _check(self, model: nn.Module) -> None:
         if self.freeze and not list(model.get_submodule("head").parameters()):
             raise UsageError(
                 "freeze leaves nothing to train: this model's head only shares the embedding's "
@@ -76,7 +75,7 @@ class Tuning:
                 "as PEFT."
             )
 
-    def _has_its_adapters(self, model: Model) -> bool:
+    def _has_its_adapters(self, model: nn.Module) -> bool:
         return any(
             len(layer.down) == (self.lora or 0)
             and layer.weight.dtype == (self._dtype or layer.down.dtype)

@@ -7,9 +7,10 @@ import torch
 import torch.nn.functional as F
 from torch import Tensor, nn
 
-from odeformer import checks, internals
+from odeformer import checks
 from odeformer.errors import UsageError
 from odeformer.integrate.sharding import holds_sharded
+from odeformer.transformer.halting import checked_halt, described, rows_of, until_halted
 from odeformer.transformer.scope import tensors_in
 
 # These keywords of ours and of torch's layers have an axis for the batch from so many axes on.
@@ -96,14 +97,14 @@ def one_round(
     _check_inputs(inputs)
     if state is not None and getattr(state, "shape", None) != inputs.shape:
         raise UsageError(
-            f"state must have the inputs' shape, {tuple(inputs.shape)}, not {_described(state)}. "
+            f"state must have the inputs' shape, {tuple(inputs.shape)}, not {described(state)}. "
             "Give masks by keyword."
         )
     result = module(inputs if state is None else state + inputs, **keywords)
     if getattr(result, "shape", None) != inputs.shape:
         raise UsageError(
             f"A loop's module must keep the shape {tuple(inputs.shape)}, but "
-            f"{type(module).__name__} gave {_described(result)}."
+            f"{type(module).__name__} gave {described(result)}."
         )
     return norm(result)
 
@@ -119,33 +120,23 @@ def run_rounds(
     shared: Collection[str] = (),
 ) -> tuple[Tensor, Tensor]:
     """`Loop.run` for any `advance(inputs, state, **keywords)`, with `halt(state, rows)`."""
-    checks.whole("rounds", most)
     _check_inputs(inputs)
-    rows = torch.arange(len(inputs), device=inputs.device)
-    counts = torch.full_like(rows, most)
     batched = _batched_keywords(keywords, len(inputs), per_sample, shared)
-    halted: list[tuple[Tensor, Tensor]] = []
-    for count in range(1, most + 1):
-        state = advance(inputs, state, **keywords)
-        running = state[rows] if batched is None else state
+    own = {name: keywords[name] for name in batched or ()}
+    running = inputs, own
+
+    def next_round(state: Tensor | None, rows: Tensor) -> tuple[Tensor, Tensor | None]:
+        nonlocal running
+        if batched is not None and len(rows) < len(running[0]):
+            running = rows_of((inputs, own), rows)
+        new = advance(running[0], state, **{**keywords, **running[1]})
         if halt is None:
-            continue
-        stops = checked_halt(halt(running, rows), len(rows)).to(rows.device)
-        if not stops.any():
-            continue
-        counts[rows[stops]] = count
-        if stops.all():
-            break
-        halted.append((rows[stops], running[stops]))
-        stays = ~stops
-        rows, running = rows[stays], running[stays]
-        if batched is not None:
-            inputs, state = inputs[stays], running
-            keywords = {**keywords, **{name: _rows_of(keywords[name], stays) for name in batched}}
-    if halted:
-        places, states = (torch.cat(parts) for parts in zip(*halted, (rows, running), strict=True))
-        running = states[places.argsort()]
-    return running, counts
+            return new, None
+        stops = halt(new[rows] if batched is None else new, rows)
+        return new, checked_halt(stops, len(rows)).to(rows.device)
+
+    rows = torch.arange(len(inputs), device=inputs.device)
+    return until_halted(next_round, rows, most, state, whole=batched is None)
 
 
 def _batched_keywords(
@@ -170,29 +161,9 @@ def _batched_keywords(
     return None if unclear else batched
 
 
-def _rows_of(value: Any, stays: Tensor) -> Any:
-    return internals.map_tensors(lambda tensor: tensor[stays.to(tensor.device)], value)
-
-
 def _check_inputs(inputs: Tensor) -> None:
     if not isinstance(inputs, Tensor) or inputs.ndim != 3 or not inputs.is_floating_point():
         raise UsageError(
-            f"inputs must be floats of shape (batch, tokens, dim), not {_described(inputs)}. "
+            f"inputs must be floats of shape (batch, tokens, dim), not {described(inputs)}. "
             "Embed token ids first."
         )
-
-
-def checked_halt(stops: Any, count: int) -> Tensor:
-    if not isinstance(stops, Tensor) or stops.dtype != torch.bool or stops.shape != (count,):
-        raise UsageError(
-            f"halt must give a boolean tensor with one entry for each of the {count} samples that "
-            f"it is shown, not {_described(stops)}. Those that halted earlier are not shown; "
-            "with_rows=True tells it which are."
-        )
-    return stops
-
-
-def _described(value: Any) -> str:
-    if isinstance(value, Tensor):
-        return f"{value.dtype} of shape {tuple(value.shape)}"
-    return f"a {type(value).__name__}"

@@ -1,6 +1,6 @@
 """Reaching the transformers and solvers inside any module."""
 
-from collections.abc import Iterator
+from collections.abc import Iterator, Mapping
 from contextlib import contextmanager
 from typing import Any
 
@@ -17,11 +17,23 @@ def ode_transformers(module: nn.Module) -> list[ODETransformer]:
 
 def solving_parts(module: nn.Module) -> list[Any]:
     """Each transformer in the module, and any other part that keeps a `solver` of its own."""
-    return [
-        part
-        for part in module.modules()
-        if isinstance(part, ODETransformer) or isinstance(vars(part).get("solver"), Solver)
-    ]
+    return list(filter(_solves, module.modules()))
+
+
+def solvers_of(module: nn.Module) -> dict[str, Solver]:
+    """Those of its solving parts, by the parts' names."""
+    parts: Any = module.named_modules()
+    return {name: part.solver for name, part in parts if _solves(part)}
+
+
+def set_solvers(module: nn.Module, solvers: Mapping[str, Solver]) -> None:
+    for name, solver in solvers.items():
+        part: Any = module.get_submodule(name)
+        part.solver = solver
+
+
+def _solves(part: nn.Module) -> bool:
+    return isinstance(part, ODETransformer) or isinstance(vars(part).get("solver"), Solver)
 
 
 @contextmanager

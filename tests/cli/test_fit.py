@@ -164,7 +164,7 @@ def test_the_trainer_can_be_told_to_keep_no_checkpoint_and_no_log(on_photos, tmp
         (["--lr", 1], "Did you mean --model.lr?"),
         (["--recipe", "classic"], "does not take --recipe"),
         (["--trainer.devices", "all"], "devices"),
-        (["--trainer.callbacks", "EarlyStopping"], "'monitor'"),
+        (["--trainer.callbacks", "EarlyStopping"], "required: monitor"),
         (["--model.lr"], "needs a value"),
         (["--model.lr", 1, 2], "follows no flag"),
         (["--teacher_share", 0.2], "needs a --teacher"),

@@ -9,7 +9,7 @@ from tensorboard.backend.event_processing.event_accumulator import EventAccumula
 from odeformer.cli import progress
 from odeformer.cli.main import main
 from odeformer.runs.folder import Folder
-from odeformer.tasks.loading import TASKS
+from odeformer.tasks.table import TASKS
 
 
 class Terminal(io.StringIO):

@@ -23,6 +23,7 @@ def test_without_a_test_part_test_scores_validation_and_says_so(run):
     result = command("test", run, "--json", "--solver.method", "rk4", "--solver.steps=3")
     assert "no test part" in result.err
     assert set(result.json) == {
+        "auroc",
         "loss",
         "accuracy",
         "f1",

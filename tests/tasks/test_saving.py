@@ -9,7 +9,7 @@ import torch
 from helpers import gap
 
 import odeformer as of
-from odeformer.tasks.loading import TASKS
+from odeformer.tasks.table import TASKS
 from odeformer.transformer import saving
 
 STORED = sorted((Path(__file__).parents[1] / "stored").glob("*/*/"))

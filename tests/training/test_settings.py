@@ -10,7 +10,7 @@ import torch.nn.functional as F
 from helpers import QUIET, command, gap, shaken, write_corpus
 
 import odeformer as of
-from odeformer.tasks.loading import TASKS
+from odeformer.tasks.table import TASKS
 from odeformer.transformer.config import TransformerConfig
 
 IDS = torch.tensor([[1, 2, 3, 4]])
@@ -18,7 +18,7 @@ IDS = torch.tensor([[1, 2, 3, 4]])
 
 @pytest.mark.parametrize("name", TASKS)
 def test_each_field_is_a_keyword_and_a_flag_with_its_help(name):
-    task, model = getattr(of, name), TASKS[name].model
+    task, model = getattr(of, name), getattr(of, name).model_class
     text = " ".join(command("fit", "--model.help", name).out.split())
     keywords = inspect.signature(task).parameters
     for declared in (*fields(TransformerConfig), *fields(model.config_class)):

@@ -3,8 +3,7 @@
 import pytest
 import torch
 from helpers import BLOCKS, FIXED, MODES, gap, shaken
-from hypothesis import given
-from hypothesis import strategies as st
+from hypothesis import given, strategies as st
 
 import odeformer as of
 from odeformer.diagnostics.memory import peak_bytes

@@ -1,21 +1,23 @@
 """What the tasks that label an example share."""
 
-from collections import Counter
-from collections.abc import Mapping
+import warnings
 from typing import Any, Self
 
 import torch
 from torch import Tensor
+from torchmetrics import Metric
 
 from odeformer import checks
 from odeformer.errors import UsageError
+from odeformer.files.report import shortened
 from odeformer.tasks.common.data import Data
+from odeformer.tasks.common.label_metrics import MAX_CONFUSION
 from odeformer.tasks.common.model import Model
 from odeformer.tasks.common.targets import TARGETS, Classes
 from odeformer.tasks.common.task import ModelTask, at_least_float32
-from odeformer.training.task import Metrics
+from odeformer.training.task import Metrics, parts_of
 
-_SUM = "sum of "  # marks the totals that are tensors, and no means
+_ROWS, _COLUMNS = 50, 12  # classes that are printed
 
 
 class Classification(ModelTask):
@@ -23,8 +25,6 @@ class Classification(ModelTask):
     higher_is_better = True
     _balances = False  # whether the class weights are to be found from the training data
     _class_weights: Tensor | None = None
-    _evaluated: tuple[Tensor, Tensor] | None = None  # the latest batch's outputs and labels
-    _details: Mapping[str, Any] = {}  # of the latest evaluation, for the command to show
 
     def _configure(self, metric: str | None, class_weights: str | list[float] | None) -> None:
         self._choose_metric(metric)
@@ -45,12 +45,14 @@ class Classification(ModelTask):
 
     def _choose_metric(self, metric: str | None) -> None:
         """None keeps the class's own where it suits the labels."""
-        metrics = self._targets.choosers
+        directions = self._targets.higher_is_better
         if metric is None and type(self._targets) is not Classes:
-            metric = next(iter(metrics))
+            metric = next(iter(directions))
+        if metric == "auroc" and self.model.settings["num_classes"] != 2:
+            raise UsageError("auroc needs exactly two classes. Choose accuracy, f1 or loss.")
         if metric is not None:
-            checks.one_of("metric", metric, metrics)
-            self.metric, self.higher_is_better = metric, metrics[metric]
+            checks.one_of("metric", metric, directions)
+            self.metric, self.higher_is_better = metric, directions[metric]
 
     @classmethod
     def from_model(cls, model: Model, **settings: Any) -> Self:
@@ -61,12 +63,12 @@ class Classification(ModelTask):
         return task
 
     @property
-    def _targets(self) -> Classes:
+    def _targets(self) -> Any:
         config = getattr(self.model, "config", None)  # a user may have put another model in
         return TARGETS[getattr(config, "labels", "classes")](config)
 
     def step(self, batch: Any) -> Metrics:
-        *inputs, labels = batch
+        inputs, labels = self.inputs_of(batch), batch[-1]
         targets, outputs = self._targets, at_least_float32(self.model(*inputs))
         labels = targets.check(outputs, labels)
         weights = None
@@ -76,8 +78,12 @@ class Classification(ModelTask):
         if self.teacher is not None and self.training:
             taught = self.teacher(lambda model: model(*inputs))
             metrics["distillation"] = targets.distillation(outputs, taught)
-        self._evaluated = None if self.training else (outputs.detach(), labels)
-        return metrics
+        return metrics if self.training else metrics | {"preds": outputs, "target": labels}
+
+    def inputs_of(self, batch: Any) -> tuple[Any, ...]:
+        """All but the labels, which a batch to predict from may lack."""
+        parts = parts_of(batch)
+        return tuple(parts[:-1] or parts)
 
     def on_train_start(self) -> None:
         if self._balances:
@@ -100,19 +106,54 @@ class Classification(ModelTask):
         totals = self.trainer.strategy.reduce(totals, reduce_op="sum")
         return totals[:-1], int(totals[-1])
 
-    def _add_batch(self, batch: Any, testing: bool) -> None:
-        self._evaluated, self._details = None, {}
-        super()._add_batch(batch, testing)
-        if self._evaluated is not None:  # a subclass may have a step of its own
-            sums: Any = self._targets.sums(*self._evaluated)
-            self._totals.update({_SUM + name: value for name, value in sums.items()})
+    def configure_metrics(self) -> dict[str, Metric]:
+        count = self.model.settings["num_classes"] if isinstance(self.model, Model) else None
+        count = count or self.hparams["num_classes"]
+        names = getattr(self.model, "classes", None) or []
+        names = names if len(names) == count else [str(n) for n in range(count)]
+        return {"labels": self._targets.metric(names)}
 
-    def _summary(self, part: str, totals: Counter[str]) -> dict[str, float]:
-        keys = [key for key in totals if key.startswith(_SUM)]
-        sums = {key.removeprefix(_SUM): torch.as_tensor(totals.pop(key)).cpu() for key in keys}
-        if not sums:
-            return super()._summary(part, totals)
-        if not self._details:  # those of the first loader
-            names = getattr(self.model, "classes", None)
-            self._details = self._targets.details(sums, names, round(totals["count"]))
-        return super()._summary(part, totals) | self._targets.summary(sums)
+    def metric_inputs(self, batch: Any, result: Metrics) -> tuple[Any, ...] | None:
+        """A subclass may have a step of its own."""
+        return super().metric_inputs(batch, result) if "preds" in result else None
+
+    def compare(self, metrics: Metrics) -> None:
+        baseline, guess = self.details.get("baseline", {}), self._targets.guess
+        if not (shared := [name for name in baseline if name in metrics and name != "loss"]):
+            return
+        pairs = [f"{name} {baseline[name]:.4g} (the model: {metrics[name]:.4g})" for name in shared]
+        print(f"{guess} gives {', '.join(pairs)}")
+        name = self.metric if self.metric in baseline else shared[0]
+        gain = (metrics[name] - baseline[name]) * (
+            1 if self._targets.higher_is_better[name] else -1
+        )
+        if not gain > 1e-6 * abs(baseline[name]):  # the model's went through float32
+            rare = " For rare classes, try --model.class_weights balanced with --model.metric f1."
+            skewed = name == "accuracy" and baseline[name] > 0.7
+            warnings.warn(
+                f"The model's {name} is no better than {guess.lower()}. Train longer or on more "
+                f"data, and check the labels.{rare * skewed}",
+                stacklevel=2,
+            )
+
+    def show(self, display: Any) -> None:
+        from odeformer.tasks.common.confusion import (
+            confusion_figure,  # matplotlib is slow to import
+        )
+
+        classes, confusion = self.details.get("per_class", {}), self.details.get("confusion")
+        if classes:
+            rows = [[name, *metrics.values()] for name, metrics in classes.items()]
+            note = None
+            if len(rows) > _ROWS:
+                note = f"These are the {_ROWS} classes with the lowest F1. --json gives them all."
+                rows = sorted(rows, key=lambda row: (not row[4], row[3]))[:_ROWS]
+            display.table(["class", *next(iter(classes.values()))], rows, note)
+        if confusion and len(classes) <= _COLUMNS:
+            names = [shortened(name, 20) for name in classes]
+            rows = [[name, *row] for name, row in zip(names, confusion, strict=True)]
+            display.table(["true \\ predicted", *names], rows)
+        if confusion:
+            display.plot(confusion_figure(confusion, list(classes)), "confusion.png")
+        elif "confusion" in self.details:
+            print(f"A confusion matrix needs a classifier with at most {MAX_CONFUSION:,} classes.")

@@ -15,8 +15,12 @@ from odeformer import checks, migrations
 from odeformer.errors import UsageError
 from odeformer.files.report import Report, listed
 from odeformer.tasks.common.spec import InputSpec
-from odeformer.training.loader import Examples as Examples
-from odeformer.training.loader import SeededLoader, as_is, leave_signals_to_parent
+from odeformer.training.loader import (
+    Examples as Examples,
+    SeededLoader,
+    as_is,
+    leave_signals_to_parent,
+)
 
 Seen = dict[str, np.ndarray]  # what a run keeps of its data, to know each part again
 
@@ -132,6 +136,9 @@ class Data(lightning.LightningDataModule):
 
     def test_dataloader(self) -> DataLoader[Any]:
         return self.in_order(self.part("test" if self.has_test else "val"))
+
+    def predict_dataloader(self) -> DataLoader[Any]:
+        return self.test_dataloader()
 
     def shuffled(self, examples: Examples) -> DataLoader[Any]:
         return SeededLoader(examples, self.batch_size, shuffle=True, **self._loader_settings())

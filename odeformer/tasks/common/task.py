@@ -1,18 +1,13 @@
 """The base of the built-in tasks, each of which trains one of our models."""
 
 import inspect
-import io
-import traceback
 from collections.abc import Callable, Mapping
 from contextlib import ExitStack
 from dataclasses import asdict, fields
 from typing import Any, ClassVar, Self
 
-import torch
-from lightning.fabric.utilities.cloud_io import _load as pl_load
-from torch import Tensor
+from torch import Tensor, nn
 
-from odeformer import migrations
 from odeformer.integrate.solver import Solver
 from odeformer.settings import F, keywords_of
 from odeformer.tasks.common.data import Data
@@ -32,6 +27,8 @@ from odeformer.transformer.config import TransformerConfig
 _TRAINING = {
     n: p for n, p in inspect.signature(Task).parameters.items() if p.default is not p.empty
 }
+_PRETRAINED_RATE = 1e-4
+_PARTIAL_RATE = 1e-3  # for adapters and heads, which start from nothing
 # What trains best on pictures and on text alike. Each task adds its own.
 COMMON_DEFAULTS = {
     "activation": "relu2",
@@ -60,9 +57,9 @@ class ModelTask(Task):
     """A task around `self.model`, which gets each keyword that `Task` does not take."""
 
     model_class: ClassVar[type[Model]]
-    _defaults: ClassVar[Mapping[str, Any]] = {}  # where they are not the model's or `Task`'s
+    defaults: ClassVar[Mapping[str, Any]] = {}  # where they are not the model's or `Task`'s
     teacher: Teacher | None = None
-    _tuning = Tuning()
+    tuning = Tuning()
     _first_settings: Mapping[str, Any] = {}
 
     def __init__(self, **settings: Any) -> None:
@@ -70,8 +67,8 @@ class ModelTask(Task):
         training = {name: settings.pop(name, p.default) for name, p in _TRAINING.items()}
         changes = training.pop("solver")
         super().__init__(**training)
-        self._tuning = _take_tuning(settings)
-        training |= asdict(self._tuning)
+        self.tuning = _take_tuning(settings)
+        training |= asdict(self.tuning)
         solver = Solver(**solver_settings(changes))
         self.model: Any = self.model_class(**settings, solver=solver)
         self.model.require_head()
@@ -80,13 +77,12 @@ class ModelTask(Task):
         training |= {"solver": asdict(solver), "elastic_steps": self.elastic_steps}
         training["kinetic"] = self.kinetic
         self._first_settings = {k: v for k, v in self.model.settings.items() if not callable(v)}
-        # From a constructor's frame, Lightning would look for a variable for each keyword.
-        *_, (outermost, _line) = traceback.walk_stack(inspect.currentframe())
-        self.save_hyperparameters(self._first_settings | training, frame=outermost)
+        self.hparams.update(self._first_settings | training)
+        self._hparams_initial = dict(self.hparams)  # which loggers record
 
     def _usable_defaults(self, given: Mapping[str, Any]) -> dict[str, Any]:
         """A default that the user's block or heads cannot take is off. If given, it is refused."""
-        defaults = dict(self._defaults)
+        defaults = dict(self.defaults)
         if callable(given.get("block")):
             built_in = {one.name for one in fields(TransformerConfig) if "built_in" in one.metadata}
             return {name: value for name, value in defaults.items() if name not in built_in}
@@ -101,34 +97,32 @@ class ModelTask(Task):
         return defaults
 
     def _prepare(self, fitting: bool, undo: ExitStack) -> None:
-        self._tuning.apply(self.model)  # only now, so that a state dict could be loaded before
+        self.tuning.apply(self.model)  # only now, so that a state dict could be loaded before
         undo.callback(thaw, self.model)
-        if fitting and not self._tuning.freezes:
+        if fitting and not self.tuning.freezes:
             merge_adapters(self.model)  # an earlier task's
         super()._prepare(fitting, undo)
 
     def on_load_checkpoint(self, checkpoint: dict[str, Any]) -> None:
         super().on_load_checkpoint(checkpoint)
-        self._tuning.apply(self.model)
+        self.tuning.apply(self.model)
         put_frozen_back(self, checkpoint)
 
     def on_save_checkpoint(self, checkpoint: dict[str, Any]) -> None:
         super().on_save_checkpoint(checkpoint)
-        if self._tuning.freezes:
+        if self.tuning.freezes:
             leave_frozen_out(self, checkpoint)
         now = self.model.settings if isinstance(self.model, Model) else self._first_settings
         if changed := {k: now[k] for k, v in self._first_settings.items() if now.get(k, v) != v}:
             checkpoint["hyper_parameters"] = checkpoint.get("hyper_parameters", {}) | changed
 
     @classmethod
-    def load_from_checkpoint(cls, checkpoint_path: Any, *args: Any, **settings: Any) -> Self:
-        """As Lightning's, and for a checkpoint of any earlier format too."""
-        stored = pl_load(
-            checkpoint_path, settings.get("map_location"), settings.get("weights_only")
-        )
-        torch.save(migrations.checkpoint(stored), migrated := io.BytesIO())
-        migrated.seek(0)
-        return super().load_from_checkpoint(migrated, *args, **settings)
+    def training_defaults(cls, model: Model, freezes: bool = False) -> dict[str, Any]:
+        """For a model that exists. The task's own rate would undo what a converted one knows."""
+        if model.config.pretrained:
+            rate = _PARTIAL_RATE if freezes else _PRETRAINED_RATE
+            return {"optimizer": "adamw", "schedule": "cosine", "lr": rate}
+        return {name: value for name, value in cls.defaults.items() if name in _TRAINING}
 
     @classmethod
     def from_model(cls, model: Model, **settings: Any) -> Self:
@@ -138,13 +132,16 @@ class ModelTask(Task):
         """
         model.require_head()
         task, tuning = cls.__new__(cls), _take_tuning(settings)
-        Task.__init__(task, **settings)
-        task.model, task._tuning = model, tuning
+        Task.__init__(task, **cls.training_defaults(model, tuning.freezes) | settings)
+        task.model, task.tuning = model, tuning
         tuning.apply(model)
         return task.train(model.training)
 
     def forward(self, *inputs: Any, **named: Any) -> Any:
         return self.model(*inputs, **named)
+
+    def exportable(self, batch: Any) -> nn.Module:
+        return self.model if isinstance(self.model, Model) else super().exportable(batch)
 
     def setup(self, stage: str) -> None:
         data = self.trainer.datamodule  # type: ignore[attr-defined]

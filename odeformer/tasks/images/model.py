@@ -11,6 +11,7 @@ import torch.nn.functional as F
 from torch import Tensor, nn
 
 from odeformer.errors import UsageError
+from odeformer.export.signature import Inputs, Signature
 from odeformer.files.images import Size, as_size, read_image
 from odeformer.files.preprocessing import as_input
 from odeformer.tasks.common.model import Model
@@ -150,6 +151,13 @@ class ImageClassifier(Model):
         centred = 4 * images - 2 if self.config.centre_pixels else images
         tokens = self.entry_norm(self.tokens(centred))
         return tokens if self.positions is None else tokens + self.positions
+
+    def export_signature(self) -> Signature:
+        def sample(batch: int, _length: int) -> Inputs:
+            shape, generator = (batch, self.channels, *self.image_size), torch.Generator()
+            return {"images": torch.rand(shape, generator=generator.manual_seed(batch))}
+
+        return Signature(sample=sample, free_axes={"images": {0: "batch"}})
 
     def preprocess(self, paths: Iterable[str | Path]) -> Tensor:
         """Picture files as a batch, read as they were in training."""

@@ -12,13 +12,13 @@ class ImageClassification(Classification):
     """Classifies images. A batch is (images, labels), with images from 0 to 1.
 
     Args:
-        metric: The metric that picks the best model: accuracy (the default), f1 or loss.
+        metric: What picks the best model: accuracy (the default), f1, auroc or loss.
         class_weights: balanced, so that each class counts the same in the training loss, or a
             list with a weight for each.
     """
 
     model_class = ImageClassifier
-    _defaults: ClassVar[Mapping[str, Any]] = {
+    defaults: ClassVar[Mapping[str, Any]] = {
         **COMMON_DEFAULTS,
         "dim": 64,
         "heads": 2,
@@ -28,7 +28,7 @@ class ImageClassification(Classification):
         "lr": 1e-2,
     }
 
-    @task_keywords(model_class, _defaults)
+    @task_keywords(model_class, defaults)
     def __init__(
         self,
         num_classes: int | None = None,

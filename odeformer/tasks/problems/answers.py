@@ -1,8 +1,7 @@
 """A reasoner's answers to problems as users write them."""
 
 import json
-from collections.abc import Callable, Iterator, Sequence
-from pkgutil import resolve_name
+from collections.abc import Iterator, Sequence
 from typing import Any, NamedTuple
 
 import numpy as np
@@ -11,9 +10,8 @@ from torch import Tensor
 
 from odeformer.errors import UsageError
 from odeformer.files.report import shortened
+from odeformer.tasks.common.checker import Check
 from odeformer.tasks.problems.notation.symbols import Encoded, Notation, stacked
-
-Check = Callable[[Any, Any], object]  # from a problem and an output, whether that is right
 
 _CELLS_AT_ONCE = 8192
 
@@ -26,20 +24,6 @@ class Answer(NamedTuple):
     rounds: int
     confidence: float
     unsure: bool
-
-
-def imported_check(path: object) -> Check:
-    """The function that `--check` names."""
-    try:
-        check = resolve_name(str(path))
-    except Exception as error:  # the user's module may raise anything
-        raise UsageError(
-            f"Your checker {path} cannot be imported: {type(error).__name__}: {error}. --check "
-            "takes module.function, for a file module.py in the current folder."
-        ) from error
-    if not callable(check):
-        raise UsageError(f"Your checker {path} is no function. --check takes module.function.")
-    return check
 
 
 class Reader:

@@ -7,11 +7,10 @@ from odeformer import checks
 from odeformer.errors import UsageError
 from odeformer.tasks.problems.data.base import Choices
 from odeformer.tasks.problems.notation.layouts import LAYOUTS
+from odeformer.training.trials import AUTO
 from odeformer.transformer.config import OF_ATTENTION
 
 Settings = dict[str, Any]
-
-AUTO = "auto"
 
 
 def open_choices(

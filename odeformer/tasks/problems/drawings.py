@@ -1,4 +1,4 @@
-"""Pictures of an answer as it forms, and of quality against rounds."""
+"""Pictures of an answer as it forms."""
 
 from collections.abc import Sequence
 from typing import Any, NamedTuple
@@ -8,9 +8,9 @@ from matplotlib import colormaps
 from matplotlib.figure import Figure, SubFigure
 from torch import Tensor
 
-from odeformer.diagnostics.plots import Rows, finish_against_compute
 from odeformer.files.report import shortened
-from odeformer.tasks.problems.answers import Answer, Check, Reader
+from odeformer.tasks.common.checker import Check
+from odeformer.tasks.problems.answers import Answer, Reader
 from odeformer.tasks.problems.graph_drawing import draw_graph
 from odeformer.tasks.problems.model import Reasoner
 
@@ -65,23 +65,6 @@ def answers_figure(
     areas = figure.subfigures(len(answers), squeeze=False)[:, 0]
     for area, answer in zip(areas, answers, strict=True):
         draw_answer(area, model, answer, confidence, check)
-    return figure
-
-
-def draw_rounds(area: Figure | SubFigure, curves: dict[str, Rows], metric: str) -> Any:
-    """A line for each name, of the metric against the most `rounds`."""
-    axes = area.add_subplot(xlabel="most rounds")
-    axes.set_ylabel(metric, parse_math=False)
-    for name, rows in curves.items():
-        if points := sorted((row["rounds"], row[metric]) for row in rows if metric in row):
-            axes.plot(*zip(*points, strict=True), "o-", markersize=4, label=name)
-    finish_against_compute(axes)
-    return axes
-
-
-def rounds_figure(curves: dict[str, Rows], metric: str) -> Figure:
-    figure = Figure(figsize=(6.4, 4), layout="constrained")
-    draw_rounds(figure, curves, metric)
     return figure
 
 

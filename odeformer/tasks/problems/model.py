@@ -12,21 +12,16 @@ from torch import Tensor, nn
 
 from odeformer import checks
 from odeformer.errors import UsageError
+from odeformer.export.signature import Signature
 from odeformer.integrate.solver import Solver, as_solver, step_count
+from odeformer.tasks.common.checker import Check
 from odeformer.tasks.common.model import Model
 from odeformer.tasks.problems import candidates
-from odeformer.tasks.problems.answers import (
-    Answer,
-    Check,
-    Reader,
-    as_batch,
-    as_texts,
-    encoded,
-    like_sized,
-)
+from odeformer.tasks.problems.answers import Answer, Reader, as_batch, as_texts, encoded, like_sized
 from odeformer.tasks.problems.backtracking import Backtracking
 from odeformer.tasks.problems.cells import CellEmbedding, Halting, group_bias
 from odeformer.tasks.problems.config import ReasonerConfig
+from odeformer.tasks.problems.exporting import round_signature
 from odeformer.tasks.problems.neighbourhood import Neighbourhood
 from odeformer.tasks.problems.notation.graphs import GraphNotation
 from odeformer.tasks.problems.notation.layouts import LAYOUTS, Cells
@@ -338,6 +333,9 @@ class Reasoner(Model):
         if (doubts := 1 if self.config.answers == "many" else self.config.doubts) is None:
             return log_right.sum(1)
         return F.pad(log_right, (0, doubts)).topk(doubts, largest=False).values.sum(1)
+
+    def export_signature(self) -> Signature:
+        return round_signature(self)
 
     def description(self) -> dict[str, Any]:
         stored = None

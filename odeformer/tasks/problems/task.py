@@ -8,10 +8,11 @@ from torch import Tensor
 
 from odeformer import checks
 from odeformer.errors import UsageError
+from odeformer.tasks.common.checker import Check
 from odeformer.tasks.common.model import Model
 from odeformer.tasks.common.task import ModelTask, at_least_float32, task_keywords
 from odeformer.tasks.problems import candidates
-from odeformer.tasks.problems.answers import Check, Reader
+from odeformer.tasks.problems.answers import Reader
 from odeformer.tasks.problems.choices import following, open_choices
 from odeformer.tasks.problems.config import ReasonerConfig
 from odeformer.tasks.problems.data.base import ProblemData, Written
@@ -19,9 +20,12 @@ from odeformer.tasks.problems.deciding import STAGES, shown_further
 from odeformer.tasks.problems.model import Reasoner
 from odeformer.tasks.problems.notation.symbols import PADDING
 from odeformer.tasks.problems.search import movement
+from odeformer.tasks.problems.trials import LayoutTrials
+from odeformer.tasks.problems.verdicts import USUAL_ROUNDS
 from odeformer.training.pool import resized
 from odeformer.training.round_task import RoundTask
 from odeformer.training.task import Metrics
+from odeformer.training.trials import Trials
 
 Auto = Literal["auto"]
 
@@ -53,7 +57,7 @@ class Reasoning(RoundTask, ModelTask):
     model_class = Reasoner
     metric = "accuracy"
     higher_is_better = True
-    _padding = PADDING
+    padding = PADDING
     _calibrating = False
 
     @task_keywords(model_class)
@@ -123,6 +127,30 @@ class Reasoning(RoundTask, ModelTask):
         task = super().from_model(model, **settings)
         task._configure(rounds, linger, hold, jitter, check)
         return task
+
+    @classmethod
+    def trials(cls, data: Any, settings: dict[str, Any], checked: bool) -> Trials | None:
+        if not isinstance(data, ProblemData) or "layout" not in settings:
+            return None
+        free_size = settings.get("grid") is True or bool(settings.get("graph"))
+        candidates = open_choices(data.choices(), settings, checked)
+        return LayoutTrials(candidates, data=data, free_size=free_size)
+
+    def inference_settings(self) -> dict[str, Any]:
+        rounds = self.test_rounds or USUAL_ROUNDS
+        return {"rounds": rounds, "confidence": self.model.config.confidence}
+
+    def set_inference(self, **settings: Any) -> None:
+        self._change(**super().stored_inference(**settings))
+
+    def predict_step(self, batch: Any, batch_idx: int = 0, dataloader_idx: int = 0) -> Any:
+        """What `think` gives. The batch is as in a test."""
+        ids, _, edges, _ = self._parts(batch)
+        logits, counts, confidence = self.model.think(ids, edges=edges)
+        return logits, counts, confidence >= self.model.bar()
+
+    def exportable(self, batch: Any) -> Any:
+        return self.model
 
     def _configure(
         self, rounds: int, linger: float, hold: float, jitter: float, check: Check | None

@@ -13,6 +13,7 @@ from torch.nn.utils.rnn import pad_sequence
 
 from odeformer import internals
 from odeformer.errors import UsageError
+from odeformer.export.signature import Inputs, Signature
 from odeformer.files.safe import write_text
 from odeformer.integrate.solver import Solver
 from odeformer.tasks.common.model import Model
@@ -146,9 +147,11 @@ class TextModel(Model):
     Attributes:
         window: With rotary positions, how far a token sees: no further than it did in training.
         ends_texts: Whether each text needs the end token, even where a converted model has none.
+        masks: Each mask of the call, with the ids that it covers.
     """
 
     ends_texts: ClassVar[bool] = False
+    masks: ClassVar[dict[str, str]] = {"attention_mask": "ids"}
 
     def __init__(self, **settings: Any) -> None:
         super().__init__(**settings)
@@ -215,6 +218,23 @@ class TextModel(Model):
         tokenizer = self.require_tokenizer()
         tokenizer.require_readable(map(str.strip, texts), "the input")
         return sentence_ids(tokenizer, texts, self.longest, "the input", self.ends_texts, may_cut)
+
+    def export_signature(self) -> Signature:
+        def sample(batch: int, tokens: int) -> Inputs:
+            """The second row ends in padding."""
+            ids, masks, generator = {}, {}, torch.Generator().manual_seed(batch)
+            for n, (mask, name) in enumerate(self.masks.items()):
+                shape = batch, min(tokens + n, self.config.context)
+                ids[name] = torch.randint(self.config.vocab_size, shape, generator=generator)
+                masks[mask] = torch.ones(shape, dtype=torch.long)
+                masks[mask][1:2, 1 + shape[1] // 2 :] = 0
+            return ids | masks
+
+        several = len(self.masks) > 1
+        lengths = {ids: f"{ids}_tokens" if several else "tokens" for ids in self.masks.values()}
+        lengths |= {mask: lengths[ids] for mask, ids in self.masks.items()}
+        free_axes = {name: {0: "batch", 1: length} for name, length in lengths.items()}
+        return Signature(sample=sample, free_axes=free_axes, masks=self.masks)
 
     def write_files(self, folder: Path) -> None:
         if self.tokenizer is not None:

@@ -57,7 +57,7 @@ class TextTask(ModelTask):
         columns = [scored_states(self.model), targets]
         if teacher is not None:
             columns.append(teacher(scored_states))
-        room = _LOGITS // 4 if self._tuning.freezes else _LOGITS  # where they would be the peak
+        room = _LOGITS // 4 if self.tuning.freezes else _LOGITS  # where they would be the peak
         rows = max(1, room // vocabulary)
         chunks = list(zip(*[column.split(rows) for column in columns], strict=True))
         if len(chunks) > 1 and torch.is_grad_enabled():

@@ -20,7 +20,7 @@ def test_class_weights_set_the_answer_where_the_input_says_nothing(weights, want
 @pytest.mark.parametrize(
     ("settings", "message"),
     [
-        ({"metric": "rmse"}, "accuracy, f1, loss"),
+        ({"metric": "rmse"}, "accuracy, f1, auroc, loss"),
         ({"class_weights": [1]}, "list of 2"),
         ({"labels": "numbers"}, "num_classes must be 1"),
     ],

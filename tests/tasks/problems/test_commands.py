@@ -12,6 +12,7 @@ from torch.utils.data import DataLoader, TensorDataset
 import odeformer as of
 from odeformer.runs import trials as race
 from odeformer.runs.stopping import Stopped
+from odeformer.tasks.problems.trials import winner
 
 FIT = ["fit", "--model", "Reasoning", "--model.dim", 16, "--model.depth", 2, "--model.lr", 0.02]
 FIT += ["--trainer.enable_progress_bar", "false"]
@@ -159,7 +160,7 @@ def reversing(tmp_path):
 def test_auto_tries_each_layout_stores_the_best_and_survives_a_stop(
     reversing, tmp_path, monkeypatch
 ):
-    made, figures = [], race._figures
+    made, figures = [], race._metrics
 
     def stopping_once(assembly, choice, *rest):
         made.append(choice["layout"])
@@ -167,7 +168,7 @@ def test_auto_tries_each_layout_stores_the_best_and_survives_a_stop(
             raise Stopped(15)
         return figures(assembly, choice, *rest)
 
-    monkeypatch.setattr(race, "_figures", stopping_once)
+    monkeypatch.setattr(race, "_metrics", stopping_once)
     assert "To go on: odeformer fit" in refusal(*reversing)
     assert "Chose --model.layout ends" in command("fit", "--out", tmp_path / "run", "--resume").err
     assert made == ["cells", "ends", "ends", "free"]
@@ -189,7 +190,7 @@ def test_auto_tries_each_layout_stores_the_best_and_survives_a_stop(
 )
 def test_near_wins_unless_it_is_clearly_behind(near, far, chosen):
     same = {"layout": "cells", "backwards": False, "count": 400}
-    assert race.winner([same | {"accuracy": a, "loss": b} for a, b in (near, far)]) == chosen
+    assert winner([same | {"accuracy": a, "loss": b} for a, b in (near, far)]) == chosen
 
 
 def test_targets_may_be_words_and_any_of_several_counts_as_right(tmp_path):

@@ -7,7 +7,7 @@ import torch
 from helpers import SOLUTION, TINY, command, gap, refusal
 
 import odeformer as of
-from odeformer.cli import demo
+from odeformer.cli.demos import sudoku, sums
 
 FIT = ["fit", "--model", "Reasoning", *TINY, "--trainer.enable_progress_bar", "false"]
 WORDS = ["".join(word) for n in (2, 3, 4) for word in itertools.product("ab$", repeat=n)]
@@ -114,8 +114,8 @@ def test_a_model_of_small_mazes_runs_on_larger_ones(tmp_path):
 def test_the_demo_prints_its_table_and_draws_its_picture(tmp_path, monkeypatch):
     monkeypatch.setattr("odeformer.tasks.problems.data.sudoku._GENERATED", {"val": 2, "test": 2})
     short = " --data.count 2 --trainer.max_steps 1 --model.test_rounds 2"
-    monkeypatch.setattr(demo, "_SUDOKU", demo._SUDOKU + short)
-    monkeypatch.setattr(demo, "_ROUNDS", (1, 4))
+    monkeypatch.setattr(sudoku, "_SUDOKU", sudoku._SUDOKU + short)
+    monkeypatch.setattr(sudoku, "_ROUNDS", (1, 4))
     table = command("demo", "sudoku", "--out", tmp_path).out
     assert [line.split()[:2] for line in table.splitlines()[-2:]] == [["1", "0"], ["4", "0"]]
     assert of.load(tmp_path).solver.gradient == "reversible"
@@ -124,8 +124,8 @@ def test_the_demo_prints_its_table_and_draws_its_picture(tmp_path, monkeypatch):
 
 def test_the_demo_of_sums_tries_longer_ones_than_it_trained_on(tmp_path, monkeypatch):
     short = " --trainer.max_steps 1 --model.test_rounds 2 --model.depth 1"
-    monkeypatch.setattr(demo, "_SUMS", demo._SUMS + short)
-    monkeypatch.setattr(demo, "_SUMS_TESTED", {100: 3})
+    monkeypatch.setattr(sums, "_SUMS", sums._SUMS + short)
+    monkeypatch.setattr(sums, "_SUMS_TESTED", {100: 3})
     table = command("demo", "sums", "--out", tmp_path).out
     assert table.splitlines()[-1].split() == ["100", "3", "0", "0", "0"]
     for problem, target in list(csv.reader((tmp_path / "sums.csv").read_text().splitlines()))[1:]:

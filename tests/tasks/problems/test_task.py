@@ -134,7 +134,7 @@ def test_the_figures_are_those_of_repeated_calls():
         logits, state, _ = task.model(ids, state)
     targets = logits.argmax(-1)
     targets[:2, 0] = (targets[:2, 0] + 1) % 3
-    figures = task.figures((ids, targets))
+    figures = task.step_metrics((ids, targets))
     loss = nn.functional.cross_entropy(logits.transpose(1, 2), targets).item()
     wanted = {"loss": loss, "accuracy": 4 / 6, "cell_accuracy": 22 / 24, "rounds": 4, "nfe": 8}
     assert {name: float(figures[name]) for name in wanted} == pytest.approx(wanted)

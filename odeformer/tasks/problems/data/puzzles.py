@@ -11,6 +11,7 @@ from odeformer.errors import UsageError
 from odeformer.files.headers import Column
 from odeformer.files.naming import part_files
 from odeformer.files.rows import TableOptions
+from odeformer.settings import keywords_of
 from odeformer.tasks.common.data import Examples, existing
 from odeformer.tasks.common.listed import ListedData
 from odeformer.tasks.problems.data.base import ProblemData
@@ -146,6 +147,7 @@ class Puzzles(ProblemTable):
         workers: Processes that prepare batches ahead. They change no result.
     """
 
+    @keywords_of(TableOptions)
     def __init__(
         self,
         path: str | None = None,

@@ -12,6 +12,7 @@ from torch import Tensor
 from odeformer import checks
 from odeformer.errors import UsageError
 from odeformer.files.rows import TableOptions
+from odeformer.settings import keywords_of
 from odeformer.tasks.common.data import Examples
 from odeformer.tasks.problems.data.base import Choices
 from odeformer.tasks.problems.data.puzzles import ProblemTable
@@ -48,6 +49,7 @@ class Sudoku(ProblemTable):
         workers: Processes that prepare batches ahead. They change no result.
     """
 
+    @keywords_of(TableOptions)
     def __init__(
         self,
         path: str | None = None,

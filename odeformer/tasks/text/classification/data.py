@@ -18,6 +18,7 @@ from odeformer.errors import UsageError
 from odeformer.files.labels import KINDS, spellings, tags, warn_unless_classes
 from odeformer.files.report import listed
 from odeformer.files.rows import TableOptions
+from odeformer.settings import keywords_of
 from odeformer.tasks.common.data import Examples, class_numbers, existing
 from odeformer.tasks.common.listed import ListedData
 from odeformer.tasks.common.spec import InputSpec
@@ -49,6 +50,7 @@ class LabelledText(TextData, ListedData):
         workers: Processes that prepare batches ahead. They change no result.
     """
 
+    @keywords_of(TableOptions)
     def __init__(
         self,
         path: str | None = None,

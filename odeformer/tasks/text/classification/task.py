@@ -8,7 +8,6 @@ from odeformer.tasks.common.task import COMMON_DEFAULTS, task_keywords
 from odeformer.tasks.text.classification.model import TextClassifier
 from odeformer.tasks.text.model import ids_and_mask
 from odeformer.tasks.text.task import TextTask
-from odeformer.training.task import Metrics
 
 
 class TextClassification(Classification, TextTask):
@@ -17,7 +16,7 @@ class TextClassification(Classification, TextTask):
     Labels are whole numbers for classes, floats for numbers, and (batch, tags) of 0 and 1 for tags.
 
     Args:
-        metric: The metric that picks the best model: accuracy (the default), f1 or loss. For
+        metric: What picks the best model: accuracy (the default), f1, auroc or loss. For
             numbers: rmse, pearson or loss. For tags: f1, micro_f1, accuracy or loss.
         class_weights: balanced, so that each class counts the same in the training loss, or a
             list with a weight for each.
@@ -25,7 +24,7 @@ class TextClassification(Classification, TextTask):
 
     model_class = TextClassifier
     budget: ClassVar[Mapping[str, int]] = {"max_epochs": 6}
-    _defaults: ClassVar[Mapping[str, Any]] = {
+    defaults: ClassVar[Mapping[str, Any]] = {
         **COMMON_DEFAULTS,
         "dim": 64,
         "heads": 2,
@@ -35,7 +34,7 @@ class TextClassification(Classification, TextTask):
         "lr": 1e-3,
     }
 
-    @task_keywords(model_class, _defaults)
+    @task_keywords(model_class, defaults)
     def __init__(
         self,
         num_classes: int | None = None,
@@ -51,8 +50,6 @@ class TextClassification(Classification, TextTask):
         )
         self._configure(metric, class_weights)
 
-    def step(self, batch: Any) -> Metrics:
-        if len(batch) == 2:
-            ids, labels = batch
-            batch = *ids_and_mask(ids), labels
-        return super().step(batch)
+    def inputs_of(self, batch: Any) -> tuple[Any, ...]:
+        inputs = super().inputs_of(batch)
+        return ids_and_mask(*inputs) if len(inputs) == 1 else inputs

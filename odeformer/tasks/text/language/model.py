@@ -7,6 +7,7 @@ import torch
 from torch import Tensor
 
 from odeformer.errors import UsageError
+from odeformer.integrate.solution import Stats
 from odeformer.integrate.solver import Solver
 from odeformer.tasks.text.config import LanguageConfig
 from odeformer.tasks.text.decoding import Decoder, evaluating
@@ -24,6 +25,14 @@ class LanguageModel(TokenModel):
     config_class = LanguageConfig
     fixed: ClassVar[Mapping[str, Any]] = {"causal": True, "cross_attention": False}
 
+    _solves: Sequence[Stats] = ()  # of a looped model's latest call
+
+    @property
+    def stats(self) -> Stats:
+        """The evaluations of the latest call, over all its rounds: for a token, if they settle."""
+        solves = self._solves or [self.encoder.stats]
+        return Stats(sum(s.nfe for s in solves), sum(s.nfe_backward for s in solves))
+
     def forward(
         self,
         ids: Tensor,
@@ -33,6 +42,11 @@ class LanguageModel(TokenModel):
         settle: float = 0.0,
     ) -> Tensor:
         """Logits (batch, tokens, vocabulary) for token ids (batch, tokens)."""
+        if settle and self.training and torch.is_grad_enabled():
+            raise UsageError(
+                "Tokens that settle pass one by one through a cache, which gives the weights no "
+                "gradient. Leave settle out to train, or call eval()."
+            )
         states, _ = self.read(ids, attention_mask, self._parallel(rounds, settle))
         return self.head(states, self.embedding)
 
@@ -84,6 +98,7 @@ class LanguageModel(TokenModel):
         )
         if rounds.settle and decoder.caches:
             states, counts = self._one_by_one(decoder, ids, attention_mask)
+            self._solves = [Stats(round(float(counts.float().mean()) * self.encoder.stats.nfe))]
             return self.norm(states), counts
 
         def loop(x: Tensor, visible: Tensor | None) -> Tensor:
@@ -91,7 +106,9 @@ class LanguageModel(TokenModel):
             parts = Parts(
                 self.encoder, x, Call(self.encoder.config, visible, None, None, {}), solver
             )
-            x, counts = rounds.run(parts, x, None)
+            solves: list[Stats] = []
+            x, counts = rounds.run(parts, x, None, solves)
+            self._solves = solves
             return x
 
         return self.norm(self._states(loop, ids, attention_mask)), counts

@@ -3,8 +3,8 @@
 import math
 import random
 import zlib
-from collections import Counter
 from collections.abc import Mapping
+from dataclasses import replace
 from typing import Any, ClassVar
 
 import torch
@@ -40,7 +40,7 @@ class LanguageModeling(TextTask):
     model_class = LanguageModel
     metric = "perplexity"
     budget: ClassVar[Mapping[str, int]] = {"max_steps": 2000}
-    _defaults: ClassVar[Mapping[str, Any]] = {
+    defaults: ClassVar[Mapping[str, Any]] = {
         **COMMON_DEFAULTS,
         "dim": 160,
         "heads": 5,
@@ -51,7 +51,7 @@ class LanguageModeling(TextTask):
         "lr": 4e-3,
     }
 
-    @task_keywords(model_class, _defaults)
+    @task_keywords(model_class, defaults)
     def __init__(
         self,
         vocab_size: int | None = None,
@@ -79,7 +79,7 @@ class LanguageModeling(TextTask):
             scored,
         )
         mean = float(counts[scored].sum()) / max(1, metrics["count"])
-        return metrics | {"rounds": mean, "nfe": mean * self.model.stats.nfe}
+        return metrics | {"rounds": mean, "nfe": mean * self.model.encoder.stats.nfe}
 
     def _rounds(self) -> Rounds | None:
         """The draw depends on the update alone, so all devices agree and a resume repeats it."""
@@ -88,15 +88,24 @@ class LanguageModeling(TextTask):
         drawn = random.Random(self.global_step).randint(1, self.model.config.rounds)
         return self.model.rounds_for(drawn, settle=0.0)
 
-    def summarise(self, means: dict[str, float]) -> dict[str, float]:
-        return means | {"perplexity": _perplexity(means["loss"])}
+    def inputs_of(self, batch: Any) -> tuple[Any, ...]:
+        parts = tensors_of(batch, (1, 2), "ids, or (inputs, targets)")
+        overlaps = len(parts) == 1 and parts[0].shape[1] == self.model.context + 1
+        return ids_and_mask(parts[0][:, :-1] if overlaps else parts[0])
 
-    def _summary(self, part: str, totals: Counter[str]) -> dict[str, float]:
-        metrics = super()._summary(part, totals)
-        data = self.trainer.datamodule  # type: ignore[attr-defined]
-        if isinstance(data, TextCorpus):
-            metrics["word_perplexity"] = _perplexity(metrics["loss"] * data.tokens_per_word(part))
-        return metrics
+    def inference_settings(self) -> dict[str, Any]:
+        rounds = self.model.rounds_for()
+        return {} if rounds is None else {"rounds": rounds.most, "settle": rounds.settle}
+
+    def set_inference(self, **settings: Any) -> None:
+        self.model.config = replace(self.model.config, **self.stored_inference(**settings))
+
+    def summarise(self, means: dict[str, Any]) -> dict[str, Any]:
+        results = means | {"perplexity": _perplexity(means["loss"])}
+        if isinstance(data := self.trainer.datamodule, TextCorpus):  # type: ignore[attr-defined]
+            tokens = data.tokens_per_word("test" if self.trainer.testing else "val")
+            results["word_perplexity"] = _perplexity(means["loss"] * tokens)
+        return results
 
 
 class MaskedLanguageModeling(TextTask):
@@ -105,7 +114,7 @@ class MaskedLanguageModeling(TextTask):
     model_class = MaskedLanguageModel
     metric = "perplexity"
     budget: ClassVar[Mapping[str, int]] = {"max_steps": 2000}
-    _defaults: ClassVar[Mapping[str, Any]] = {
+    defaults: ClassVar[Mapping[str, Any]] = {
         **COMMON_DEFAULTS,
         "dim": 128,
         "heads": 4,
@@ -115,7 +124,7 @@ class MaskedLanguageModeling(TextTask):
         "lr": 6e-3,
     }
 
-    @task_keywords(model_class, _defaults)
+    @task_keywords(model_class, defaults)
     def __init__(
         self,
         vocab_size: int | None = None,
@@ -126,10 +135,7 @@ class MaskedLanguageModeling(TextTask):
         super().__init__(vocab_size=vocab_size, context=context, mask_id=mask_id, **settings)
 
     def step(self, batch: Any) -> Metrics:
-        (ids,) = tensors_of(batch, (1,), "ids")
-        if ids.shape[1] == self.model.context + 1:  # it overlaps the next window by one token
-            ids = ids[:, 1:]
-        ids, keep = ids_and_mask(ids)
+        ids, keep = self.inputs_of(batch)
         choice, action, other = self._draws(ids)
         choice = choice.masked_fill(~keep, 1)
         hidden = keep & ((choice < _HIDDEN) | (choice == choice.amin(1, keepdim=True)))
@@ -141,6 +147,12 @@ class MaskedLanguageModeling(TextTask):
 
     def summarise(self, means: dict[str, float]) -> dict[str, float]:
         return means | {"perplexity": _perplexity(means["loss"])}
+
+    def inputs_of(self, batch: Any) -> tuple[Any, ...]:
+        (ids,) = tensors_of(batch, (1,), "ids")
+        if ids.shape[1] == self.model.context + 1:  # it overlaps the next window by one token
+            ids = ids[:, 1:]
+        return ids_and_mask(ids)
 
     def _draws(self, ids: Tensor) -> Tensor:
         """In evaluation a window seeds its own, so every evaluation hides the same tokens."""

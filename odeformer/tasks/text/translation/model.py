@@ -3,7 +3,7 @@
 import math
 from collections.abc import Sequence
 from dataclasses import replace
-from typing import Any
+from typing import Any, ClassVar
 
 import torch
 from torch import Tensor
@@ -25,6 +25,7 @@ class Translator(TextModel):
     task, pipeline = "Translation", "translation"
     config_class = TranslatorConfig
     ends_texts = True
+    masks: ClassVar = {"source_mask": "source", "target_mask": "target"}
 
     def __init__(self, **settings: Any) -> None:
         super().__init__(**settings)

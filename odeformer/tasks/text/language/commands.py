@@ -4,27 +4,27 @@ from argparse import Namespace
 from collections.abc import Iterable
 from typing import Any
 
-from odeformer.cli.output import report
-from odeformer.cli.using import open_model
 from odeformer.errors import UsageError
+from odeformer.files.output import report
 from odeformer.printing import printable
 from odeformer.tasks.text.language.generation import Piece
 from odeformer.tasks.text.language.model import LanguageModel
 
+_DRAWS = ("temperature", "top_k", "top_p", "seed")
+_CONTINUING = ("max_new_tokens", "rounds", "settle", "chat", "show_rounds")
 _SEPARATOR = "\n---\n"
 _SHADES = (231, 230, 229, 228, 221, 215, 209, 203)  # of a terminal's 256 colours, white to red
 
 
-def run(arguments: Namespace) -> None:
-    model, prompts = open_model(arguments), arguments.prompt or [""]
-    given = _given(arguments, "temperature", "top_k", "top_p", "seed")
-    continuing = _given(arguments, "max_new_tokens", "rounds", "settle", "chat", "show_rounds")
-    if isinstance(model, LanguageModel):
-        _continue(arguments, model, prompts, given | continuing)
-        return
-    if continuing:
-        raise UsageError(f"This model fills gaps, and does not take --{next(iter(continuing))}.")
-    texts = model.generate(prompts, **given)
+def generate(arguments: Namespace, model: LanguageModel) -> None:
+    _continue(arguments, model, arguments.prompt or [""], _given(arguments, *_DRAWS, *_CONTINUING))
+
+
+def fill_gaps(arguments: Namespace, model: Any) -> None:
+    prompts = arguments.prompt or [""]
+    for name in _given(arguments, *_CONTINUING):
+        raise UsageError(f"This model fills gaps, and does not take --{name}.")
+    texts = model.generate(prompts, **_given(arguments, *_DRAWS))
     if arguments.json:
         report(arguments, [{"prompt": p, "text": t} for p, t in zip(prompts, texts, strict=True)])
     else:

@@ -6,15 +6,14 @@ from argparse import Namespace
 from pathlib import Path
 from typing import Any
 
-from odeformer.cli.inputs import read_like_fit
-from odeformer.cli.output import report
-from odeformer.cli.using import texts_of
 from odeformer.errors import UsageError
 from odeformer.files.columns import Table
+from odeformer.files.output import report
 from odeformer.files.report import shortened
 from odeformer.files.rows import Row
 from odeformer.files.writing import names_apart, write_table
-from odeformer.tasks.problems.answers import imported_check
+from odeformer.tasks.common.checker import imported_check
+from odeformer.tasks.common.inputs import read_like_fit, texts_of
 from odeformer.tasks.problems.model import Reasoner
 from odeformer.tasks.problems.notation.graphs import graph_lines
 from odeformer.tasks.problems.notation.symbols import Notation
@@ -24,7 +23,7 @@ _DRAWN = 6  # inputs
 Result = dict[str, Any]
 
 
-def predict_rounds(arguments: Namespace, model: Reasoner) -> None:
+def predict(arguments: Namespace, model: Reasoner) -> None:
     plot, out = arguments.plot, arguments.out
     table, column, places = _read(arguments, notation := model.notation or Notation())
     inputs = [text for text in table.column(column) if not notation.is_blank(text)]
