@@ -29,4 +29,5 @@ nav:
   - The model: [transformer.md, solvers.md, gradients.md, depth.md, rounds.md, devices.md]
   - Pretrained models and export: [converting.md, tuning.md, folding.md, exporting.md]
   - Evidence: [results.md, performance.md, experiments/README.md, limits.md]
+  - own_task.md
   - Look-up: [reference.md, api.md, architecture.md, citations.md]

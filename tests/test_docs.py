@@ -69,7 +69,7 @@ def test_the_page_works_as_written(page, home):
             exec(code, names)
             continue
         if kind == "py":
-            Path("checks.py").write_text(code, "utf-8")
+            Path(code.split()[1] if code.startswith("#") else "checks.py").write_text(code, "utf-8")
             continue
         if kind == "yaml":  # its first line is a comment that names the file
             Path(code.split()[1]).write_text(code, "utf-8")

@@ -100,7 +100,10 @@ def test_predict_serves_texts_tables_and_the_datas_own_loader(run, logits, tmp_p
     (tmp_path / "new.csv").write_text("A title\nname;row\nann;4\n")
     command("predict", run, *NAMED, "--table", tmp_path / "new.csv", "--out", tmp_path / "o.csv")
     (row,) = csv.DictReader((tmp_path / "o.csv").read_text().splitlines())
-    assert (row["name"], float(row["prediction"])) == ("ann", pytest.approx(logits[4], abs=1e-5))
+    assert (row["name"], float(row["prediction"])) == (
+        "ann",
+        pytest.approx(float(logits[4]), abs=1e-5),
+    )
     assert "--model own.Pair" in refusal("predict", run, 3)
 
 

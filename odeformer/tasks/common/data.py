@@ -151,7 +151,7 @@ class Data(lightning.LightningDataModule):
             sampler = UnrepeatedDistributedSampler(examples, devices, rank, shuffle=False)
         return DataLoader(
             examples,
-            batch_size or self.batch_size,
+            batch_size=batch_size or self.batch_size,
             sampler=sampler,
             generator=torch.Generator(),  # so that a pass takes no number from the training's
             **self._loader_settings(),
