@@ -7,6 +7,7 @@ from collections import OrderedDict
 from collections.abc import Callable, Iterator, Mapping, Sequence
 from contextlib import contextmanager
 from dataclasses import replace
+from functools import cache
 from typing import Any
 
 import torch
@@ -35,9 +36,22 @@ def traced() -> bool:
     return torch.compiler.is_compiling() or torch.jit.is_tracing() or transforming()
 
 
+class Interceptor(TorchDispatchMode):
+    """A dispatch mode under which all code takes its usual path, compiled or not."""
+
+    supports_higher_order_operators = True
+
+    @classmethod
+    def ignore_compile_internals(cls) -> bool:
+        return True
+
+
 def intercepted() -> bool:
-    """Whether one of those does, or a counter of operators."""
-    return traced() or torch._C._len_torch_dispatch_stack() > 0
+    """Whether a compiler, a transform or a counter of operators looks on."""
+    if traced():
+        return True
+    modes = map(torch._C._get_dispatch_stack_at, range(torch._C._len_torch_dispatch_stack()))
+    return not all(isinstance(mode, Interceptor) for mode in modes)
 
 
 def exporting() -> bool:
@@ -54,6 +68,40 @@ def recomputation_marks() -> tuple[object, bool]:
     """Two things, of which one changes inside either kind of torch's `checkpoint`."""
     hooks = torch._C._autograd._top_saved_tensors_default_hooks(True)
     return hooks and hooks[0], torch._C._is_fwd_grad_enabled()
+
+
+def version(tensor: Tensor) -> int | None:
+    """A count of its changes in place, where torch keeps one that can be read."""
+    return None if traced() or tensor.is_inference() else tensor._version
+
+
+def draws(operator: Any, args: Sequence[Any], kwargs: Mapping[str, Any]) -> bool:
+    """Whether that call takes numbers from the global generator."""
+    if torch.Tag.nondeterministic_seeded not in getattr(operator, "tags", ()):
+        return False
+    names = {argument.name: argument.default_value for argument in operator._schema.arguments}
+    given = names | dict(zip(names, args, strict=False)) | dict(kwargs)
+    return given.get("generator") is None and given.get("dropout_p") != 0
+
+
+@cache
+def with_generator(operator: Any) -> Callable[..., Any] | None:
+    """The form of a random operator that also takes `generator=`, if it has one."""
+    if operator is torch.ops.aten.native_dropout.default:  # what `F.dropout` runs on a GPU
+        return _dropout_with_mask
+    wanted = {(a.name, str(a.type)) for a in operator._schema.arguments if a.name != "generator"}
+    for name in operator.overloadpacket.overloads():
+        overload = getattr(operator.overloadpacket, name)
+        found = {(a.name, str(a.type)) for a in overload._schema.arguments}
+        if found == wanted | {("generator", "Optional[Generator]")}:
+            return overload
+    return None
+
+
+def _dropout_with_mask(x: Tensor, p: float, train: Any, generator: Any) -> tuple[Tensor, Tensor]:
+    keep = 1 if train is False else 1 - p
+    mask = torch.empty_like(x, dtype=torch.bool).bernoulli_(keep, generator=generator)
+    return x * mask / (keep or 1), mask
 
 
 def leaves(tree: Any) -> list[Any]:
@@ -141,8 +189,13 @@ def has_hooks(module: nn.Module) -> bool:
     """Whether a call runs more than the `forward` of its class."""
     shared = torch.nn.modules.module
     everywhere = shared._global_forward_hooks or shared._global_forward_pre_hooks
-    own = module._forward_hooks or module._forward_pre_hooks
-    return bool(everywhere) or bool(own) or "forward" in module.__dict__
+    return bool(everywhere) or bool(own_hooks(module))
+
+
+def own_hooks(module: nn.Module) -> list[Any]:
+    """Those that run in a call of this module alone, with a `forward` that was assigned to it."""
+    assigned = [module.forward] if "forward" in module.__dict__ else []
+    return [*module._forward_pre_hooks.values(), *module._forward_hooks.values(), *assigned]
 
 
 def tables(module: nn.Module) -> list[dict[Any, Any]]:

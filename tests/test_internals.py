@@ -133,3 +133,23 @@ def test_torchdiffeq_has_the_tableau_of_bogacki_and_shampine():
     times, rows, weights = internals.torchdiffeq_tableau("bosh3")
     assert times.tolist() == [1 / 2, 3 / 4, 1]
     assert [*rows[-1].tolist(), 0] == weights.tolist() == [2 / 9, 1 / 3, 4 / 9, 0]
+
+
+def test_a_random_operator_is_known_and_can_take_a_generator():
+    aten, x = torch.ops.aten, torch.ones(50)
+    attention = aten._scaled_dot_product_flash_attention_for_cpu.default
+    assert internals.draws(aten.rand.default, ([2],), {})
+    assert not internals.draws(aten.neg.default, (x,), {})
+    assert not internals.draws(attention, (x, x, x), {})
+    for operator, args in (aten.rand.default, [[2]]), (aten.native_dropout.default, [x, 0.5, True]):
+        seeded = internals.with_generator(operator)
+        first, second = (seeded(*args, generator=torch.Generator().manual_seed(1)) for _ in "12")
+        assert torch.equal(first[0], second[0])
+
+
+def test_a_change_in_place_is_counted():
+    x = torch.ones(2)
+    before = internals.version(x)
+    assert internals.version(x.neg_()) == before + 1
+    with torch.inference_mode():
+        assert internals.version(torch.ones(2)) is None

@@ -4,6 +4,7 @@ import math
 from collections.abc import Callable, Mapping, Sequence
 from contextlib import AbstractContextManager, nullcontext
 from dataclasses import dataclass
+from functools import partial
 from typing import Any
 
 import torch
@@ -11,7 +12,7 @@ from torch import Tensor, nn
 
 from odeformer import internals
 from odeformer.errors import UsageError
-from odeformer.integrate.noise import Noise
+from odeformer.integrate.noise import DropoutMasks, Noise
 
 
 class Precision:
@@ -61,7 +62,10 @@ class BoundField:
         module: What holds its weights, if anything does.
         dtype: That in which `function` takes x.
         built_in: Whether only our own code runs, which has no effects and always the same inputs.
-        noise: What makes each evaluation draw the same random numbers.
+        dropout: The masks of our own dropout.
+        noise: What makes a user's code draw the same random numbers in each evaluation.
+        origin: Is added to each time, before `bounds` apply.
+        time_dtype: That in which `function` takes t, if not the state's.
         bounds: `function` sees no time outside them.
         count: Called with the time of each evaluation.
     """
@@ -73,44 +77,78 @@ class BoundField:
     dtype: torch.dtype
     precision: Precision
     built_in: bool = False
+    dropout: DropoutMasks | None = None
     noise: Noise | None = None
     compiler: Compiler | None = None
+    origin: float = 0.0
+    time_dtype: torch.dtype | None = None
     bounds: tuple[float, float] = (-math.inf, math.inf)
     count: Callable[[Tensor], None] | None = None
+    _writes: bool | None = None  # whether `function` changes x in place; None until it has run
 
     def __call__(self, t: float | Tensor, x: Tensor) -> Tensor:
         t, given = self.time(t, x), x if x.dtype == self.dtype else x.to(self.dtype)
         if self.count is not None:
             self.count(t)
-        with nullcontext() if self.noise is None else self.noise.repeated():
-            if self.compiler is None or torch.compiler.is_compiling():
-                value = self.function(t, given, *self.args)
-            else:
-                value = self.compiler(self.function, t, self._uniform(given), *self.args)
+        if self.dropout is not None:
+            self.dropout.restore()
+        compiled = self.compiler is not None and not torch.compiler.is_compiling()
+        function = self._compiled if compiled else self.function
+        if self.built_in:
+            value = function(t, given, *self.args)
+        elif self.noise is None:
+            value = self._guarded(function, t, given)
+        else:
+            value = self.noise.call(partial(self._guarded, function, t, given), compiled)
+        return value if value.dtype == x.dtype else value.to(x.dtype)
+
+    def _guarded(self, function: Callable[..., Tensor], t: Tensor, x: Tensor) -> Tensor:
+        """A user's code may write into x, or into the tensor that it returned before."""
+        copies = self._writes is not False or internals.version(x) is None
+        given = x.clone() if copies else x
+        before = internals.version(given)
+        value = function(t, given, *self.args)
+        if before is not None:
+            self._writes = internals.version(given) != before or bool(self._writes)
+        if self._writes and not copies:
+            raise UsageError(
+                "f(t, x) changed x in place, which it had not done in its first evaluation. "
+                "Work on x.clone()."
+            )
         if not isinstance(value, Tensor) or value.shape != x.shape:
             got = f"shape {tuple(value.shape)}" if isinstance(value, Tensor) else repr(value)
             raise UsageError(
                 f"f(t, x) must return a tensor of the state's shape {tuple(x.shape)}, not {got}."
             )
-        return value if value.dtype == x.dtype else value.to(x.dtype)
+        return value.clone()
 
     def time(self, t: float | Tensor, like: Tensor) -> Tensor:
-        low, high = self.bounds
-        if isinstance(t, Tensor):
-            return t.clamp(low, high)
-        return torch.full((), min(max(t, low), high), dtype=like.dtype, device=like.device)
+        (low, high), dtype = self.bounds, self.time_dtype or like.dtype
+        # MPS has no float64, but takes a single number from the host.
+        device = "cpu" if like.is_mps and dtype == torch.float64 else like.device
+        if not isinstance(t, Tensor):
+            return torch.full((), min(max(t + self.origin, low), high), dtype=dtype, device=device)
+        if self.time_dtype is not None:
+            t = t.to(device).to(dtype) + self.origin
+        return t.clamp(low, high)
+
+    def release(self) -> None:
+        """It will not be evaluated for a while."""
+        if self.dropout is not None:
+            self.dropout.release()
 
     @property
     def may_draw(self) -> bool:
         """Whether two evaluations could draw different random numbers."""
-        return not self.built_in and self.noise is None
+        return not self.built_in and (self.noise is None or self.noise.draws is False)
 
-    def _uniform(self, x: Tensor) -> Tensor:
+    def _compiled(self, t: Tensor, x: Tensor, *args: Any) -> Tensor:
         """Every evaluation hands in the same kind of tensor, so one compiled graph serves them."""
+        assert self.compiler is not None
         training = torch.is_grad_enabled() and any(each.requires_grad for each in self.inputs)
         if training and not x.requires_grad:
             x = x.detach().requires_grad_()
-        return x.contiguous()
+        return self.compiler(self.function, t, x.contiguous(), *args)
 
 
 class Problem:
@@ -120,12 +158,14 @@ class Problem:
         breaks: The times where one bound field gives way to the next.
         latest: The field stays as it is at this time.
         real: Broadcasts to the state; false for entries that norms and integrals ignore.
+        origin: Where times are far from zero, the grid counts them from this one.
         sharded: Whether `fully_shard` was applied to any module whose weights it reads.
     """
 
     breaks: tuple[float, ...] = ()
     latest: float = math.inf
     real: Tensor | None = None
+    origin: float | None = None
     sharded = False
 
     def bind(self, t: float, x: Tensor) -> BoundField:

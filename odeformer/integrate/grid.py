@@ -96,7 +96,7 @@ def snapped(times: Sequence[float], nodes: Sequence[float]) -> list[float]:
     close, found = _CLOSE * abs(t1 - t0), []
     for time in times:
         if not min(t0, t1) - close <= time <= max(t0, t1) + close:
-            raise UsageError(f"times must lie between {t0:g} and {t1:g}, but one is {time:g}.")
+            raise UsageError(f"times must lie between {t0:.12g} and {t1:.12g}, not {time:.12g}.")
         near = [node for node in nodes if abs(time - node) <= close]
         found.append(near[-1] if near else time)
     return found
@@ -109,6 +109,7 @@ def make_grid(
     breaks: Sequence[float],
     jumps: Sequence[float],
     eps: float,
+    origin: float = 0.0,
 ) -> list[Piece]:
     """The steps between the nodes, sorted into pieces and segments.
 
@@ -118,7 +119,8 @@ def make_grid(
         times: Those whose states are wanted.
         breaks: Where one bound field gives way to the next.
         jumps: Breaks within one function. It sees no time on the far side of one.
-        eps: The precision of the state, and so of the time that the field sees.
+        eps: The precision of the time that the field sees.
+        origin: The steps count time from it.
     """
     close = _CLOSE * abs(nodes[-1] - nodes[0])
     # A step belongs to the field that holds its midpoint: the later one, on a boundary.
@@ -126,11 +128,11 @@ def make_grid(
     fields = [sum([time <= middle for time in (*breaks, *jumps)]) for middle in middles]
     changes = [n for n in range(1, len(fields)) if fields[n] != fields[n - 1]]
     side_starts = [t for t, end in pairwise(nodes) if _between(times, t, end)]
-    wanted, pieces = [*times, *side_starts, nodes[-1]], []
+    wanted, pieces = [t - origin for t in (*times, *side_starts, nodes[-1])], []
     for first, last in pairwise([0, *changes, len(fields)]):
         own = nodes[first : last + 1]
         ends_short = size is not None and abs(own[-1] - own[-2] - size) > close
-        segments = _segments(_steps(own, ends_short), wanted)
+        segments = _segments(_steps([t - origin for t in own], ends_short), wanted)
         pieces.append(Piece(tuple(segments), middles[first], _bounds(own, jumps, eps)))
     return pieces
 

@@ -26,8 +26,9 @@ class Monitor:
         self.method, self.max_nfe, self.limit = method, max_nfe, limit
         self.stats = Stats()
         self.backward = False
-        self._peak = torch.zeros((), dtype=x0.dtype, device=x0.device)
-        self._reached = self._peak + t0  # the last time at which all was well
+        self.origin = 0.0  # from which the solve counts time
+        self.peak = torch.zeros((), dtype=x0.dtype, device=x0.device)
+        self._reached = self.peak + t0  # the last time at which all was well
         self._failures: dict[str, Tensor] = {}  # of the running backward pass, by message
         self._backward_pass: int | None = None
 
@@ -39,28 +40,26 @@ class Monitor:
             self.stats.nfe += 1
         if self.max_nfe and max(self.stats.nfe, self.stats.nfe_backward) > self.max_nfe:
             direction = "backward" if self.backward else "forward"
+            reached = self._shown(float(t.detach()) - self.origin)
             raise SolveError(
                 f"The {direction} pass of {self.method} reached the limit of max_nfe="
-                f"{self.max_nfe} evaluations at t={float(t.detach()):.6g}. Loosen rtol and atol, "
+                f"{self.max_nfe} evaluations at t={reached}. Loosen rtol and atol, "
                 "or raise max_nfe." + " Or use gradient='checkpoint'." * self.backward
             )
 
     def record(self, t: float, x: Tensor) -> None:
-        self._peak = self._peak.maximum(largest(x))
-        self._reached = torch.where(self._peak < self.limit, t, self._reached)
+        self.peak = self.peak.maximum(largest(x))
+        self._reached = torch.where(self.peak < self.limit, t, self._reached)
 
-    def check(self) -> float | None:
-        """Raise if any state so far was out of bounds. It gives the peak, if that can be read."""
+    def check(self) -> None:
+        """Raise if any state so far was out of bounds."""
         if torch.compiler.is_compiling():
             message = "The solve's state is non-finite or out of range."
-            internals.assert_in_graph(self._peak < self.limit, message)
-            return None
-        if self._peak.is_meta:
-            return None
-        peak = internals.largest_value(self._peak)
-        if peak < self.limit:
-            return None if internals.transforming() else peak
-        where = f"t={internals.largest_value(self._reached):.6g} ({self.method})"
+            internals.assert_in_graph(self.peak < self.limit, message)
+            return
+        if self.peak.is_meta or (peak := internals.largest_value(self.peak)) < self.limit:
+            return
+        where = f"t={self._shown(internals.largest_value(self._reached))} ({self.method})"
         if not math.isfinite(peak):
             raise SolveError(
                 f"The state became non-finite (NaN or infinite) after {where}. Check the input and "
@@ -76,9 +75,12 @@ class Monitor:
         direction = " in the backward pass" if self.backward else ""
         return SolveError(
             "The state is turning non-finite, or the field is too stiff: the step size shrank to "
-            f"nothing at t={t:.6g}{direction} ({self.method}). Check the input and the weights, "
-            "loosen rtol and atol, or end earlier."
+            f"nothing at t={self._shown(t)}{direction} ({self.method}). Check the input and the "
+            "weights, loosen rtol and atol, or end earlier."
         )
+
+    def _shown(self, t: float) -> str:
+        return f"{self.origin + t:.12g}" if self.origin else f"{t:.6g}"
 
     def start_backward(self, outputs: Sequence[Tensor]) -> None:
         """From here on evaluations belong to a backward pass, each counted from zero."""

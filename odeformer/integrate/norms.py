@@ -5,6 +5,8 @@ from torch import Tensor
 
 from odeformer import internals
 
+SMALL = 1 / 16  # a state below this size is far below 1
+
 
 def largest(x: Tensor) -> Tensor:
     """The largest magnitude, or NaN."""
@@ -12,6 +14,17 @@ def largest(x: Tensor) -> Tensor:
         return x.detach().abs().max()
     low, high = x.detach().aminmax()
     return high.maximum(-low)
+
+
+def sample_peaks(x: Tensor, real: Tensor | None) -> Tensor:
+    """The largest magnitude of each sample along the first dimension."""
+    x = torch.atleast_1d(x.detach() if real is None else torch.where(real, x.detach(), 0))
+    return x.reshape(len(x), -1).abs().amax(1)
+
+
+def state_scale(peak: Tensor) -> Tensor:
+    """What a default that is made for states near 1 is multiplied by. Zero tells no size."""
+    return torch.where((peak > 0) & (peak < SMALL), peak.clamp(min=1e-10), 1)
 
 
 def mean_square(value: Tensor, real: Tensor | None) -> Tensor:

@@ -25,6 +25,7 @@ from odeformer.integrate.solver import Solver, method_of, step_count
 
 Function = Callable[[Tensor, Tensor], Tensor]
 Times = Sequence[float] | Tensor
+_FAR = 256  # intervals from zero, beyond which float32 cannot tell a solve's times apart
 _OUTSIDE = (
     "An adaptive method, and each gradient mode that keeps no graph, runs a loop that one graph "
     "cannot hold. Drop fullgraph=True, or call model.compile(), which compiles the field alone."
@@ -130,35 +131,43 @@ def integrate(
 
     x = x0.to(torch.promote_types(x0.dtype, torch.float32))
     wanted, jumps = _many_times("times", times), _many_times("breaks", breaks)
+    problem.origin = t0 if abs(t0) > _FAR * abs(t1 - t0) else None
+    origin = problem.origin or 0.0
     grid, wanted = plan(problem, x, (t0, t1), span or t1 - t0, solver, wanted, jumps)
     record = active_recording()
     kinetic = kinetic or (record is not None and record.kinetic)
+    steps = sum([len(piece.steps) for piece in grid])
     base = method_of(solver, real=problem.real)
-    method = WithEnergy(inner=base) if kinetic else base
-    max_nfe = solver.max_nfe if solver.adaptive else None
-    monitor = Monitor(solver.method, x, t0, max_nfe, base.limit(x.dtype))
+    if solver.adaptive and solver.atol is None and x.numel():
+        base = base.scaled_to(x)
+    monitor = Monitor(solver.method, x, t0 - origin, solver.max_nfe if solver.adaptive else None)
+    monitor.origin = origin
 
-    if x.numel():
-        monitor.record(t0, x)
-    try:
-        with Precision(x.device).restore():
-            result = mode(solver, monitor).run(method, problem, grid, x)
-    except StepUnderflow as underflow:
-        raise monitor.underflow(*underflow.args) from None
+    for may_repeat in (not problem.sharded, False):  # no device may solve again alone
+        monitor.limit = base.limit(x.dtype)
+        if x.numel():
+            monitor.record(t0 - origin, x)
+        try:
+            with Precision(x.device).restore():
+                method = WithEnergy(inner=base) if kinetic else base
+                result = mode(solver, monitor).run(method, problem, grid, x)
+        except StepUnderflow as underflow:
+            raise monitor.underflow(*underflow.args) from None
+        if kinetic:
+            monitor.record(t1 - origin, result.state[-1].detach() * 0)  # finite, whatever its size
+        monitor.check()
+        if not steps or x.is_meta:
+            break
+        if (finer := base.refined(x, result.state[0], monitor.peak, steps, may_repeat)) is None:
+            break
+        base = finer
 
-    states = {t0: x} | result.stops
-    end = states.get(t1, x)
+    end = result.stops.get(t1 - origin, x)
     energy = result.state[-1] if kinetic else None
     path = None
     if times is not None:
-        found = [states.get(t, x) for t in wanted]
+        found = [result.stops.get(t - origin, x) for t in wanted]
         path = torch.stack(found) if found else x.new_empty((0, *x.shape))
-    if energy is not None:
-        monitor.record(t1, energy.detach() * 0)  # finite, whatever its size
-
-    steps = sum([len(piece.steps) for piece in grid])
-    if (peak := monitor.check()) is not None and steps:
-        base.review(x.dtype, steps, peak)
     if torch.compiler.is_compiling():
         side_steps = sum([len(segment.side_steps) for piece in grid for segment in piece.segments])
         monitor.stats.nfe = (steps + side_steps) * base.stages
@@ -215,7 +224,8 @@ def plan(
     times = snapped(times, nodes)
     if t0 == t1 or not x.numel():
         return [], times
-    return make_grid(nodes, size, times, problem.breaks, jumps, torch.finfo(x.dtype).eps), times
+    eps = torch.finfo(x.dtype if problem.origin is None else torch.float64).eps
+    return make_grid(nodes, size, times, problem.breaks, jumps, eps, problem.origin or 0.0), times
 
 
 def check_sharded_solver(solver: Solver, mode: type[Backprop] | None = None) -> None:

@@ -10,7 +10,7 @@ from torch import Tensor, nn
 from odeformer import internals
 from odeformer.errors import UsageError
 from odeformer.integrate.field import BoundField, Precision
-from odeformer.integrate.noise import Noise
+from odeformer.integrate.noise import DropoutMasks, Noise
 from odeformer.transformer.blocks import Block
 from odeformer.transformer.custom import CustomBlock
 from odeformer.transformer.layers import Linear
@@ -30,17 +30,25 @@ def inner_block(module: nn.Module) -> Block:
     )
 
 
+class Randomness:
+    """What one weight set draws. It holds for a whole solve."""
+
+    def __init__(self, dropout: DropoutMasks) -> None:
+        self.dropout = dropout
+        self.noise: Noise | None = None  # for code of the user's
+
+
 def bind_blocks(
-    blocks: Sequence[nn.Module], call: CallInputs, x: Tensor, dtype: torch.dtype, noise: Noise
+    blocks: Sequence[nn.Module], call: CallInputs, x: Tensor, dtype: torch.dtype, drawn: Randomness
 ) -> BoundField:
     """The field of the first block. It is built in if none of them holds code of the user's."""
     block = blocks[0]
     built_in = all([_built_in(part) for each in blocks for part in each.modules()])  # noqa: C419
-    scope = Scope(call, noise.masks)
+    scope = Scope(call, drawn.dropout.masks)
     inputs = [*internals.named_weights(block).values(), *scope.tensors()]
     if not built_in:
         inputs += block.buffers()
-        noise.draws = noise.draws or any([_may_draw(part) for part in block.modules()])  # noqa: C419
+        drawn.noise = drawn.noise or _noise_of(block, x.device)
     return BoundField(
         function=block,
         args=(scope,),
@@ -49,7 +57,8 @@ def bind_blocks(
         dtype=dtype,
         precision=Precision(x.device),
         built_in=built_in,
-        noise=noise if noise.draws or noise.has_masks else None,
+        dropout=drawn.dropout,
+        noise=drawn.noise,
     )
 
 
@@ -59,10 +68,11 @@ def _built_in(module: nn.Module) -> bool:
     return known and kind is not CustomBlock and not internals.has_hooks(module)
 
 
-def _may_draw(module: nn.Module) -> bool:
+def _noise_of(block: nn.Module, device: torch.device) -> Noise | None:
+    training = [part for part in block.modules() if part.training]
     if torch.compiler.is_compiling():  # reading a generator breaks the graph, so only if need be
-        return module.training and isinstance(module, nn.Dropout) and module.p > 0
-    return module.training
+        training = [part for part in training if isinstance(part, nn.Dropout) and part.p]
+    return Noise(device) if training and device.type != "meta" else None
 
 
 def with_constants(field: BoundField, x: Tensor, keeps_keys: bool) -> BoundField:

@@ -61,7 +61,7 @@ class Call:
             rotation = rotation_of(config, positions, x.dtype)
         return replace(
             inputs,
-            attn_mask=self._attn_mask(x),
+            attn_mask=self._attn_mask(x, keep),
             is_causal=config.causal,
             context_attn_mask=masks.attention_mask(self.context_mask, False),
             rotation=rotation,
@@ -116,7 +116,7 @@ class Call:
         real = x.new_ones(batch, tokens, dtype=torch.bool) if real is None else real
         return links_of(edges.to(x.device), real, kinds)
 
-    def _attn_mask(self, x: Tensor) -> Tensor | None:
+    def _attn_mask(self, x: Tensor, keep: Tensor | None) -> Tensor | None:
         causal = self.config.causal
         visible, bias = masks.attention_mask(self.mask, causal), self.keywords.get("attention_bias")
         if bias is None:
@@ -132,6 +132,8 @@ class Call:
                 "bias[:, None], and booleans as attention_mask."
             )
         bias = bias.to(x.dtype)[(None,) * (4 - bias.ndim)].expand(-1, -1, *full[2:])
+        if keep is not None:  # nothing reads a padded query's result, unless it is NaN
+            bias = torch.where(keep[:, None, :, None], bias, 0)
         if visible is None and causal:
             visible = masks.causal_mask(x.shape[1], x.device)
         return bias if visible is None else torch.where(visible, bias, -math.inf)
@@ -196,7 +198,8 @@ def _positions(given: Any, grid: tuple[int, int] | None, keep: Tensor | None, x:
         raise UsageError(
             f"positions in {given.dtype} are too coarse. Give them in float32 or wider."
         )
-    return (given if given.ndim == 3 else given[..., None]).to(x.device)
+    given = (given if given.ndim == 3 else given[..., None]).to(x.device)
+    return given if keep is None else torch.where(keep[..., None], given, 0)
 
 
 def _described(value: Any) -> str:

@@ -24,7 +24,7 @@ class CustomBlock(Block):
 
     def forward(self, t: Tensor, x: Tensor, scope: Scope) -> Tensor:
         result = self.layer(
-            x,
+            x.clone(),  # which the layer may change in place
             t,
             attention_mask=scope.call.mask,
             causal=scope.call.causal,

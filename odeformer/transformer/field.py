@@ -11,9 +11,9 @@ from odeformer import internals
 from odeformer.errors import UsageError
 from odeformer.integrate.field import BoundField, Compiler, FieldModule, Precision, Problem
 from odeformer.integrate.gradients.node import sources
-from odeformer.integrate.noise import Noise
+from odeformer.integrate.noise import DropoutMasks
 from odeformer.integrate.sharding import gathered_view
-from odeformer.transformer.binding import bind_blocks, inner_block, with_constants
+from odeformer.transformer.binding import Randomness, bind_blocks, inner_block, with_constants
 from odeformer.transformer.blending import blended
 from odeformer.transformer.call import Call
 
@@ -23,7 +23,7 @@ class Piecewise(Problem):
 
     Attributes:
         dtype: The weights'.
-        noise: By weight set, drawn when the solve comes to it.
+        drawn: By weight set, drawn when the solve comes to it.
         params: Further tensors that a user's code may read.
     """
 
@@ -38,7 +38,7 @@ class Piecewise(Problem):
         weights = list(internals.named_weights(blocks[0]).values())
         self.sharded = any([internals.is_sharded(block) for block in blocks])  # noqa: C419
         self.dtype = internals.gathered_dtype(blocks[0]) or (weights[0] if weights else x).dtype
-        self.noise: dict[int, Noise] = {}
+        self.drawn: dict[int, Randomness] = {}
         self.params: Sequence[Tensor] = ()
 
     def modules_at(self, t: float) -> list[nn.Module]:
@@ -63,11 +63,11 @@ class Piecewise(Problem):
         return with_constants(field, x, keeps_keys) if field.built_in else field
 
     def _bind_blocks(self, blocks: Sequence[nn.Module], x: Tensor, key: int) -> BoundField:
-        if key not in self.noise:
+        if key not in self.drawn:
             sites = inner_block(blocks[0]).dropout_sites if self.dropout else ()
-            releases = bool(self.breaks)
-            self.noise[key] = Noise(x, self.dtype, self.dropout, sites, releases)
-        return bind_blocks(blocks, self.call, x, self.dtype, self.noise[key])
+            masks = DropoutMasks(x, self.dtype, self.dropout, sites, releases=bool(self.breaks))
+            self.drawn[key] = Randomness(masks)
+        return bind_blocks(blocks, self.call, x, self.dtype, self.drawn[key])
 
 
 class Smooth(Piecewise):
@@ -98,12 +98,12 @@ class Field(FieldModule):
         self.blocks, self.call, self.dropout, self.compiler = blocks, call, dropout, compiler
         weight = next(blocks.parameters(), None)
         self.precision = Precision(torch.device("cpu") if weight is None else weight.device)
-        self.noise: dict[int, Noise] = {}
+        self.drawn: dict[int, Randomness] = {}
 
     def problem(self, x: Tensor, params: Sequence[Tensor] = ()) -> Piecewise:
         basis = BASES[self.call.config.basis]
         problem = basis(self.blocks, self.call, x, self.dropout, self.compiler)
-        problem.noise, problem.params = self.noise, params
+        problem.drawn, problem.params = self.drawn, params
         return problem
 
     def forward(self, t: Tensor | float, x: Tensor) -> Tensor:

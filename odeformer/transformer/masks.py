@@ -22,7 +22,8 @@ def as_mask(name: str, mask: Tensor | None, queries: bool = False) -> Tensor | N
     if mask.dtype != torch.bool and readable and internals.largest_value(mask != mask.bool()):
         raise UsageError(
             f"{name} must hold only 1 for a real token and 0 for padding. "
-            "For an additive mask, pass `mask == 0`."
+            "For an additive mask of padding, pass `mask == 0`; for a causal one, build the "
+            "transformer with causal=True."
         )
     return mask.bool()
 

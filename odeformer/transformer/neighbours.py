@@ -85,6 +85,13 @@ def _neighbour_sums(x: Tensor, links: Links) -> Tensor:
     batch, tokens, dim = x.shape
     if links.sums is not None and not internals.traced():
         sums = _Summed.apply(x.flatten(0, 1), links.sums)
+    elif torch.compiler.is_compiling() and not internals.exporting():
+        # A GPU adds a scatter up in any order, and a reversal must repeat its bits. A bag is
+        # added up in its own order.
+        slots, order = links.slots.sort(stable=True)
+        every = torch.arange(batch * tokens * links.kinds, device=x.device)
+        rows, starts = F.pad(x.flatten(0, 1), (0, 0, 0, 1)), torch.searchsorted(slots, every)
+        sums = F.embedding_bag(links.sources[order], rows, starts, mode="sum")
     else:
         read = F.pad(x.flatten(0, 1), (0, 0, 0, 1)).index_select(0, links.sources)
         sums = x.new_zeros(batch * tokens * links.kinds, dim)

@@ -1,6 +1,5 @@
 """The weights that make a newly built model compute what a changed one does."""
 
-import warnings
 from collections.abc import Iterator
 from typing import Any
 
@@ -10,7 +9,7 @@ from torch.nn.utils import parametrize, prune
 
 from odeformer.errors import UsageError
 from odeformer.integrate.solver import Solver
-from odeformer.internals import has_hooks
+from odeformer.internals import own_hooks
 from odeformer.transformer.activations import ACTIVATIONS
 from odeformer.transformer.adapters import Adapted
 from odeformer.transformer.config import TransformerConfig
@@ -30,9 +29,12 @@ def _weights(part: Any, built: nn.Module, path: str) -> Iterator[tuple[str, Tens
     for name, value in vars(built).items():
         if _is_setting(name, value) and getattr(part, name, None) != value:
             raise _refusal(path + name, f"is {getattr(part, name, None)}, not {value}")
-    if has_hooks(part) and not prune.is_pruned(part):
-        where = path[:-1] or "The model"
-        warnings.warn(f"{where} has a hook, which is not stored with it.", stacklevel=1)
+    if not all(isinstance(hook, prune.BasePruningMethod) for hook in own_hooks(part)):
+        raise UsageError(
+            f"This model might not load as it is: {path[:-1] or 'it'} has a hook, which may change "
+            "its result and cannot be stored. Call remove() on the hook's handle first, or store "
+            "the weights with safetensors.torch.save_model."
+        )
     used = {"parametrizations"}
     for name, wanted in built.state_dict().items():
         if "." not in name:

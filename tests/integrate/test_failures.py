@@ -58,9 +58,21 @@ def test_a_state_outside_leapfrogs_range_is_an_error(gradient, start, slope):
         of.solve(lambda t, x: 0 * x + slope, x, 0, 4, of.Solver("leapfrog", gradient=gradient))
 
 
-def test_leapfrog_warns_when_rounding_is_a_large_share_of_an_increment():
+def test_a_resolution_that_was_asked_for_is_named_where_it_is_too_coarse():
+    solver = of.Solver("leapfrog", steps=4096, resolution=2**-12)
     with pytest.warns(UserWarning, match="resolution"):
-        of.solve(lambda t, x: -x, ONE, 0, 1, of.Solver("leapfrog", steps=4096))
+        of.solve(lambda t, x: -x, ONE, 0, 1, solver)
+    with pytest.raises(of.SolveError, match="resolution rounds it away"):
+        of.solve(lambda t, x: -x, 1e-4 * ONE, 0, 1, solver.replace(steps=4))
+
+
+def test_a_small_state_is_refused_where_the_solve_cannot_be_repeated():
+    def end(x):
+        return of.solve(lambda t, x: -x, x, 0, 1, of.Solver("leapfrog")).state
+
+    for run in torch.vmap(end), torch.compile(end, backend="eager", fullgraph=True):
+        with pytest.raises(RuntimeError, match="resolution rounds it away"):
+            run(torch.full((2, 1), 1e-4))
 
 
 @pytest.mark.filterwarnings("error")

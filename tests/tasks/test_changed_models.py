@@ -91,11 +91,17 @@ def test_a_setting_changed_on_the_transformer_is_stored(tmp_path):
     assert checkpoint["hyper_parameters"]["depth"] == 8
 
 
-def test_a_hook_is_reported_as_left_behind(tmp_path):
+@pytest.mark.parametrize("pruned", [False, True])
+def test_a_hook_refuses_the_save_until_it_is_removed(pruned, tmp_path):
     model = classifier()
-    up(model).register_forward_hook(lambda module, inputs, output: 2 * output)
-    with pytest.warns(UserWarning, match="mlp.up has a hook"):
+    if pruned:
+        STORABLE["pruned"](model)
+    handle = up(model).register_forward_hook(lambda module, inputs, output: 2 * output)
+    with pytest.raises(ValueError, match=r"mlp.up has a hook.*remove\(\)"):
         model.save_pretrained(tmp_path)
+    assert not list(tmp_path.iterdir())
+    handle.remove()
+    model.save_pretrained(tmp_path)
 
 
 def test_a_model_built_on_the_meta_device_or_averaged_is_whole(tmp_path):
@@ -117,3 +123,8 @@ def test_vmap_gives_each_texts_logits_and_refuses_an_unknown_id():
     assert gap(each(IDS, keep), model(IDS, keep)) < 1e-6
     with pytest.raises(IndexError):
         each(IDS + 5, keep)
+
+
+def test_vmap_gives_each_pictures_logits():
+    model, images = shaken(of.ImageClassification(3, 8, 1, dim=16).model), torch.rand(2, 1, 8, 8)
+    assert gap(torch.func.vmap(lambda one: model(one[None])[0])(images), model(images)) < 1e-5

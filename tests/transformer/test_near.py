@@ -85,3 +85,19 @@ def test_each_gradient_mode_gives_backprops_gradient(mode):
 def test_what_it_cannot_use_is_refused(settings, keywords, cause):
     with pytest.raises(UsageError, match=cause):
         near(**settings)(tokens(1, 4), **keywords)
+
+
+def test_the_compiled_sum_repeats_its_bits_where_a_scatter_adds_in_any_order():
+    class AsOnAGPU(torch.fx.Interpreter):
+        def call_method(self, target, args, kwargs):
+            if target.startswith(("scatter_add", "index_add")):
+                order = torch.randperm(len(args[2]))
+                args = *args[:2], args[2][order], args[3][order]
+            return super().call_method(target, args, kwargs)
+
+    model, x, edges = near(1, 2).float(), tokens(2, 5).float(), torch.randint(-1, 5, (2, 60, 2))
+    eager = model(x, edges=edges)
+    model.compile(backend=lambda graph, _: AsOnAGPU(graph).run, fullgraph=True)
+    assert torch.equal(model(x, edges=edges), model(x, edges=edges))
+    assert gap(model(x, edges=edges), eager) < 1e-6
+    model(x, edges=edges, solver=of.Solver("leapfrog", gradient="reversible")).sum().backward()

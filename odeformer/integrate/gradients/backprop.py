@@ -85,4 +85,7 @@ class Backprop:
         bounds = min(low, problem.latest), min(high, problem.latest)
         # A counter inside torch's checkpoint would break a compiled graph.
         count = None if torch.compiler.is_compiling() else self.monitor.count
-        return replace(field, bounds=bounds, count=count)
+        field = replace(field, bounds=bounds, count=count)
+        if problem.origin is not None:
+            field.origin, field.time_dtype = problem.origin, torch.float64
+        return field

@@ -46,7 +46,7 @@ class Backsolve(Backprop):
         system = System(first, x, method.base.real, kinetic)
         random = random_state(x.device) if field.may_draw else None
         solve = Solve(method.base, system, node, segment.steps, system.join(x.clone()))
-        if random and drew_since(random, x.device):
+        if random and drew_since(random, x.device) and not _repeats(node, segment.steps[0].t, x):
             raise SolveError(
                 "The field drew random numbers, so it does not repeat its own result and the "
                 "adjoint would differentiate another function. Draw dropout masks once, before "
@@ -86,6 +86,12 @@ class Backsolve(Backprop):
         if not self.solver.adaptive:
             self.monitor.fail_if(~solve.system.latest.isfinite().all(), _BLEW_UP)
         return found
+
+
+def _repeats(node: Node, t: float, x: Tensor) -> bool:
+    """The generator also moves when another thread draws."""
+    first, second = node.slope(t, x), node.slope(t, x)
+    return bool((first - second).norm() <= 1e-5 * first.norm())
 
 
 class _FirstEvaluation:

@@ -68,7 +68,7 @@ class _Chain:
         with taken.node.replay.restored(), taken.drawing(state[0].device):
             state = self.method.step(taken.node.slope, taken.step, state)
         if taken.step.last:
-            taken.node.release()
+            taken.node.field.release()
         return state
 
     def step_back(self, n: int, grads: Grads) -> tuple[Grads, Tensor]:

@@ -67,16 +67,11 @@ class Node:
     def link(self, end: State, kept: Sequence[Tensor], backward: Backward) -> State:
         """The end, as a function of the start and of the inputs that were used."""
         self.replay.seal()
-        self.release()
+        self.field.release()
         self.used = [self.inputs[n] for n in sorted(self._read)]
         start, self.start = self.start, ()  # whose graph may lead back to the mode, and so here
         pull = partial(self._backward, backward)
         return _Linked.apply(pull, detached(end), kept, len(start), *start, *self.used)
-
-    def release(self) -> None:
-        """The field will not be evaluated for a while."""
-        if self.field.noise is not None:
-            self.field.noise.release()
 
     def _backward(self, backward: Backward, kept: Sequence[Tensor], grads: Grads) -> Grads:
         if torch.is_grad_enabled():
@@ -86,7 +81,7 @@ class Node:
             )
         with self.replay.restored(), _isolated(self.inputs):
             found = backward(kept, grads)
-        self.release()
+        self.field.release()
         return found
 
     @property

@@ -1,6 +1,6 @@
 """Methods that choose their own steps. torchdiffeq or torchdyn runs them."""
 
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from typing import Any, ClassVar
 
 import torch
@@ -12,6 +12,7 @@ from odeformer.integrate.grid import Step
 from odeformer.integrate.libraries import System
 from odeformer.integrate.methods.base import Field, Method, State
 from odeformer.integrate.methods.runge_kutta import RungeKutta, Tableau
+from odeformer.integrate.norms import sample_peaks, state_scale
 
 
 @dataclass(frozen=True, kw_only=True, eq=False)
@@ -40,6 +41,9 @@ class Adaptive(Method):
     @property
     def stages(self) -> int:
         return 1  # at least: the library decides
+
+    def scaled_to(self, x: Tensor) -> Method:
+        return replace(self, atol=self.atol * float(state_scale(sample_peaks(x, self.real).max())))
 
     def step(self, f: Field, step: Step, state: State) -> State:
         return (self._solve_noting(System(f, state[0], self.real, False), step, state[0]),)

@@ -74,8 +74,15 @@ class Method:
         """The magnitude that x must stay below."""
         return math.inf
 
-    def review(self, dtype: torch.dtype, steps: int, peak: float) -> None:
-        """A chance to warn, after a solve whose largest magnitude was `peak`."""
+    def scaled_to(self, x: Tensor) -> "Method":
+        """With a default tolerance that suits a start of that size."""
+        return self
+
+    def refined(
+        self, start: Tensor, end: Tensor, peak: Tensor, steps: int, may_repeat: bool
+    ) -> "Method | None":
+        """A method to solve again with, if this one has lost digits. `peak` is the largest |x|."""
+        return None
 
     def energy_weights(self, step: Step) -> Sequence[float]:
         """Each evaluation's weight in the integral of the kinetic energy, for a step of size 1."""

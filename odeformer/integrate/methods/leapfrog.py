@@ -4,9 +4,10 @@ The start and every increment are rounded to multiples of `resolution`. Float ad
 those, so subtracting the same increment gives the earlier state back bit for bit.
 """
 
+import math
 import warnings
 from collections.abc import Sequence
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 from typing import ClassVar
 
 import torch
@@ -15,9 +16,16 @@ from torch import Tensor
 from odeformer import internals
 from odeformer.integrate.grid import Step
 from odeformer.integrate.methods.base import Field, Method, State
+from odeformer.integrate.norms import SMALL, sample_peaks
+from odeformer.integrate.solution import SolveError
 
-_FEWEST_UNITS = 10  # of the resolution in a mean increment, below which it is too coarse
-_VISIBLE = 1e-3  # of the state's peak, which rounding must be able to reach to earn a warning
+_FEWEST_UNITS = 10  # of the resolution in a mean increment or a state, below which it is too coarse
+_UNITS = 256  # that a refined resolution gives an increment, and below which a sample is small
+_VISIBLE = 1e-3  # of the state's peak, which rounding must be able to reach to count
+_ROUNDED_AWAY = (
+    "The state is so small that the solver's resolution rounds it away. Lower resolution, scale "
+    "the state up, or use float64."
+)
 
 
 @dataclass(frozen=True, kw_only=True, eq=False)
@@ -64,16 +72,46 @@ class TwoStates(Method):
     def limit(self, dtype: torch.dtype) -> float:
         return 2 * self.unit(dtype) / torch.finfo(dtype).eps  # beyond it, floats skip multiples
 
-    def review(self, dtype: torch.dtype, steps: int, peak: float) -> None:
-        unit = self.unit(dtype)
-        if (steps + 1) * unit / 2 <= _VISIBLE * peak:
-            return
-        if 0 < float(torch.stack([*self._increments.values()]).mean()) < _FEWEST_UNITS * unit:
+    def refined(
+        self, start: Tensor, end: Tensor, peak: Tensor, steps: int, may_repeat: bool
+    ) -> Method | None:
+        unit = self.unit(start.dtype)
+        if self.resolution is not None or not may_repeat or internals.traced():
+            self._check_resolution(unit, peak, steps)
+            return None
+        sizes = sample_peaks(torch.atleast_2d(start.abs().maximum(end.abs())), self.real)
+        smallest = torch.where(sizes > 0, sizes, math.inf).min()
+        smallest, largest = torch.stack([smallest, peak]).tolist()
+        increment = self._lost_increment(unit, largest, steps)
+        wanted = increment / _UNITS if increment else math.inf
+        if smallest < _UNITS * unit:
+            wanted = min(wanted, smallest / _UNITS * SMALL)
+        # The range must still hold twice the largest value.
+        finest = max(largest, increment * steps) * torch.finfo(start.dtype).eps
+        if max(wanted, finest) > unit / 2:
+            return None
+        return replace(self, resolution=2.0 ** math.ceil(math.log2(max(wanted, finest))))
+
+    def _check_resolution(self, unit: float, peak: Tensor, steps: int) -> None:
+        """Where it cannot be refined."""
+        lost = (peak > 0) & (peak < _FEWEST_UNITS * unit)
+        if torch.compiler.is_compiling():
+            internals.assert_in_graph(~lost, _ROUNDED_AWAY)
+        elif internals.largest_value(lost):
+            raise SolveError(_ROUNDED_AWAY)
+        elif not internals.traced() and self._lost_increment(unit, float(peak), steps):
             warnings.warn(
                 "The solver's resolution is over a tenth of its mean increment, so rounding adds "
                 "up to a visible error. Lower resolution, take fewer steps or use float64.",
                 stacklevel=2,
             )
+
+    def _lost_increment(self, unit: float, peak: float, steps: int) -> float:
+        """The mean increment if rounding it adds up to a visible error, or else 0."""
+        if (steps + 1) * unit / 2 <= _VISIBLE * peak:
+            return 0.0
+        increment = float(torch.stack([*self._increments.values()]).mean())
+        return increment if increment < _FEWEST_UNITS * unit else 0.0
 
 
 @dataclass(frozen=True, kw_only=True, eq=False)

@@ -10,6 +10,7 @@ import torch
 import torch.nn.functional as F
 from torch import Tensor, nn
 
+from odeformer import internals
 from odeformer.errors import UsageError
 from odeformer.export.signature import Inputs, Signature
 from odeformer.files.images import Size, as_size, read_image
@@ -76,7 +77,8 @@ class Convolutions(nn.Module):
         self.score = nn.Linear(dim, 1, bias=False)
 
     def forward(self, images: Tensor) -> Tensor:
-        x = images.to(memory_format=torch.channels_last)  # which pools far faster
+        # Channels last pools far faster, but vmap has no such format.
+        x = images if internals.batching() else images.to(memory_format=torch.channels_last)
         for stage in self.stages:
             x = F.gelu(F.max_pool2d(stage(x), 2, ceil_mode=True))
         return x.flatten(2).transpose(1, 2)
