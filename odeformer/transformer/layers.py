@@ -4,16 +4,15 @@ import torch
 import torch.nn.functional as F
 from torch import Tensor, nn
 
+from odeformer.transformer import products
 from odeformer.transformer.activations import ACTIVATIONS, GATED
 from odeformer.transformer.config import TransformerConfig
 from odeformer.transformer.convolution import Convolution
-from odeformer.transformer.products import linear
 from odeformer.transformer.scope import WAVES, Scope
 
 
-class Linear(nn.Linear):
-    def forward(self, x: Tensor) -> Tensor:
-        return linear(x, self.weight, self.bias)
+class Linear(products.Linear):
+    """A block's matrix, whose bias starts at zero."""
 
     def reset_parameters(self) -> None:
         super().reset_parameters()

@@ -4,7 +4,7 @@ from typing import Any
 
 import torch
 import torch.nn.functional as F
-from torch import Tensor
+from torch import Tensor, nn
 
 from odeformer import internals
 
@@ -20,6 +20,13 @@ def linear(x: Tensor, weight: Tensor, bias: Tensor | None = None) -> Tensor:
     if _MKL_ON_AMD and not torch.compiler.is_compiling() and _suits_onednn(x, weight):
         return internals.onednn_linear(x, weight.contiguous(), bias)
     return F.linear(x, weight, bias)
+
+
+class Linear(nn.Linear):
+    """torch's layer, through `linear`."""
+
+    def forward(self, x: Tensor) -> Tensor:
+        return linear(x, self.weight, self.bias)
 
 
 def _suits_onednn(x: Tensor, weight: Tensor) -> bool:
