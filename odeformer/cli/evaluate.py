@@ -59,6 +59,8 @@ class _Display:
 def run(arguments: Namespace) -> None:
     if arguments.run is None and arguments.ckpt_path is None:
         raise UsageError(f"Give RUN, the folder of the run to {arguments.command}, or --ckpt_path.")
+    if arguments.run is not None and arguments.run.suffix == ".ckpt" and arguments.run.is_file():
+        arguments.run, arguments.ckpt_path = None, arguments.run
     if arguments.run is None and (around := run_around(arguments.ckpt_path)):
         arguments.run = around.path
     opened: Any = open_run(arguments) if arguments.run else _open_checkpoint(arguments)

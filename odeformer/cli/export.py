@@ -22,7 +22,7 @@ def run(arguments: Namespace) -> None:
             f"With --format {arguments.format}, --out must end in .{arguments.format}."
         )
     report(arguments, {"file": str(out), **export(model, out)})
-    print(f"{out} gives the model's outputs at other sizes than it was traced with.")
+    print(f"{out} gives the model's outputs on other batches than it was traced with.")
 
 
 def _of_named_task(arguments: Namespace) -> Any:

@@ -27,8 +27,7 @@ def predict(arguments: Namespace) -> None:
     """New inputs go to the task's `predict`. Without any, `predict_step` gets the data's."""
     opened = open_run(arguments)
     given = arguments.inputs or arguments.file or arguments.table
-    source = opened.task if opened.data is None else opened.data
-    if not given and is_overridden("predict_dataloader", source):
+    if not given and is_overridden("predict_dataloader", opened.data or opened.task):
         rows = [_as_row(output) for batch in _batches(opened) for output in _examples_of(batch)]
     elif hasattr(opened.task, "predict"):
         rows = _predictions(arguments, opened.task)

@@ -5,6 +5,7 @@ from argparse import Namespace
 from typing import Any
 
 import torch
+from odeformer.transformer.saving import read_config
 
 from odeformer.cli.arguments import TABLE_FLAGS
 from odeformer.errors import UsageError
@@ -20,9 +21,8 @@ from odeformer.tasks.table import TASKS, imported
 def run(arguments: Namespace) -> None:
     """The table of tasks says which function serves the command."""
     _check_out(arguments)
-    if arguments.command == "predict" and any(
-        flag.startswith("--model=") for flag in arguments.rest
-    ):
+    named = any(flag.startswith(("--model=", "--config=")) for flag in arguments.rest)
+    if arguments.command == "predict" and named and read_config(arguments.run)["task"] not in TASKS:
         from odeformer.cli.own_predict import predict  # only this needs Lightning
 
         return predict(arguments)
@@ -70,6 +70,8 @@ def _table_flags(arguments: Namespace) -> dict[str, str]:
     flags = {}
     for flag in arguments.rest:
         name, _, text = flag.partition("=")
+        if name in ("--model", "--data"):  # which a built-in model does not need
+            continue
         if name.removeprefix("--data.") not in TABLE_FLAGS or not hasattr(arguments, "table"):
             raise UsageError(f"{arguments.command} does not take {name}. See its --help.")
         if arguments.table is None:

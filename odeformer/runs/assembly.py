@@ -163,10 +163,13 @@ class Assembly:
         named = self.config["data"]
         settings = self.cli.completed("data", named["init_args"])
         named["init_args"] = settings
+        for name, path in settings.items():  # so that the run opens from any folder
+            is_path = name == "path" or "Path" in str(self.cli.hints["data"][name])
+            if is_path and isinstance(path, str) and path:
+                whole = Path(path).expanduser().absolute()
+                settings[name] = str(whole) if isinstance(data, Data) or whole.exists() else path
         if not isinstance(data, Data):
             return data
-        if settings.get("path"):
-            settings["path"] = str(Path(settings["path"]).expanduser().absolute())
         if type(data).__init__.__module__.startswith("odeformer."):
             settings.pop("workers", None)  # which suit a machine, and not a run
         if resumed is not None:

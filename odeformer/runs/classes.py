@@ -25,7 +25,10 @@ def find_class(key: str, name: str) -> Any:
         kind = getattr(odeformer, name) if ours else GIVEN_CLASSES.get(name) or resolve_name(name)
     except (ImportError, AttributeError, ValueError) as error:
         if "." in name:
-            raise UsageError(f"--{key} {name} cannot be imported ({error}). Check it.") from None
+            raise UsageError(
+                f"--{key} {name} cannot be imported ({error}). Give MODULE.CLASS, for a class in "
+                "the file MODULE.py of the current folder."
+            ) from None
         kind = None
     if not (isinstance(kind, type) and issubclass(kind, _BASES[key])):
         raise UsageError(

@@ -57,6 +57,11 @@ def tidied(config: Any, source: object = "The config") -> Config:
 
 
 def _section(given: str | type | Config) -> Config:
+    if hasattr(given, "state_dict") and not isinstance(given, type):
+        raise UsageError(
+            "A run must be able to build its task and data again. In place of an instance, give "
+            f"{{'class_path': {type(given).__name__}, 'init_args': {{...}}}}."
+        )
     rest: Config = {"class_path": given} if isinstance(given, str | type) else {**given}
     name = rest.pop("class_path", None)
     if isinstance(kind := name, type):
@@ -95,11 +100,17 @@ def layered(base: Config, over: Config) -> Config:
 
 def require_named(stored: Config, given: Config, key: str, folder: Path) -> None:
     """Refuse to import a class on a file's word."""
-    name = class_of(stored, key)
-    if name and name not in odeformer.__all__ and not class_of(given, key):
+    lacking = {
+        own: name
+        for own in CLASSES
+        if (name := class_of(stored, own)) and name not in odeformer.__all__ and not class_of(given, own)
+    }
+    if key in lacking:
+        flags = " ".join(f"--{own} {name}" for own, name in lacking.items())
         raise UsageError(
-            f"{folder} was trained with {name}, a class from outside odeformer, which is never "
-            f"imported on a file's word. If you trust it, add: --{key} {name}"
+            f"{folder} was trained with {' and '.join(lacking.values())}. Opening a run never "
+            f"imports a class from outside odeformer. If you trust that, add: {flags} (in Python, "
+            f"{lacking})"
         )
     for setting, value in settings_of(stored, key).items():
         if names_a_class(value) and setting not in settings_of(given, key):

@@ -116,6 +116,8 @@ def refuse(error: Exception, hints: dict[str, dict[str, Any]]) -> NoReturn:
     if all(options) and given:
         wanted = " or ".join(dict.fromkeys(options))
         raise UsageError(f"--{flag} takes {wanted}, not {given[0]!r}.") from None
+    if "dot import path" in cause:
+        cause = f"no class is called {cause.rpartition(' ')[2]}. Letter case counts, as in AdamW."
     raise UsageError(f"Check --{flag}: {cause}") from None
 
 

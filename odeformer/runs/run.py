@@ -52,7 +52,10 @@ class Run(Folder):
         self._stored = self.config()
         self.ckpt_path = self._args.pop("ckpt_path", None) if isinstance(self._args, dict) else None
         if not lazy:
-            _ = self.data
+            _ = self.data if "data" in self.cli.kinds else self.task
+
+    def __repr__(self) -> str:
+        return f"Run({str(self.path)!r})"
 
     @cached_property
     def cli(self) -> ScoreCLI:
@@ -66,7 +69,7 @@ class Run(Folder):
     @cached_property
     def data(self) -> Any:
         """The data module. Its held-out parts have nothing that the run trained on."""
-        data = self.cli.datamodule
+        data = self.cli.data_of(self.cli.whole)
         if isinstance(data, Data) and data.can_change:
             own, *ancestors = self.seen() or [self._recovered(self.cli.whole)]
             data.run_saw, data.ancestors_saw = own, ancestors or ancestors_of(self)

@@ -56,14 +56,14 @@ class ScoreCLI(CLI):
         given, path = self.given, self.folder.path
         if (seed := given.get("seed_everything", False)) is not False:
             lightning.seed_everything(None if seed is True else seed, verbose=False)
-        require_named(self._base, given, "data", path)
+        if not self.ours:
+            require_named(self._base, given, "model", path)
         self.whole = layered(self._base, given)
         named = class_of(given, "model") not in (None, self._described["task"] * self.ours)
         self.model = (self._users_task() if named else self._built_in_task()).eval()
         if (check := checker(given, type(self.model))) is not None:
             self.model.check = check
-        self.datamodule = self.data_of(self.whole) if "data" in self.whole else None
-        if self.datamodule is None and not named:
+        if "data" not in self.whole and not named:
             raise UsageError(
                 f"{path} does not say what it was trained on. Give --data.path, and for other "
                 f"data than {usual_data(self._described['task'])} also --data."
@@ -87,6 +87,10 @@ class ScoreCLI(CLI):
         return scored(trainer, self.model, data, part, ckpt_path)
 
     def data_of(self, config: Config) -> Any:
+        """Built on demand, since a task can predict without its data."""
+        if "data" not in config:
+            return None
+        require_named(self._base, self.given, "data", self.folder.path)
         model: Any = self.model.model if self.ours else None
         data = build_data(self, config, model and model.task)
         if isinstance(data, Data) and self.ours:
