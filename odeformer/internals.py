@@ -157,11 +157,18 @@ def made_since(tensor: Tensor, count: int) -> bool:
     return tensor.grad_fn is not None and count <= tensor.grad_fn._sequence_nr() < nodes_made()
 
 
-def torchdiffeq_tableau(method: str) -> tuple[Tensor, list[Tensor], Tensor]:
-    """The times and the rows of an adaptive method's stages after the first, and all weights."""
+def torchdiffeq_tableau(method: str) -> tuple[Tensor, list[Tensor], Tensor, Tensor]:
+    """The times and rows of the stages after the first, and the weights of a step and its error."""
     from torchdiffeq._impl.odeint import SOLVERS
 
-    return SOLVERS[method].tableau[:3]
+    return SOLVERS[method].tableau
+
+
+def torchdiffeq_midpoint(method: str) -> list[float]:
+    """The weights that give the state in the middle of a step."""
+    from torchdiffeq._impl.odeint import SOLVERS
+
+    return SOLVERS[method].mid.tolist()
 
 
 def after_backward_pass(callback: Callable[[], Any]) -> None:

@@ -130,9 +130,11 @@ def test_a_node_is_known_by_when_it_was_made():
 
 
 def test_torchdiffeq_has_the_tableau_of_bogacki_and_shampine():
-    times, rows, weights = internals.torchdiffeq_tableau("bosh3")
+    times, rows, weights, errors = internals.torchdiffeq_tableau("bosh3")
     assert times.tolist() == [1 / 2, 3 / 4, 1]
     assert [*rows[-1].tolist(), 0] == weights.tolist() == [2 / 9, 1 / 3, 4 / 9, 0]
+    assert errors[-1] == -1 / 8
+    assert sum(internals.torchdiffeq_midpoint("dopri5")) == pytest.approx(1 / 2)
 
 
 def test_a_random_operator_is_known_and_can_take_a_generator():

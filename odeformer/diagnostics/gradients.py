@@ -78,8 +78,8 @@ def first_examples(batch: Any, count: int) -> Any:
 @dataclass
 class _Pass:
     gradient: list[Tensor]
-    nfe: int
-    nfe_backward: int
+    nfe: float
+    nfe_backward: float
     seconds: float
 
 

@@ -7,12 +7,14 @@ from dataclasses import dataclass
 from functools import partial
 from typing import Any
 
+import numpy as np
 import torch
 from torch import Tensor, nn
 
 from odeformer import internals
 from odeformer.errors import UsageError
 from odeformer.integrate.noise import DropoutMasks, Noise
+from odeformer.integrate.rows import Batch, RowTimes, Select, rows_of_each
 
 
 class Precision:
@@ -64,6 +66,8 @@ class BoundField:
         built_in: Whether only our own code runs, which has no effects and always the same inputs.
         dropout: The masks of our own dropout.
         noise: What makes a user's code draw the same random numbers in each evaluation.
+        select: From `args`, those of some of the samples.
+        batch: Serves the evaluations in which samples have times of their own.
         origin: Is added to each time, before `bounds` apply.
         time_dtype: That in which `function` takes t, if not the state's.
         bounds: `function` sees no time outside them.
@@ -80,34 +84,54 @@ class BoundField:
     dropout: DropoutMasks | None = None
     noise: Noise | None = None
     compiler: Compiler | None = None
+    select: Select = rows_of_each
+    batch: Batch | None = None
     origin: float = 0.0
     time_dtype: torch.dtype | None = None
     bounds: tuple[float, float] = (-math.inf, math.inf)
-    count: Callable[[Tensor], None] | None = None
+    count: Callable[[Any], None] | None = None
     _writes: bool | None = None  # whether `function` changes x in place; None until it has run
 
-    def __call__(self, t: float | Tensor, x: Tensor) -> Tensor:
+    def __call__(self, t: Any, x: Tensor, args: tuple[Any, ...] | None = None) -> Tensor:
+        """`t` is a number, a 0-d tensor or `RowTimes`. `args` are for its own use."""
+        if args is None:
+            if self.count is not None:
+                self.count(t)
+            if isinstance(t, RowTimes):
+                return self._for_rows(t, x)
+            args = self.args
         t, given = self.time(t, x), x if x.dtype == self.dtype else x.to(self.dtype)
-        if self.count is not None:
-            self.count(t)
         if self.dropout is not None:
             self.dropout.restore()
         compiled = self.compiler is not None and not torch.compiler.is_compiling()
         function = self._compiled if compiled else self.function
         if self.built_in:
-            value = function(t, given, *self.args)
+            value = function(t, given, *args)
         elif self.noise is None:
-            value = self._guarded(function, t, given)
+            value = self._guarded(function, t, given, args)
         else:
-            value = self.noise.call(partial(self._guarded, function, t, given), compiled)
+            value = self.noise.call(partial(self._guarded, function, t, given, args), compiled)
         return value if value.dtype == x.dtype else value.to(x.dtype)
 
-    def _guarded(self, function: Callable[..., Tensor], t: Tensor, x: Tensor) -> Tensor:
+    def _for_rows(self, t: RowTimes, x: Tensor) -> Tensor:
+        batch, rows = self.batch, t.rows
+        assert batch is not None
+        if rows.all:
+            return self(t.values, x, self.args)
+        if t.padded is None:  # a smaller batch would give a sample other random numbers
+            t.padded = not batch.leaves or not (self.noise is None or self.noise.draws is False)
+        if t.padded:
+            return rows.take(self(*batch.padded(t, x), self.args))
+        if self.dropout is not None:
+            self.dropout.restore()
+        return self(t.values, x, batch.selected(self.select, self.args, rows))
+
+    def _guarded(self, function: Callable[..., Tensor], t: Tensor, x: Tensor, args: Any) -> Tensor:
         """A user's code may write into x, or into the tensor that it returned before."""
         copies = self._writes is not False or internals.version(x) is None
         given = x.clone() if copies else x
         before = internals.version(given)
-        value = function(t, given, *self.args)
+        value = function(t, given, *args)
         if before is not None:
             self._writes = internals.version(given) != before or bool(self._writes)
         if self._writes and not copies:
@@ -122,10 +146,12 @@ class BoundField:
             )
         return value.clone()
 
-    def time(self, t: float | Tensor, like: Tensor) -> Tensor:
+    def time(self, t: float | Tensor | np.ndarray, like: Tensor) -> Tensor:
         (low, high), dtype = self.bounds, self.time_dtype or like.dtype
         # MPS has no float64, but takes a single number from the host.
         device = "cpu" if like.is_mps and dtype == torch.float64 else like.device
+        if isinstance(t, np.ndarray):
+            return torch.from_numpy(np.minimum(np.maximum(t, low), high)).to(device, dtype)
         if not isinstance(t, Tensor):
             return torch.full((), min(max(t + self.origin, low), high), dtype=dtype, device=device)
         if self.time_dtype is not None:
@@ -159,6 +185,7 @@ class Problem:
         latest: The field stays as it is at this time.
         real: Broadcasts to the state; false for entries that norms and integrals ignore.
         origin: Where times are far from zero, the grid counts them from this one.
+        batch: Where samples have times of their own, what its fields need for that.
         sharded: Whether `fully_shard` was applied to any module whose weights it reads.
     """
 
@@ -166,6 +193,7 @@ class Problem:
     latest: float = math.inf
     real: Tensor | None = None
     origin: float | None = None
+    batch: Batch | None = None
     sharded = False
 
     def bind(self, t: float, x: Tensor) -> BoundField:

@@ -13,7 +13,7 @@ _OVERFLOW = 1e12  # the error of a trial step that overflowed: it is rejected, a
 
 
 class StepUnderflow(Exception):
-    """An adaptive method cannot get past the time that is the argument."""
+    """An adaptive method cannot get past a time: the arguments are that, and the rows if known."""
 
 
 class System:
@@ -22,6 +22,7 @@ class System:
     Attributes:
         starts: The times from which an adaptive method has stepped.
         latest: The x of the latest evaluation.
+        on_backward_step: Is called with the start of each accepted step of a backward solve.
     """
 
     def __init__(
@@ -30,6 +31,7 @@ class System:
         self.f, self.shape, self.real, self.kinetic = f, like.shape, real, kinetic
         self.starts: list[float] = []
         self.latest = like.detach()
+        self.on_backward_step: Callable[[float], None] | None = None
 
     def __call__(self, t: float | Tensor, z: Tensor) -> Tensor:
         self.latest = self.x(z).detach()
@@ -43,6 +45,12 @@ class System:
 
     def x(self, z: Tensor) -> Tensor:
         return z[:-1].view(self.shape) if self.kinetic else z
+
+    def state(self, path: Tensor) -> tuple[Tensor, ...]:
+        """From z inside a step and at its end, what a method returns for that step."""
+        if self.kinetic:
+            path = path[:, :-1].reshape(-1, *self.shape)
+        return (path[-1], path[:-1]) if len(path) > 1 else (path[-1],)
 
     def norm(self, error: Tensor) -> Tensor:
         size = worst_sample(self.x(error), self.real)
@@ -58,6 +66,10 @@ class System:
 
     callback_step_adjoint = callback_step
 
+    def callback_accept_step_adjoint(self, t: Tensor, z: object, dt: Tensor) -> None:
+        if self.on_backward_step is not None:
+            self.on_backward_step(float(t))
+
 
 def bounded(error: Tensor) -> Tensor:
     return error.nan_to_num(_OVERFLOW, _OVERFLOW)
@@ -66,7 +78,7 @@ def bounded(error: Tensor) -> Tensor:
 def odeint(f: Callable[..., Tensor], x: Tensor, arguments: dict[str, Any]) -> Tensor:
     import torchdiffeq
 
-    return torchdiffeq.odeint(f, x, **arguments)[-1]
+    return torchdiffeq.odeint(f, x, **arguments)[1:]
 
 
 def odeint_adjoint(
@@ -80,7 +92,7 @@ def odeint_adjoint(
 
     return torchdiffeq.odeint_adjoint(
         f, x, adjoint_params=params, adjoint_options=backward_options, **arguments
-    )[-1]
+    )[1:]
 
 
 def fixed(name: str, x: Tensor, nodes: Sequence[float]) -> dict[str, Any]:
@@ -93,12 +105,14 @@ def fixed(name: str, x: Tensor, nodes: Sequence[float]) -> dict[str, Any]:
     return {"t": grid[[0, -1]], "method": name, "options": {"grid_constructor": in_order}}
 
 
-def adaptive(name: str, x: Tensor, step: Step, norm: Callable[..., Tensor]) -> dict[str, Any]:
+def adaptive(
+    name: str, x: Tensor, step: Step, norm: Callable[..., Tensor], min_step: float
+) -> dict[str, Any]:
     """Likewise for an adaptive method, but for the tolerances."""
-    ends = _times([step.t, step.end], x)
+    times = _times([step.t, *step.inside, step.end], x)
     # Without step_t it would step past the end and interpolate back, far less accurately.
-    options = {"norm": norm, "step_t": ends, "dtype": ends.dtype}
-    return {"t": ends, "method": name, "options": options}
+    options = {"norm": norm, "step_t": times[[0, -1]], "dtype": times.dtype, "min_step": min_step}
+    return {"t": times, "method": name, "options": options}
 
 
 def _times(times: Sequence[float], x: Tensor) -> Tensor:

@@ -18,11 +18,11 @@ class Recording:
     energies: list[Tensor] = field(default_factory=list)
 
     @property
-    def nfe(self) -> int:
+    def nfe(self) -> float:
         return sum(stats.nfe for stats in self.stats)
 
     @property
-    def nfe_backward(self) -> int:
+    def nfe_backward(self) -> float:
         return sum(stats.nfe_backward for stats in self.stats)
 
 

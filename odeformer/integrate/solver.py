@@ -14,7 +14,7 @@ from odeformer.integrate.methods import METHODS, Adaptive, Method
 from odeformer.integrate.methods.leapfrog import TwoStates
 
 BACKENDS = ("auto", "torchdiffeq", "torchdyn", "native")
-_PER_METHOD = ("steps", "rtol", "atol", "resolution")
+_PER_METHOD = ("steps", "rtol", "atol", "resolution", "min_step", "per_sample")
 
 
 @dataclass(frozen=True)
@@ -28,9 +28,14 @@ class Solver:
             time, rounded up.
         rtol: Relative tolerance of an adaptive method, by default 1e-3. Like `atol` it bounds
             each step's error; the result's can be far larger.
-        atol: Absolute tolerance of an adaptive method, by default 1e-3.
+        atol: Absolute tolerance of an adaptive method. By default it is 1e-3, times the size of
+            the start if that is far below 1.
+        per_sample: Whether each sample of an adaptive method chooses its own steps, and leaves
+            the batch when it ends. Its result then does not depend on the others.
+        min_step: The least step size of an adaptive method. A step of that size is accepted
+            whatever its error, which bounds the work.
         resolution: What `leapfrog` and `coupled` round to, a power of two. By default 2**-12
-            in float32 and 2**-40 in float64.
+            in float32 and 2**-40 in float64, and finer where that would lose digits.
         max_nfe: A pass, forward or backward, that needs more evaluations raises `SolveError`.
             Those that are repeated from a checkpoint do not count.
         gradient: `backprop`, `checkpoint`, `adjoint`, `backsolve`, or with `leapfrog` and
@@ -45,6 +50,8 @@ class Solver:
     steps: int | None = None
     rtol: float | None = None
     atol: float | None = None
+    per_sample: bool = False
+    min_step: float | None = None
     resolution: float | None = None
     max_nfe: int = 10_000
     gradient: str = "backprop"
@@ -63,7 +70,7 @@ class Solver:
         for name, value in asdict(self).items():
             if not _usable(self.method, name, value):
                 raise UsageError(_refusal(self.method, name, value))
-        for name in ("steps", "max_nfe", "checkpoints", "rtol", "atol", "resolution"):
+        for name in ("steps", "max_nfe", "checkpoints", "rtol", "atol", "min_step", "resolution"):
             value = getattr(self, name)
             if value is None and name != "max_nfe":
                 continue
@@ -76,6 +83,12 @@ class Solver:
                 f"keep, but gradient is {self.gradient!r}. Set gradient='checkpoint' or 'adjoint', "
                 "or leave checkpoints out."
             )
+        if not isinstance(self.per_sample, bool):
+            raise UsageError(f"per_sample must be True or False, not {self.per_sample!r}.")
+        if self.per_sample and not mode_for(self.gradient, METHODS[self.method], None, True):
+            raise UsageError(f"gradient={self.gradient!r} cannot serve per_sample. Use 'adjoint'.")
+        if self.min_step and not self.per_sample and _library(self) == "torchdyn":
+            raise UsageError("torchdyn has no min_step. Set per_sample=True, or use dopri5.")
         if self.resolution is not None and math.frexp(self.resolution)[0] != 0.5:
             raise UsageError(
                 f"resolution must be a power of two, such as 2**-12 = {2**-12}, "
@@ -108,7 +121,8 @@ def merged(settings: Mapping[str, Any], changes: Mapping[str, Any]) -> dict[str,
 def method_of(solver: Solver, **more: Any) -> Method:
     """Its method, with its settings."""
     method = METHODS[solver.method]
-    given = {name: getattr(solver, name) for name in method.settings if name != "steps"}
+    given = {name: getattr(solver, name) for name in method.settings}
+    given |= {"steps": None, "per_sample": None}  # which shape the grid
     given = {name: value for name, value in given.items() if value is not None}
     return replace(method, backend=solver.backend, **given, **more)
 
@@ -120,7 +134,8 @@ def gradients_of(method: str) -> list[str]:
 def label(solver: Solver, span: float) -> str:
     """Such as `rk4, 4 steps` or `dopri5, 0.001`."""
     if solver.adaptive:
-        return f"{solver.method}, {tolerances(solver)['rtol']:g}"
+        each = ", per sample" if solver.per_sample else ""
+        return f"{solver.method}, {tolerances(solver)['rtol']:g}{each}"
     steps = step_count(solver, span)
     return f"{solver.method}, {steps} step{'s' * (steps != 1)}"
 
@@ -150,13 +165,18 @@ def resolution(solver: Solver) -> float:
     return method.unit(torch.float32) if isinstance(method, TwoStates) else 0.0
 
 
+def _library(solver: Solver) -> str:
+    return METHODS[solver.method].backends[0] if solver.backend == "auto" else solver.backend
+
+
 def _usable(method: str, name: str, value: object) -> bool:
     row = METHODS[method]
     if name == "gradient":
         return value in gradients_of(method)
     if name == "backend":
         return value == "auto" or value in row.backends
-    return value is None or name not in _PER_METHOD or name in row.settings
+    unset = value is None or value is False
+    return unset or name not in _PER_METHOD or name in row.settings
 
 
 def _refusal(method: str, name: str, value: object) -> str:

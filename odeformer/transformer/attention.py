@@ -14,6 +14,7 @@ from odeformer import internals
 from odeformer.errors import UsageError
 from odeformer.transformer.config import TransformerConfig
 from odeformer.transformer.layers import Linear, matrix, output_matrix
+from odeformer.transformer.masks import causal_mask
 from odeformer.transformer.rotary import rotate
 from odeformer.transformer.scope import CallInputs, Scope
 
@@ -47,6 +48,8 @@ class Heads(nn.Module):
         if scope.call.rotation is not None and v.requires_grad:
             v = v.contiguous()  # a view would keep the queries and keys from before their turn
         q, k, v = q.transpose(1, 2), k.transpose(1, 2), v.transpose(1, 2)
+        if scope.call.attention_weights is not None:
+            scope.call.attention_weights.append(_weights(q, k, scope.call))
         return (q, k, v) if scope.cache is None else (q, *scope.cache.keys(k, v))
 
 
@@ -118,7 +121,8 @@ class ShapedAttention(Heads):
         else:
             centre = _masked_mean(values if scope.cache is None else _merge(v), call)
         gains = torch.stack([self.alpha, self.beta, self.gamma])
-        alpha, beta, gamma = (gain * gains.repeat_interleave(v.shape[-1], 1)).unbind()  # (dim,)
+        gain = gain[..., None, :] if gain.ndim else gain
+        alpha, beta, gamma = (gain * gains.repeat_interleave(v.shape[-1], 1)).unbind(-2)
         return (beta * attended + alpha * values).add_(-gamma * centre)
 
 
@@ -149,6 +153,17 @@ def _masked_mean(v: Tensor, call: CallInputs) -> Tensor:
         total, count = (v * keep).sum(1, keepdim=True), keep.sum(1, keepdim=True)
         alone = v.mean(1, keepdim=True)
     return torch.where(count > 0, total / count.clamp(min=1), alone)
+
+
+def _weights(q: Tensor, k: Tensor, call: CallInputs) -> Tensor:
+    """(batch, heads, queries, keys): what `_attend` weighs the values by."""
+    k, mask = k.repeat_interleave(q.shape[1] // k.shape[1], 1), call.attn_mask
+    logits = (q @ k.mT).to(torch.promote_types(q.dtype, torch.float32)) * q.shape[-1] ** -0.5
+    if mask is None and call.is_causal:
+        mask = causal_mask(q.shape[2], q.device)
+    if mask is not None:
+        logits = logits + mask if mask.is_floating_point() else logits.where(mask, -torch.inf)
+    return logits.softmax(-1)
 
 
 def _attend(q: Tensor, k: Tensor, v: Tensor, mask: Tensor | None, causal: bool) -> Tensor:

@@ -14,7 +14,7 @@ from odeformer.integrate.noise import DropoutMasks, Noise
 from odeformer.transformer.blocks import Block
 from odeformer.transformer.custom import CustomBlock
 from odeformer.transformer.layers import Linear
-from odeformer.transformer.scope import CallInputs, Scope
+from odeformer.transformer.scope import CallInputs, Scope, select_rows
 
 
 def inner_block(module: nn.Module) -> Block:
@@ -52,6 +52,7 @@ def bind_blocks(
     return BoundField(
         function=block,
         args=(scope,),
+        select=select_rows,
         inputs=inputs,
         module=block,
         dtype=dtype,

@@ -4,6 +4,7 @@ import threading
 from collections.abc import Iterator, Sequence
 from contextlib import ExitStack, contextmanager, nullcontext
 from dataclasses import replace
+from functools import partial
 
 import torch
 from torch import Tensor, nn
@@ -40,14 +41,26 @@ def _blended(
     depth: float,
     built_in: bool,
 ) -> Tensor:
+    if t.numel() > 1:  # each sample has its own blend
+        rest = block, sets, shapes, depth, built_in
+        rows = [partial(_row, n) for n in range(len(t))]
+        return torch.cat([_blended(row(t), row(x), scope.for_rows(row), *rest) for row in rows])
     middles = torch.arange(len(sets), device=t.device, dtype=t.dtype) + 0.5
-    shares = (-2 * (t * (len(sets) / depth) - middles).square()).softmax(0).to(sets.dtype)
+    shares = (
+        (-2 * (t.clamp(max=depth) * (len(sets) / depth) - middles).square())
+        .softmax(0)
+        .to(sets.dtype)
+    )
     blend = (shares[:, None] * sets).sum(0).split([shape.numel() for shape in shapes.values()])
     weights = {name: part.view(shapes[name]) for name, part in zip(shapes, blend, strict=True)}
     if built_in or torch.compiler.is_compiling():
         return call_with(block, weights, t, x, scope)
     with _SWAPPING, _refusing_recomputation(block):
         return torch.func.functional_call(block, weights, (t, x, scope))
+
+
+def _row(n: int, tensor: Tensor) -> Tensor:
+    return tensor if tensor.shape[:1] in ((), (1,)) else tensor[n : n + 1]
 
 
 @contextmanager

@@ -21,11 +21,13 @@ class Block(nn.Module):
 
     Attributes:
         has_skip: False if no path through L leaves X as it is, so that the field holds a −X.
+        returns_slope: True for a user's layer that gives dX/dt itself, and so knows no depth.
         dropout_sites: The masks that it takes from `scope.drop`, in the order of their drawing.
         cross: Its attention to a context, if any.
     """
 
     has_skip = True
+    returns_slope = False
     dropout_sites: tuple[str, ...] = ("branches",)
 
     def __init__(self, config: TransformerConfig, first: bool = False) -> None:

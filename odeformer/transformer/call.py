@@ -16,7 +16,8 @@ from odeformer.transformer.neighbours import Links, check_edges, lattice, links_
 from odeformer.transformer.rotary import rotation_of
 from odeformer.transformer.scope import WAVES, CallInputs, tensors_in
 
-_BUILT_IN = ("positions", "grid", "attention_bias", "edges")
+_BUILT_IN = ("positions", "grid", "attention_bias", "edges", "condition")
+_TORCHS = ("mask", "src_key_padding_mask", "is_causal")
 
 
 class Call:
@@ -37,12 +38,19 @@ class Call:
         return tensors_in([self.context, self.keywords])
 
     def inputs(self, x: Tensor) -> CallInputs:
-        config, mask = self.config, self.mask
+        config, mask, keywords = self.config, self.mask, dict(self.keywords)
         check_tokens("x", x, config.dim)
         if mask is not None:
             _check_mask(mask, *x.shape[:2])
         keep = None if mask is None else masks.real_tokens(mask)
-        grid = _grid(self.keywords.get("grid"), x.shape[1])
+        own_block, bias = callable(config.block), None
+        if not own_block:
+            self._check_for_built_in()
+            bias = _bias(keywords.get("attention_bias"), x, config.heads)
+            torchs = {name: keywords[name] for name in _TORCHS if name in keywords}
+            if torchs:
+                mask, keep, bias = masks.with_torchs(mask, keep, bias, x, config.heads, **torchs)
+        grid = _grid(keywords.get("grid"), x.shape[1])
         inputs = CallInputs(
             frequencies=torch.arange(1, WAVES + 1, device=x.device)[:, None, None],
             rate=math.pi / config.depth,
@@ -51,22 +59,22 @@ class Call:
             real=None if keep is None else keep[..., None],
             context=self._context(x),
             context_mask=self.context_mask,
+            condition=self._condition(keywords, x, keep),
         )
-        if callable(config.block):  # a user's own, which makes its own sense of them
-            return replace(inputs, keywords=self.keywords)
-        self._check_for_built_in()
+        if own_block:  # which makes its own sense of the rest
+            return replace(inputs, keywords=keywords)
         rotation = None
         if config.rotary is not None:
             positions = _positions(self.keywords.get("positions"), grid, keep, x)
             rotation = rotation_of(config, positions, x.dtype)
         return replace(
             inputs,
-            attn_mask=self._attn_mask(x, keep),
+            attn_mask=_attn_mask(mask, keep, bias, config.causal),
             is_causal=config.causal,
             context_attn_mask=masks.attention_mask(self.context_mask, False),
             rotation=rotation,
             grid=grid,
-            links=self._links(x, grid) if config.block in NEAR_BLOCKS else None,
+            links=self._links(x, grid, mask, bias) if config.block in NEAR_BLOCKS else None,
         )
 
     def _check_for_built_in(self) -> None:
@@ -74,9 +82,11 @@ class Call:
         if self.context is not None and not config.cross_attention:
             raise UsageError("A context needs a transformer built with cross_attention=True.")
         for name in self.keywords:
-            checks.one_of("keyword for a built-in block", name, _BUILT_IN)
+            checks.one_of("keyword for a built-in block", name, _BUILT_IN + _TORCHS)
         if "positions" in self.keywords and config.rotary is None:
             raise UsageError("positions need a transformer built with rotary, such as 10000.")
+        if "condition" in self.keywords and config.condition_dim is None:
+            raise UsageError("A condition needs a transformer built with condition_dim, its width.")
         if "edges" in self.keywords and config.block not in NEAR_BLOCKS:
             raise UsageError("edges need a transformer built with block='near'.")
 
@@ -98,10 +108,29 @@ class Call:
             )
         return torch.where(mask[..., None], context, 0)
 
-    def _links(self, x: Tensor, grid: tuple[int, int] | None) -> Links:
-        (batch, tokens, _), kinds, real = x.shape, self.config.kinds_of_edge, self.mask
+    def _condition(self, keywords: dict[str, Any], x: Tensor, keep: Tensor | None) -> Tensor | None:
+        """It is taken out of `keywords`."""
+        if (width := self.config.condition_dim) is None:
+            return None
+        condition, (batch, tokens, _) = keywords.pop("condition", None), x.shape
+        shapes = (batch, width), (batch, tokens, width)
+        usable = isinstance(condition, Tensor) and condition.is_floating_point()
+        if not usable or condition.shape != shapes[condition.ndim == 3]:
+            raise UsageError(
+                f"condition must be a float tensor of shape (batch, condition_dim) = {shapes[0]} "
+                f"or (batch, tokens, condition_dim) = {shapes[1]}, not {_described(condition)}. "
+                "Embed a class first, and give zeros for no condition."
+            )
+        if keep is not None and condition.ndim == 3:
+            return torch.where(keep[..., None], condition, 0)
+        return condition.view_as(condition)
+
+    def _links(
+        self, x: Tensor, grid: tuple[int, int] | None, real: Tensor | None, bias: Tensor | None
+    ) -> Links:
+        (batch, tokens, _), kinds = x.shape, self.config.kinds_of_edge
         if (real is not None and real.ndim == 3) or (
-            self.config.block == "near" and "attention_bias" in self.keywords
+            self.config.block == "near" and bias is not None
         ):
             raise UsageError("A near block takes no mask or bias for pairs of tokens. Give edges=.")
         if (edges := self.keywords.get("edges")) is not None:
@@ -116,27 +145,35 @@ class Call:
         real = x.new_ones(batch, tokens, dtype=torch.bool) if real is None else real
         return links_of(edges.to(x.device), real, kinds)
 
-    def _attn_mask(self, x: Tensor, keep: Tensor | None) -> Tensor | None:
-        causal = self.config.causal
-        visible, bias = masks.attention_mask(self.mask, causal), self.keywords.get("attention_bias")
-        if bias is None:
-            return visible
-        full = (x.shape[0], self.config.heads, x.shape[1], x.shape[1])
-        usable = isinstance(bias, Tensor) and bias.is_floating_point() and bias.ndim <= 4
-        if not usable or any(
-            n not in (1, m) for n, m in zip(bias.shape[::-1], full[::-1], strict=False)
-        ):
-            raise UsageError(
-                "attention_bias must be a float tensor that broadcasts to (batch, heads, queries, "
-                f"keys) = {full}, not {_described(bias)}. Give one for each sample as "
-                "bias[:, None], and booleans as attention_mask."
-            )
-        bias = bias.to(x.dtype)[(None,) * (4 - bias.ndim)].expand(-1, -1, *full[2:])
-        if keep is not None:  # nothing reads a padded query's result, unless it is NaN
-            bias = torch.where(keep[:, None, :, None], bias, 0)
-        if visible is None and causal:
-            visible = masks.causal_mask(x.shape[1], x.device)
-        return bias if visible is None else torch.where(visible, bias, -math.inf)
+
+def _bias(bias: Any, x: Tensor, heads: int) -> Tensor | None:
+    """(batch or 1, heads or 1, queries, keys)."""
+    if bias is None:
+        return None
+    full = (x.shape[0], heads, x.shape[1], x.shape[1])
+    usable = isinstance(bias, Tensor) and bias.is_floating_point() and bias.ndim <= 4
+    if not usable or any(
+        n not in (1, m) for n, m in zip(bias.shape[::-1], full[::-1], strict=False)
+    ):
+        raise UsageError(
+            "attention_bias must be a float tensor that broadcasts to (batch, heads, queries, "
+            f"keys) = {full}, not {_described(bias)}. Give one for each sample as "
+            "bias[:, None], and booleans as attention_mask."
+        )
+    return bias.to(x.dtype)[(None,) * (4 - bias.ndim)].expand(-1, -1, *full[2:])
+
+
+def _attn_mask(
+    mask: Tensor | None, keep: Tensor | None, bias: Tensor | None, causal: bool
+) -> Tensor | None:
+    visible = masks.attention_mask(mask, causal)
+    if bias is None:
+        return visible
+    if keep is not None:  # nothing reads a padded query's result, unless it is NaN
+        bias = torch.where(keep[:, None, :, None], bias, bias.nan_to_num(0, 0))
+    if visible is None and causal:
+        visible = masks.causal_mask(bias.shape[-1], bias.device)
+    return bias if visible is None else torch.where(visible, bias, -math.inf)
 
 
 def check_tokens(name: str, x: Tensor, dim: int) -> None:

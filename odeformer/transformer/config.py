@@ -58,6 +58,11 @@ class TransformerConfig:
     )
     causal: bool = setting(False, "Whether a token sees only itself and earlier ones.", live=True)
     cross_attention: bool = setting(False, "Whether the call takes a context to attend to.")
+    condition_dim: int | None = setting(
+        None,
+        "The width of the call's condition, which acts on each branch as t does.",
+        checks.whole,
+    )
     mlp_ratio: float = setting(4.0, "The MLP's width, as a multiple of dim.", checks.positive)
     dropout: float = setting(
         0.0,

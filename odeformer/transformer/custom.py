@@ -12,7 +12,7 @@ from odeformer.transformer.scope import Scope
 
 
 class CustomBlock(Block):
-    """Wraps a layer L."""
+    """Wraps a layer that gives L(X), or with a true `returns_slope` gives dX/dt."""
 
     def __init__(self, make: Callable[[int], nn.Module], config: TransformerConfig) -> None:
         super().__init__(replace(config, cross_attention=False))  # the layer has its own
@@ -21,20 +21,23 @@ class CustomBlock(Block):
             raise UsageError(
                 f"block(dim) must return an nn.Module, not {type(self.layer).__name__}."
             )
+        self.returns_slope = bool(getattr(self.layer, "returns_slope", False))
 
     def forward(self, t: Tensor, x: Tensor, scope: Scope) -> Tensor:
+        call = scope.call
         result = self.layer(
-            x.clone(),  # which the layer may change in place
+            x if self.returns_slope else x.clone(),  # which the layer may change in place
             t,
-            attention_mask=scope.call.mask,
-            causal=scope.call.causal,
-            context=scope.call.context,
-            context_mask=scope.call.context_mask,
-            **scope.call.keywords,
+            attention_mask=call.mask,
+            causal=call.causal,
+            context=call.context,
+            context_mask=call.context_mask,
+            **({} if call.condition is None else {"condition": call.condition}),
+            **call.keywords,
         )
         if not isinstance(result, Tensor) or result.shape != x.shape:
             raise UsageError(
                 f"The block {type(self.layer).__name__} must return one tensor of its input's "
                 f"shape {tuple(x.shape)}."
             )
-        return scope.drop(result - x, "branches")
+        return scope.drop(result if self.returns_slope else result - x, "branches")

@@ -2,8 +2,10 @@
 
 import math
 from collections.abc import Iterator, Sequence
+from dataclasses import replace
 from typing import Any
 
+import numpy as np
 import torch
 from torch import Tensor, nn
 
@@ -33,8 +35,9 @@ class Piecewise(Problem):
         self.call = call.inputs(x)
         self.blocks, self.dropout = blocks, dropout
         self.compiler = compiler
-        self.latest, self.real = call.config.depth, self.call.real
-        self.breaks = tuple([self.latest * n / len(blocks) for n in range(1, len(blocks))])
+        self.depth, self.real = call.config.depth, self.call.real
+        self.latest = math.inf if inner_block(blocks[0]).returns_slope else self.depth
+        self.breaks = tuple([self.depth * n / len(blocks) for n in range(1, len(blocks))])
         weights = list(internals.named_weights(blocks[0]).values())
         self.sharded = any([internals.is_sharded(block) for block in blocks])  # noqa: C419
         self.dtype = internals.gathered_dtype(blocks[0]) or (weights[0] if weights else x).dtype
@@ -45,7 +48,7 @@ class Piecewise(Problem):
         return [self.blocks[self._index(t)]]
 
     def _index(self, t: float) -> int:
-        return min(max(math.floor(t * len(self.blocks) / self.latest), 0), len(self.blocks) - 1)
+        return min(max(math.floor(t * len(self.blocks) / self.depth), 0), len(self.blocks) - 1)
 
     def bind(self, t: float, x: Tensor) -> BoundField:
         field = self._bind_at(t, x)
@@ -59,7 +62,7 @@ class Piecewise(Problem):
         """`key` tells the layers apart."""
         field = self._bind_blocks([gathered_view(block)], x, key)
         # Kept for each of many layers, the context's keys would make memory grow with the depth.
-        keeps_keys = len(self.blocks) < self.latest or not torch.is_grad_enabled()
+        keeps_keys = len(self.blocks) < self.depth or not torch.is_grad_enabled()
         return with_constants(field, x, keeps_keys) if field.built_in else field
 
     def _bind_blocks(self, blocks: Sequence[nn.Module], x: Tensor, key: int) -> BoundField:
@@ -68,6 +71,26 @@ class Piecewise(Problem):
             masks = DropoutMasks(x, self.dtype, self.dropout, sites, releases=bool(self.breaks))
             self.drawn[key] = Randomness(masks)
         return bind_blocks(blocks, self.call, x, self.dtype, self.drawn[key])
+
+    def attention_weights(self, times: np.ndarray, path: Tensor, heads: int) -> Tensor:
+        """`times` are (n,) or (batch, n), and `path` has the states at them."""
+        found: list[Tensor] = []
+        self.call, (count, batch, tokens, _) = (
+            replace(self.call, attention_weights=found),
+            path.shape,
+        )
+        result = path.new_zeros(count, batch, heads, tokens, tokens)
+        # The margin gives a boundary to the later set even after rounding to float32.
+        sets = np.searchsorted(self.breaks, times + 1e-6 * self.depth)
+        sets = np.broadcast_to(np.where(np.isnan(times), -1, sets), (batch, count))
+        for n, x in enumerate(path):
+            t = path.new_tensor(np.nan_to_num(times[..., n])).clamp(max=self.depth)
+            for index in set(sets[:, n].tolist()) - {-1}:
+                self.bind((index + 0.5) * self.depth / len(self.blocks), x)(t, x)
+                rows = torch.from_numpy(sets[:, n] == index).to(x.device)
+                result[n, rows] = torch.cat(found)[-batch:][rows].to(result.dtype)
+                found.clear()
+        return result
 
 
 class Smooth(Piecewise):
@@ -82,7 +105,7 @@ class Smooth(Piecewise):
 
     def _bind_at(self, t: float, x: Tensor) -> BoundField:
         blocks = [gathered_view(block) for block in self.blocks]
-        return blended(self._bind_blocks(blocks, x, 0), blocks, self.latest)
+        return blended(self._bind_blocks(blocks, x, 0), blocks, self.depth)
 
 
 BASES: dict[str, type[Piecewise]] = {"piecewise": Piecewise, "smooth": Smooth}
@@ -110,7 +133,7 @@ class Field(FieldModule):
         problem = self.problem(x)
         t = torch.as_tensor(t, dtype=torch.promote_types(x.dtype, torch.float32), device=x.device)
         # The margin gives a boundary to the later set even after rounding to float32.
-        inside = float(t.detach()) + 1e-6 * problem.latest if problem.breaks else 0.0
+        inside = float(t.detach()) + 1e-6 * problem.depth if problem.breaks else 0.0
         with self.precision.restore():
             return problem.bind(inside, x)(t.clamp(max=problem.latest), x)
 

@@ -11,9 +11,11 @@ from odeformer import checks
 from odeformer.errors import UsageError
 from odeformer.integrate.field import Compiler
 from odeformer.integrate.methods import METHODS
+from odeformer.integrate.per_sample_plan import ends, has_rows
+from odeformer.integrate.plan import Time, Times, as_array, one_time
 from odeformer.integrate.sharding import Gathering
 from odeformer.integrate.solution import Solution, Stats
-from odeformer.integrate.solve import Times, integrate, one_time
+from odeformer.integrate.solve import integrate
 from odeformer.integrate.solver import Solver, as_solver, step_count
 from odeformer.settings import keywords_of
 from odeformer.transformer import torch_encoder
@@ -47,6 +49,7 @@ class ODETransformer(Shareable):
     basis = _from_config("basis")
     causal = _from_config("causal")
     cross_attention = _from_config("cross_attention")
+    condition_dim = _from_config("condition_dim")
     dropout = _from_config("dropout")
 
     @keywords_of(TransformerConfig)
@@ -124,7 +127,7 @@ class ODETransformer(Shareable):
         context: Tensor | None = None,
         context_mask: Tensor | None = None,
         *,
-        until: float | None = None,
+        until: Time | None = None,
         solver: Solver | None = None,
         **keywords: Any,
     ) -> Tensor:
@@ -136,12 +139,14 @@ class ODETransformer(Shareable):
                 keys), true where a query may look.
             context: (batch, context tokens, dim), for `cross_attention`.
             context_mask: (batch, context tokens), true or 1 for a real token.
-            until: The time to integrate to in place of `depth`, at the same step size.
+            until: The time to integrate to in place of `depth`, at the same step size. It may
+                be (batch,); a solver's `steps` then divide each sample's own interval.
             solver: For this call alone, so that threads with different ones may share the model.
-            **keywords: `positions`, `grid` and `attention_bias`; for a block of your own, any.
+            **keywords: `condition`, `positions`, `grid`, `edges` and `attention_bias`, and torch's
+                `mask`, `src_key_padding_mask` and `is_causal`; for a block of your own, any.
         """
         call = Call(self.config, attention_mask, context, context_mask, keywords)
-        parts, end = Parts(self, x, call, solver), self._end(until)
+        parts, end = Parts(self, x, call, solver), self._end(until, x)
         solution = integrate(
             parts.problem, parts.before(x), 0.0, end, parts.solver, span=self.depth
         )
@@ -157,7 +162,7 @@ class ODETransformer(Shareable):
         *,
         times: Times | None = None,
         kinetic: bool = False,
-        until: float | None = None,
+        until: Time | None = None,
         solver: Solver | None = None,
         **keywords: Any,
     ) -> Solution:
@@ -165,7 +170,7 @@ class ODETransformer(Shareable):
         call = Call(self.config, attention_mask, context, context_mask, keywords)
         with Gathering() as gathering:  # `fully_shard` does this only around `forward`
             (x,) = gathering.take([self], (x,))
-            parts, end = Parts(self, x, call, solver), self._end(until)
+            parts, end = Parts(self, x, call, solver), self._end(until, x)
             solution = integrate(
                 parts.problem,
                 parts.before(x),
@@ -181,6 +186,36 @@ class ODETransformer(Shareable):
             gathering.note(solution.state, solution.path, solution.kinetic)
         return solution
 
+    def attention_weights(
+        self,
+        x: Tensor,
+        attention_mask: Tensor | None = None,
+        context: Tensor | None = None,
+        context_mask: Tensor | None = None,
+        *,
+        times: Times | None = None,
+        until: Time | None = None,
+        solver: Solver | None = None,
+        **keywords: Any,
+    ) -> Tensor:
+        """The self-attention along a solve, as (times, batch, heads, queries, keys).
+
+        It takes the arguments of `solve`. `times` are by default 0, 1, … up to `depth` − 1, at
+        which ordinary layers attend. For a time that is padding the weights are zero.
+        """
+        if callable(self.config.block) or self.config.block == "near":
+            raise UsageError("attention_weights needs a built-in block that has attention.")
+        call = Call(self.config, attention_mask, context, context_mask, keywords)
+        parts, end = Parts(self, x, call, solver), self._end(until, x)
+        times = list(range(self.depth)) if times is None else times
+        solution = integrate(
+            parts.problem, parts.before(x), 0.0, end, parts.solver, times, span=self.depth
+        )
+        assert solution.path is not None
+        return parts.problem.attention_weights(
+            as_array("times", times), solution.path, self.config.heads
+        )
+
     def field(
         self,
         attention_mask: Tensor | None = None,
@@ -192,7 +227,10 @@ class ODETransformer(Shareable):
         call = Call(self.config, attention_mask, context, context_mask, keywords)
         return Field(self.blocks, call, self.config.dropout * self.training, self.compiler)
 
-    def _end(self, until: float | None) -> float:
+    def _end(self, until: Any, x: Tensor) -> Any:
+        if until is not None and has_rows(until, x):
+            checks.non_negative("until", ends("until", until, x).min(initial=0).item())
+            return until
         end = one_time("until", self.depth if until is None else until)
         checks.non_negative("until", end)
         return end

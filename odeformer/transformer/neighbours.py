@@ -61,6 +61,8 @@ class Links(NamedTuple):
     slots: Tensor  # the reader's number × kinds + the edge's kind
     kinds: int
     sums: SparseSum | None
+    edges: Tensor  # with `real`, what they were made from
+    real: Tensor
 
 
 def with_neighbours(
@@ -121,13 +123,13 @@ def links_of(edges: Tensor, real: Tensor, kinds: int) -> Links:
     first = torch.arange(batch, device=real.device)[:, None] * tokens
     sources, readers = (first + edges[..., end].clamp(min=0) for end in (0, 1))
     kind = edges[..., 2] if edges.shape[-1] == 3 else 0
-    real = real.flatten()
-    used = (edges[..., 0] >= 0) & (edges[..., 1] >= 0) & real[sources] & real[readers]
+    flat = real.flatten()
+    used = (edges[..., 0] >= 0) & (edges[..., 1] >= 0) & flat[sources] & flat[readers]
     sources = torch.where(used, sources, batch * tokens).flatten()
     slots = torch.where(used, readers * kinds + kind, 0).flatten()
-    if internals.traced() or real.is_meta:
-        return Links(sources, slots, kinds, None)
-    return Links(sources, slots, kinds, SparseSum(sources, slots, len(real), len(real) * kinds))
+    eager = not internals.traced() and not real.is_meta
+    sums = SparseSum(sources, slots, len(flat), len(flat) * kinds) if eager else None
+    return Links(sources, slots, kinds, sums, edges, real)
 
 
 def check_edges(edges: Any, batch: int, tokens: int, kinds: int) -> None:

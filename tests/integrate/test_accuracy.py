@@ -139,3 +139,23 @@ def test_state_and_time_stay_wide_for_a_bfloat16_start():
         lambda t, x: torch.ones_like(x), torch.zeros(2).bfloat16(), 0, 600, of.Solver()
     )
     assert solution.state.tolist() == [600, 600]  # bfloat16 stops counting at 256
+
+
+@pytest.mark.parametrize(
+    "solver",
+    [
+        *[of.Solver("dopri5", gradient=mode) for mode in ("backprop", "adjoint")],
+        *[of.Solver(method, per_sample=True) for method in ("bosh3", "dopri5")],
+        of.Solver("euler", steps=5),
+    ],
+)
+def test_many_times_take_no_more_evaluations(solver):
+    times = torch.linspace(0, 3, 64, dtype=torch.float64)
+    few, many = (of.solve(pendulum, X0, 0, 3, solver, times=each) for each in (None, times))
+    assert many.stats.nfe == few.stats.nfe
+    assert torch.equal(many.state, few.state)
+    if solver.adaptive:
+        wanted = torch.stack([X0, *map(by_scipy, times[9::9].tolist())])
+        assert (many.path[::9] - wanted).abs().max() < 1e-2
+    else:
+        assert gap(many.path[1], X0 + times[1] * pendulum(times[0], X0)) < 1e-14

@@ -109,6 +109,25 @@ def test_a_backward_solve_that_drifts_is_mended_or_refused(method):
         gradient(gradient="adjoint", checkpoints=1)
 
 
+def test_a_backward_solve_that_drifts_between_two_wanted_times_is_mended():
+    rate = torch.tensor(1.0, dtype=torch.float64, requires_grad=True)
+
+    def f(t, x):
+        return torch.stack([4 * (t.sin() - x[0]), rate * x[0].cos()])
+
+    def gradient(**settings):
+        start, solver = torch.zeros(2, dtype=torch.float64), of.Solver("dopri5", **settings)
+        path = of.solve(f, start, 0, 3.3, solver, params=[rate], times=[0.1, 0.2, 3.2, 3.3]).path
+        return torch.autograd.grad(path.sum(), rate)[0]
+
+    wanted = gradient(rtol=1e-9, atol=1e-9)
+    assert (
+        gap(gradient(gradient="adjoint"), wanted)
+        < 0.02
+        < gap(gradient(gradient="backsolve"), wanted)
+    )
+
+
 def test_the_adjoints_accuracy_does_not_depend_on_the_scale_of_the_loss():
     f, x, solver = Field(), start(), of.Solver("dopri5", gradient="adjoint")
     small = [g * 2.0**30 for g in gradients(f, x, solver, scale=2.0**-30)]

@@ -12,6 +12,8 @@ def test_settings_that_only_some_methods_use_stay_none_until_given():
         "steps": None,
         "rtol": None,
         "atol": None,
+        "per_sample": False,
+        "min_step": None,
         "resolution": None,
         "max_nfe": 10_000,
         "gradient": "backprop",
@@ -49,6 +51,11 @@ def test_it_is_frozen_and_only_the_method_is_positional():
         ("euler", {"checkpoints": 0, "gradient": "checkpoint"}, "checkpoints must be a whole"),
         ("euler", {"checkpoints": 2.5, "gradient": "checkpoint"}, "checkpoints must be a whole"),
         ("euler", {"checkpoints": True, "gradient": "checkpoint"}, "checkpoints must be a whole"),
+        ("rk4", {"per_sample": True}, "rk4 cannot use per_sample.*bosh3"),
+        ("bosh3", {"per_sample": 1}, "True or False"),
+        ("bosh3", {"per_sample": True, "gradient": "backsolve"}, "Use 'adjoint'"),
+        ("bosh3", {"min_step": 0.0}, "above 0"),
+        ("tsit5", {"min_step": 0.1}, "per_sample=True"),
         ("leapfrog", {"resolution": 0.001}, "power of two"),
     ],
 )
@@ -61,6 +68,9 @@ def test_a_new_method_drops_only_the_settings_that_it_cannot_use():
     solver = of.Solver("rk4", steps=4, gradient="backsolve", max_nfe=99)
     assert solver.replace(method="dopri5") == of.Solver("dopri5", gradient="backsolve", max_nfe=99)
     assert solver.replace(method="leapfrog") == of.Solver("leapfrog", steps=4, max_nfe=99)
+    each = of.Solver("bosh3", per_sample=True, min_step=0.1)
+    assert each.replace(method="dopri5").per_sample
+    assert each.replace(method="rk4") == of.Solver("rk4")
     with pytest.raises(ValueError, match="cannot use steps"):
         solver.replace(method="dopri5", steps=4)
 

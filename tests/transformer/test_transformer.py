@@ -77,11 +77,6 @@ def test_a_solver_for_one_call_is_checked_like_the_models_own():
         of.ODETransformer(8, 2, 2, block="sas")(torch.randn(1, 2, 8), solver=of.Solver("leapfrog"))
 
 
-def test_an_end_time_for_each_sample_is_refused_by_name():
-    with pytest.raises(ValueError, match="until must be one number"):
-        of.ODETransformer(8, 2, 2)(torch.randn(2, 3, 8), until=torch.ones(2))
-
-
 def test_cross_attention_is_that_of_torchs_decoder_layer():
     theirs = shaken(nn.TransformerDecoderLayer(8, 2, 32, 0.0, "gelu", 1e-5, True, True))
     settings = {"causal": True, "cross_attention": True, "time_conditioning": False}

@@ -20,8 +20,11 @@ MODES: dict[str, tuple[type[Backprop], ...]] = {
 }
 
 
-def mode_for(gradient: str, method: Method, checkpoints: int | None) -> type[Backprop] | None:
+def mode_for(
+    gradient: str, method: Method, checkpoints: int | None, per_sample: bool = False
+) -> type[Backprop] | None:
+    """`per_sample` says whether the samples have times of their own."""
     for mode in MODES.get(gradient, ()):
-        if mode.serves(method, checkpoints):
+        if mode.serves(method, checkpoints) and (mode.per_sample or not per_sample):
             return mode
     return None

@@ -19,7 +19,9 @@ if TYPE_CHECKING:
 @dataclass
 class Result:
     state: State  # at the end
-    stops: dict[float, Tensor]  # x at the end and at each wanted time
+    end: Tensor  # the x that it stands for
+    ends: list[tuple[Any, Tensor]]  # the steps whose ends are wanted, each with that x
+    insides: list[tuple[Any, Tensor]]  # the steps that interpolate, each with those states
 
 
 class Backprop:
@@ -29,11 +31,15 @@ class Backprop:
         evaluates_again: Whether its backward pass evaluates the field.
         traceable: Whether one compiled graph can hold a whole solve.
         shardable: Whether it can run on sharded weights.
+        per_sample: Whether it can run samples that have times of their own.
+        interpolates: Whether it lets a method interpolate the wanted times.
     """
 
     evaluates_again = False
     traceable = True
     shardable = True
+    per_sample = True
+    interpolates = True
 
     def __init__(self, solver: "Solver", monitor: Monitor) -> None:
         self.solver, self.monitor = solver, monitor
@@ -44,20 +50,23 @@ class Backprop:
         return checkpoints is None
 
     def run(self, method: Method, problem: Problem, grid: Grid, x: Tensor) -> Result:
-        state, stops = method.start(x), {}
+        state, ends, insides = method.start(x), [], []
         for piece in grid:
             with Gathering() as gathering:
                 state = gathering.take(problem.modules_at(piece.middle), state)
                 field = self._bind(problem, piece, state[0])
                 for segment in piece.segments:
-                    for time in segment.side_steps:
-                        stops[time] = self._side_step(method, field, segment, time, state)
-                        gathering.note(stops[time])
-                    state = self.cross(method, field, segment, state)
+                    for step in segment.side_steps:
+                        ends.append((step, self._side_step(method, field, step, state)))
+                        gathering.note(ends[-1][1])
+                    state, last = self.cross(method, field, segment, state), segment.steps[-1]
                     gathering.note(*state)
+                    if last.inside:
+                        insides.append((last, state[-1]))
+                        state = state[:-1]
                     if segment.stop:
-                        stops[segment.steps[-1].end] = method.finish(state)
-        return Result(state, stops)
+                        ends.append((last, method.finish(state)))
+        return Result(state, ends[-1][1] if ends else x, ends, insides)
 
     def cross(self, method: Method, field: Any, segment: Segment, state: State) -> State:
         """The state after the segment, ready for a backward pass.
@@ -69,12 +78,9 @@ class Backprop:
             self.monitor.record(step.end, state[0])
         return state
 
-    def _side_step(
-        self, method: Method, field: BoundField, segment: Segment, time: float, state: State
-    ) -> Tensor:
+    def _side_step(self, method: Method, field: BoundField, step: Step, state: State) -> Tensor:
         """It is a solve of its own, so a new mode serves it."""
-        mode = type(self)(self.solver, self.monitor)
-        start, step = method.start(method.finish(state)), Step(segment.steps[0].t, time)
+        mode, start = type(self)(self.solver, self.monitor), method.start(method.finish(state))
         return method.finish(mode.cross(method, field, Segment((step,)), start))
 
     def _bind(self, problem: Problem, piece: Piece, x: Tensor) -> BoundField:
@@ -85,7 +91,9 @@ class Backprop:
         bounds = min(low, problem.latest), min(high, problem.latest)
         # A counter inside torch's checkpoint would break a compiled graph.
         count = None if torch.compiler.is_compiling() else self.monitor.count
-        field = replace(field, bounds=bounds, count=count)
+        field = replace(field, bounds=bounds, count=count, batch=problem.batch)
+        if problem.batch is not None:
+            problem.batch.check(field.select, field.args)
         if problem.origin is not None:
             field.origin, field.time_dtype = problem.origin, torch.float64
         return field

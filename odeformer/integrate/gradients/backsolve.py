@@ -35,6 +35,8 @@ class Backsolve(Backprop):
     evaluates_again = True
     traceable = False
     shardable = False
+    per_sample = False
+    interpolates = False
 
     @staticmethod
     def serves(method: Method, checkpoints: int | None) -> bool:
@@ -52,10 +54,12 @@ class Backsolve(Backprop):
                 "adjoint would differentiate another function. Draw dropout masks once, before "
                 "the solve, or use gradient='checkpoint'."
             )
-        z = solve.end.detach().clone()
-        (z,) = node.link((z,), [], partial(self._backward, solve, first))
-        self.monitor.record(segment.steps[-1].end, system.x(z))
-        return (system.x(z), state[1] + z[-1].abs()) if kinetic else (z,)
+        (path,) = node.link(
+            (solve.path.detach().clone(),), [], partial(self._backward, solve, first)
+        )
+        end, *inside = system.state(path)
+        self.monitor.record(segment.steps[-1].end, end)
+        return end, *([state[1] + path[-1, -1].abs()] if kinetic else []), *inside
 
     def _backward(
         self, solve: "Solve", first: "_FirstEvaluation", kept: Sequence[Tensor], grads: Grads
@@ -76,12 +80,14 @@ class Backsolve(Backprop):
         except StepUnderflow as underflow:
             if not may_overflow:
                 raise self.monitor.underflow(*underflow.args) from None
-            found = [torch.full_like(each, torch.nan) for each in (grad, *node.used)]  # as backprop
+            found = [
+                torch.full_like(each, torch.nan) for each in (grad[0], *node.used)
+            ]  # as backprop
         grad_z, *others = [None if each is None else each * scale for each in found]
         return None if grad_z is None else solve.system.x(grad_z), *others
 
     def gradients(self, solve: "Solve", grad: Tensor, may_overflow: bool) -> Grads:
-        """In the solve's start and in the inputs, from the one in its end."""
+        """In the solve's start and in the inputs, from the one in its path."""
         found = solve.backwards(grad)
         if not self.solver.adaptive:
             self.monitor.fail_if(~solve.system.latest.isfinite().all(), _BLEW_UP)
@@ -112,7 +118,11 @@ class _FirstEvaluation:
 
 
 class Solve:
-    """A solve from `start` to `end`, which it makes at once, and the way back."""
+    """A solve from `start`, which it makes at once, and the way back.
+
+    Attributes:
+        path: The states at the times inside its step, if any, and at its end.
+    """
 
     def __init__(
         self, method: Any, system: System, node: Node, steps: Sequence[Step], start: Tensor
@@ -123,16 +133,16 @@ class Solve:
         self.by_torchdiffeq &= method.backend in ("auto", "torchdiffeq")
         if self.by_torchdiffeq:
             with torch.enable_grad():
-                self.end = self._odeint_adjoint()
+                self.path = self._odeint_adjoint()
         else:
             with torch.no_grad():
-                self.end = self._integrate(system, steps, start)
+                self.path = self._integrate(system, steps, start)[None]
 
     def backwards(self, grad: Tensor) -> Grads:
         if self.by_torchdiffeq:
-            return pull_back([self.end], [grad], [self.start, *self.node.used])
-        system = _AdjointSystem(self.system, [self.end, grad, *self.node.used])
-        z = system.pack([self.end, grad, *[None for _ in self.node.used]])
+            return pull_back([self.path], [grad], [self.start, *self.node.used])
+        system = _AdjointSystem(self.system, [self.path[0], grad[0], *self.node.used])
+        z = system.pack([self.path, grad, *[None for _ in self.node.used]])
         steps = [Step(step.end, step.t) for step in reversed(self.steps)]
         return system.unpack(self._integrate(system, steps, z))[1:]
 
@@ -147,12 +157,14 @@ class Solve:
             field, arguments = system.__call__, libraries.fixed(self.method.name, start, nodes)
         # The backward state starts with the gradient in time, which nobody asked for.
         options = arguments["options"] | {"norm": lambda parts: _adjoint_norm(system, parts[1:])}
+        if self.method.adaptive:  # the gradient jumps at each wanted time
+            options["step_t"] = arguments["t"]
         return libraries.odeint_adjoint(field, start, self.node.inputs, options, arguments)
 
     def _integrate(self, system: Any, steps: Sequence[Step], z: Tensor) -> Tensor:
         for step in steps:
             if self.method.adaptive:
-                z = self.method.solve(system, step, z)
+                (z,) = self.method.solve(system, step, z)
             else:
                 (z,) = self.method.step(system, step, (z,))
         return z

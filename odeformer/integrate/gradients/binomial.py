@@ -15,8 +15,7 @@ from odeformer.integrate.gradients.backprop import Backprop, Result
 from odeformer.integrate.gradients.node import Grads, Node, accumulate, detached, leaf, pull_back
 from odeformer.integrate.gradients.replay import differs
 from odeformer.integrate.gradients.schedule import Checkpoints
-from odeformer.integrate.grid import Grid, Segment, Step, steps_between
-from odeformer.integrate.methods.adaptive import Adaptive
+from odeformer.integrate.grid import Grid, Segment, Step, segments
 from odeformer.integrate.methods.base import Method, State, WithEnergy
 from odeformer.integrate.noise import RandomState, drawing_from, drew_since, random_state
 
@@ -66,7 +65,7 @@ class _Chain:
     def take_again(self, n: int, state: State) -> State:
         taken = self.taken[n]
         with taken.node.replay.restored(), taken.drawing(state[0].device):
-            state = self.method.step(taken.node.slope, taken.step, state)
+            state = self.method.step(taken.node.slope, taken.step, state)[: len(state)]
         if taken.step.last:
             taken.node.field.release()
         return state
@@ -114,7 +113,7 @@ class Binomial(Backprop):
         return True
 
     def run(self, method: Method, problem: Problem, grid: Grid, x: Tensor) -> Result:
-        if isinstance(method.base, Adaptive):
+        if method.base.adaptive:
             method, grid = self._as_fixed(method.base, method is not method.base, problem, grid, x)
         lengths = [len(piece.steps) for piece in grid]
         # A backward pass finds only one sharded weight set whole, so none may lean on another.
@@ -139,26 +138,31 @@ class Binomial(Backprop):
         totals: list[Tensor | None] = [None for _ in node.used]
         for n in reversed(numbers):
             found, changed = chain.step_back(n, grads)
-            accumulate(totals, found[len(grads) :])
-            grads = found[: len(grads)]
+            carried = len(found) - len(totals)
+            accumulate(totals, found[carried:])
+            grads = found[:carried]
             self.monitor.fail_if(changed, _CHANGED)
             del found
         return *grads, *totals
 
     def _as_fixed(
-        self, method: Adaptive, kinetic: bool, problem: Problem, grid: Grid, x: Tensor
+        self, method: Any, kinetic: bool, problem: Problem, grid: Grid, x: Tensor
     ) -> tuple[Method, Grid]:
         """Solve once without a graph, to learn which steps the method accepts."""
-        accepted: dict[Step, list[float]] = {}
+        accepted: list[list[Step]] = []
         noting, fixed = replace(method, accepted=accepted), method.on_a_fixed_grid()
         with torch.no_grad():
             first_pass = Backprop(self.solver, self.monitor)
             first_pass.run(WithEnergy(inner=noting) if kinetic else noting, problem, grid, x)
-        self.monitor.max_nfe = None  # repeats do not count against it
+        self.monitor.max_nfe, self.monitor.backward = None, True  # what follows is a repeat
+        taken = iter(accepted)
 
-        def cut(segment: Segment) -> Segment:
-            steps = [each for step in segment.steps for each in steps_between(accepted[step])]
-            return replace(segment, steps=tuple(steps))
+        def cut(segment: Segment) -> list[Segment]:
+            steps = [each for _ in segment.steps for each in next(taken)]
+            return segments(steps, [len(steps) - 1] if segment.stop else [], {})
 
-        grid = [replace(piece, segments=tuple(map(cut, piece.segments))) for piece in grid]
+        grid = [
+            replace(piece, segments=tuple(part for each in piece.segments for part in cut(each)))
+            for piece in grid
+        ]
         return WithEnergy(inner=fixed) if kinetic else fixed, grid

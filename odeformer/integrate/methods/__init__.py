@@ -16,7 +16,7 @@ def _runge_kutta(name: str, stable_step: float, tableau: Tableau) -> RungeKutta:
 
 
 METHODS: dict[str, Method] = {
-    "euler": _runge_kutta("euler", 2.0, Tableau(c=(0,), a=((),), b=(1,))),
+    "euler": _runge_kutta("euler", 2.0, Tableau(c=(0,), a=((),), b=(1,), dense=((1,),))),
     "midpoint": _runge_kutta("midpoint", 2.0, Tableau(c=(0, 1 / 2), a=((), (1 / 2,)), b=(0, 1))),
     "heun2": _runge_kutta("heun2", 2.0, Tableau(c=(0, 1), a=((), (1,)), b=(1 / 2, 1 / 2))),
     "heun3": _runge_kutta(
@@ -35,9 +35,9 @@ METHODS: dict[str, Method] = {
     ),
     "leapfrog": Leapfrog(),
     "coupled": Coupled(),
-    "adaptive_heun": Adaptive(name="adaptive_heun", margin=2),
-    "bosh3": Adaptive(name="bosh3", margin=4),
-    "dopri5": Adaptive(name="dopri5", margin=4, backends=("torchdiffeq", "torchdyn")),
-    "dopri8": Adaptive(name="dopri8", margin=1),
-    "tsit5": Adaptive(name="tsit5", margin=8, backends=("torchdyn",)),
+    "adaptive_heun": Adaptive(name="adaptive_heun", order=2, margin=2),
+    "bosh3": Adaptive(name="bosh3", order=3, margin=4),
+    "dopri5": Adaptive(name="dopri5", order=5, margin=4, backends=("torchdiffeq", "torchdyn")),
+    "dopri8": Adaptive(name="dopri8", order=8, margin=1),
+    "tsit5": Adaptive(name="tsit5", order=5, margin=8, backends=("torchdyn",)),
 }

@@ -1,14 +1,16 @@
 """Methods that choose their own steps. torchdiffeq or torchdyn runs them."""
 
 from dataclasses import dataclass, replace
+from functools import cache
 from typing import Any, ClassVar
 
+import numpy as np
 import torch
 from torch import Tensor
 
 from odeformer import internals
 from odeformer.integrate import libraries
-from odeformer.integrate.grid import Step
+from odeformer.integrate.grid import Step, steps_through
 from odeformer.integrate.libraries import System
 from odeformer.integrate.methods.base import Field, Method, State
 from odeformer.integrate.methods.runge_kutta import RungeKutta, Tableau
@@ -22,17 +24,21 @@ class Adaptive(Method):
     Attributes:
         margin: Errors add up, so each of the library's steps is held to the tolerance divided by
             this. That bounds no result: it is enough for a pendulum's swing, but not for orbits.
-        accepted: If given, it is filled with the times that the library stepped between.
+        scales_atol: Whether `atol` is a default, which a sample far below 1 lowers.
+        accepted: If given, it gets a list of the library's steps for each of its own.
     """
 
-    settings: ClassVar[tuple[str, ...]] = ("rtol", "atol")
+    settings: ClassVar[tuple[str, ...]] = ("rtol", "atol", "min_step", "per_sample")
     adaptive: ClassVar[bool] = True
     backends: tuple[str, ...] = ("torchdiffeq",)
     name: str
+    order: int
     margin: float
     rtol: float = 1e-3
     atol: float = 1e-3
-    accepted: dict[Step, list[float]] | None = None
+    min_step: float = 0.0
+    scales_atol: bool = False
+    accepted: list[list[Step]] | None = None
 
     @property
     def library(self) -> str:
@@ -42,48 +48,82 @@ class Adaptive(Method):
     def stages(self) -> int:
         return 1  # at least: the library decides
 
+    @property
+    def tableau(self) -> Tableau:
+        return _tableau(self.name, self.library)
+
+    @property
+    def keeps_tolerance_between(self) -> bool:
+        """Whether its tableau's interpolant does. That is a cubic, or for dopri5 a quartic."""
+        return self.order <= len(self.tableau.dense) + 1
+
+    @property
+    def interpolates(self) -> bool:
+        return self.name == "dopri5" and self.library == "torchdiffeq"  # its others are too coarse
+
     def scaled_to(self, x: Tensor) -> Method:
         return replace(self, atol=self.atol * float(state_scale(sample_peaks(x, self.real).max())))
 
     def step(self, f: Field, step: Step, state: State) -> State:
-        return (self._solve_noting(System(f, state[0], self.real, False), step, state[0]),)
+        return self._noted(System(f, state[0], self.real, False), step, state[0])[0]
 
     def step_with_energy(self, f: Field, step: Step, state: State) -> tuple[State, Tensor]:
         system = System(f, state[0], self.real, kinetic=True)
-        z = self._solve_noting(system, step, system.join(state[0]))
-        return (system.x(z),), z[-1].abs()  # which falls if time runs backwards
+        after, z = self._noted(system, step, system.join(state[0]))
+        return after, z[-1].abs()  # which falls if time runs backwards
 
-    def _solve_noting(self, system: System, step: Step, z: Tensor) -> Tensor:
-        z = self.solve(system, step, z)
+    def _noted(self, system: System, step: Step, z: Tensor) -> tuple[State, Tensor]:
+        """The state after the step, and z at its end."""
+        path = self.solve(system, step, z)
         if self.accepted is not None:
-            self.accepted[step] = [*system.starts, step.end]
-        return z
+            self.accepted.append(steps_through([*system.starts, step.end], step.inside))
+        return system.state(path), path[-1]
 
     def solve(self, system: Any, step: Step, z: Tensor) -> Tensor:
-        """`system` is a field with the `norm` and the `callback_step` of a `System`."""
+        """z at each time inside the step and at its end, stacked.
+
+        `system` is a field with the `norm` and the `callback_step` of a `System`.
+        """
         if self.library == "torchdyn":
-            return libraries.torchdyn_odeint(self.name, system, z, step, **self._tolerances())
+            return libraries.torchdyn_odeint(self.name, system, z, step, **self._tolerances())[None]
         return libraries.odeint(system, z, self.odeint_arguments(system, step, z))
 
     def odeint_arguments(self, system: System, step: Step, z: Tensor) -> dict[str, Any]:
-        return libraries.adaptive(self.name, z, step, system.norm) | self._tolerances()
+        arguments = libraries.adaptive(self.name, z, step, system.norm, self.min_step)
+        return arguments | self._tolerances()
 
     def _tolerances(self) -> dict[str, float]:
         return {"rtol": self.rtol / self.margin, "atol": self.atol / self.margin}
 
     def on_a_fixed_grid(self) -> Method:
-        """A method that takes the accepted steps again, with the library's own numbers."""
-        if self.library == "torchdyn":
-            c, a, b, _ = libraries.torchdyn_method(self.name, torch.float64).tableau
-        else:
-            c, a, b = internals.torchdiffeq_tableau(self.name)
-        rows, weights = [(), *[tuple(row.tolist()) for row in a]], tuple(b.tolist())
-        # In most methods the last stage lies at the new state, and only estimates the error.
-        lags = weights[-1] != 0
-        stages = len(weights) if lags else len(weights) - 1
-        tableau = Tableau(c=(0, *c.tolist())[:stages], a=tuple(rows[:stages]), b=weights[:stages])
-        stops_short = self.library == "torchdiffeq"
-        return _Replayed(tableau=tableau, real=self.real, lags=lags, stops_short=stops_short)
+        lags, stops_short = self.name == "adaptive_heun", self.library == "torchdiffeq"
+        return _Replayed(tableau=self.tableau, real=self.real, lags=lags, stops_short=stops_short)
+
+
+@cache
+def _tableau(name: str, library: str) -> Tableau:
+    """The library's own numbers, with a last slope at the new state, and an interpolant."""
+    if library == "torchdyn":
+        times, rows, weights, errors = libraries.torchdyn_method(name, torch.float64).tableau
+    else:
+        times, rows, weights, errors = internals.torchdiffeq_tableau(name)
+    c, a = [0, *times.tolist()], [(), *[tuple(row.tolist()) for row in rows]]
+    b, error = weights.tolist(), errors.tolist()
+    if b[-1] != 0:  # in the others, the last slope is at the new state already
+        c, a, b, error = [*c, 1], [*a, tuple(b)], [*b, 0], [*error, 0]
+    # Hermite's cubic has the states and the slopes of both ends.
+    whole, (first, *_, last) = np.array(b), np.eye(len(b))
+    dense = np.array([first, 3 * whole - 2 * first - last, first + last - 2 * whole])
+    if name == "dopri5":  # a multiple of 16·θ²·(1 − θ)² takes it through Shampine's midpoint
+        missing = np.array(internals.torchdiffeq_midpoint(name)) - [1 / 2, 1 / 4, 1 / 8] @ dense
+        dense = np.array([*dense, 0 * whole]) + np.outer([0, 16, -32, 16], missing)
+    return Tableau(
+        c=tuple(c[: len(b)]),
+        a=tuple(a[: len(b)]),
+        b=tuple(b[:-1]),
+        error=tuple(error),
+        dense=tuple(map(tuple, dense.tolist())),
+    )
 
 
 @dataclass(frozen=True, kw_only=True, eq=False)
@@ -112,5 +152,5 @@ class _Replayed(RungeKutta):
             points.append(state[1] if lagging else x)
             return f(min(t, latest) if step.size > 0 else max(t, latest), points[-1])
 
-        (x,) = super().step(as_the_library, step, state[:1])
-        return (x, points[-1]) if self.lags else (x,)
+        after = super().step(as_the_library, step, state[:1])
+        return (after[0], points[-1]) if self.lags else after

@@ -3,7 +3,7 @@
 import math
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass
-from typing import ClassVar
+from typing import Any, ClassVar
 
 import torch
 from torch import Tensor
@@ -11,7 +11,7 @@ from torch import Tensor
 from odeformer.integrate.grid import Step
 from odeformer.integrate.norms import mean_square
 
-Field = Callable[[float | Tensor, Tensor], Tensor]  # f(t, x)
+Field = Callable[[Any, Tensor], Tensor]  # f(t, x)
 State = tuple[Tensor, ...]  # whatever a method carries from step to step, with the newest x first
 
 
@@ -21,7 +21,7 @@ class Method:
     """A rule for stepping. A subclass writes `step`, and `unstep` if it can undo that exactly.
 
     Attributes:
-        settings: Those of `Solver` that it takes. All but `steps` are copied into its fields.
+        settings: Those of `Solver` that it takes. All but `steps` and `per_sample` are its fields.
         adaptive: Whether it chooses its own steps.
         backends: What can run it. `auto` takes the first.
         backend: The one that was asked for.
@@ -66,6 +66,15 @@ class Method:
     def reversible(self) -> bool:
         return type(self).unstep is not Method.unstep
 
+    @property
+    def interpolates(self) -> bool:
+        """Whether `step` serves a step's `inside`, as closely as a step to that time would."""
+        return False
+
+    def on_a_fixed_grid(self) -> "Method":
+        """For an adaptive method, one that takes its accepted steps again."""
+        raise NotImplementedError
+
     def restarts(self, step: Step) -> bool:
         """Whether that step keeps only the x of its state, so that `unstep` can go no further."""
         return False
@@ -98,7 +107,7 @@ class Method:
             return slope
 
         state = self.step(measured, step, state)
-        pairs = zip(self.energy_weights(step), powers, strict=True)
+        pairs = zip(self.energy_weights(step), powers, strict=False)  # one may only interpolate
         return state, abs(step.size) * torch.stack([w * power for w, power in pairs]).sum()
 
     @property
@@ -121,7 +130,8 @@ class WithEnergy(Method):
 
     def step(self, f: Field, step: Step, state: State) -> State:
         after, energy = self.inner.step_with_energy(f, step, state[:-1])
-        return *after, state[-1] + energy
+        carried = len(state) - 1
+        return *after[:carried], state[-1] + energy, *after[carried:]
 
     def unstep(self, f: Field, step: Step, state: State) -> State:
         return *self.inner.unstep(f, step, state[:-1]), state[-1]  # no gradient reads its value

@@ -38,7 +38,11 @@ class Model(Shareable):
     preprocessing: Preprocessing | None
     white: dict[str, float] | None
     config_class: ClassVar[type[ModelConfig]]
-    fixed: ClassVar[Mapping[str, Any]] = {"causal": False, "cross_attention": False}
+    fixed: ClassVar[Mapping[str, Any]] = {
+        "causal": False,
+        "cross_attention": False,
+        "condition_dim": None,
+    }
     least_rotary_width: ClassVar[int] = 2  # of a head: rotary turns a pair for each axis
 
     def __init__(self, **settings: Any) -> None:

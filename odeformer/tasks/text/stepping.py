@@ -11,9 +11,9 @@ from torch import Tensor
 from odeformer.integrate.field import BoundField, Precision
 from odeformer.integrate.monitor import Monitor
 from odeformer.integrate.norms import largest
+from odeformer.integrate.plan import Plan
 from odeformer.integrate.recording import active_recording
 from odeformer.integrate.solution import Stats
-from odeformer.integrate.solve import plan
 from odeformer.integrate.solver import Solver, method_of
 from odeformer.transformer.cache import Ring, Slot
 from odeformer.transformer.call import Call
@@ -53,7 +53,7 @@ class Stepper:
         x, layers, self.steps = x.to(self.wide), [*transformer.before, *transformer.after], []
         with self.precision.restore():
             self.layers = [problem.bind_layer(layer, x, -1 - n) for n, layer in enumerate(layers)]
-            for piece in plan(problem, x, (0.0, config.depth), config.depth, solver)[0]:
+            for piece in Plan(problem, x, (0.0, config.depth), solver).grid:
                 field = replace(problem.bind(piece.middle, x), bounds=piece.bounds)
                 self.steps += [(field, step) for step in piece.steps]
         self.layer_slots = [Slot(self.ring) for _ in self.layers]

@@ -30,7 +30,7 @@ class TextClassifier(TextModel):
 
     task, pipeline = "TextClassification", "text-classification"
     config_class = TextClassifierConfig
-    fixed: ClassVar[Mapping[str, Any]] = {"cross_attention": False}
+    fixed: ClassVar[Mapping[str, Any]] = {"cross_attention": False, "condition_dim": None}
 
     def __init__(self, **settings: Any) -> None:
         super().__init__(**settings)

@@ -23,7 +23,11 @@ class LanguageModel(TokenModel):
 
     task, pipeline = "LanguageModeling", "text-generation"
     config_class = LanguageConfig
-    fixed: ClassVar[Mapping[str, Any]] = {"causal": True, "cross_attention": False}
+    fixed: ClassVar[Mapping[str, Any]] = {
+        "causal": True,
+        "cross_attention": False,
+        "condition_dim": None,
+    }
 
     _solves: Sequence[Stats] = ()  # of a looped model's latest call
 
