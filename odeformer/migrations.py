@@ -16,6 +16,7 @@ FORMAT = 6
 _KEY = "format_version"
 _PREDICT_TOKENS = ("LanguageModeling", "MaskedLanguageModeling", "Translation")
 _TASKS = ("ImageClassification", "TextClassification", "Reasoning", *_PREDICT_TOKENS)
+_WITHOUT_EFFECT = {"many": ("doubts", "noise", "boldness"), "searched": ("settle",)}
 
 Values = dict[str, Any]
 
@@ -42,7 +43,7 @@ class Step:
         """Tensors by name. In a checkpoint the names start with `model.`."""
 
     def checkpoint(self, checkpoint: Values) -> None:
-        """The rest of a checkpoint, such as the optimiser's state, before `weights`."""
+        """The rest of a checkpoint, such as the optimiser's state, before all else."""
 
 
 class To3(Step):
@@ -116,7 +117,24 @@ class To5(Step):
 
 
 class To6(Step):
-    """Format 5 had fewer settings."""
+    """A reasoner's calibration was among its settings, as were those of every way of answering."""
+
+    def model(self, task: str | None, settings: Values) -> None:
+        if task == "Reasoning":
+            for name in _WITHOUT_EFFECT.get(settings.get("answers", "one"), ()):
+                settings.pop(name, None)
+
+    def training(self, task: str | None, settings: Values) -> None:
+        if task == "Reasoning":
+            _take_calibration(settings)
+
+    def description(self, described: Values) -> None:
+        if described["task"] == "Reasoning":
+            described["calibration"] = _take_calibration(described["settings"])
+
+    def checkpoint(self, checkpoint: Values) -> None:
+        if _task_of("", settings := checkpoint.get("hyper_parameters", {})) == "Reasoning":
+            checkpoint["calibration"] = _take_calibration(settings)
 
 
 _CHAIN = {3: To3(), 5: To5(), 6: To6()}
@@ -154,9 +172,9 @@ def checkpoint(stored: Values) -> Values:
     settings = stored.get("hyper_parameters", {})
     task = _task_of("", settings)
     for step in _steps_after(stored.get(_KEY, 1), "The checkpoint"):
+        step.checkpoint(stored)
         step.model(task, settings)
         step.training(task, settings)
-        step.checkpoint(stored)
         step.weights(settings, stored["state_dict"])
     stored[_KEY] = FORMAT
     return stored
@@ -227,7 +245,7 @@ def _task_of(name: str, settings: Values) -> str | None:
         return None
     telling = {
         "image_size": "ImageClassification",
-        "boldness": "Reasoning",
+        "confidence": "Reasoning",
         "num_classes": "TextClassification",
         "mask_id": "MaskedLanguageModeling",
         "end_id": "Translation",
@@ -239,6 +257,11 @@ def _task_of(name: str, settings: Values) -> str | None:
 def _fill(settings: Values, **values: Any) -> None:
     for name, value in values.items():
         settings.setdefault(name, value)
+
+
+def _take_calibration(settings: Values) -> Values:
+    names = ("caution", "caution_when_larger", "trained_cells")
+    return {name: settings.pop(name) for name in names if name in settings}
 
 
 def _may_hold(suffixes: tuple[str, ...], settings: Values) -> bool:

@@ -2,6 +2,7 @@
 
 import itertools
 import random
+from collections.abc import Iterator
 from typing import Any
 
 import numpy as np
@@ -112,3 +113,48 @@ def is_independent(graph: dict[str, Any], chosen: list[str]) -> bool:
     touching = [edge for edge in graph["edges"] if members.intersection(edge)]
     covered = members.union(*touching)
     return len(covered) == len(chosen) and not any(members.issuperset(edge) for edge in touching)
+
+
+def _completions(cells: list[int], size: int, rng: random.Random) -> Iterator[list[int]]:
+    """The Latin squares that agree with the cells, in which 0 is a blank."""
+    left = {
+        n: set(range(1, size + 1)) - {*cells[n % size :: size], *cells[n - n % size :][:size]}
+        for n, symbol in enumerate(cells)
+        if not symbol
+    }
+    if not left:
+        yield cells
+        return
+    n = min(left, key=lambda n: len(left[n]))
+    for symbol in rng.sample(sorted(left[n]), len(left[n])):
+        yield from _completions([*cells[:n], symbol, *cells[n + 1 :]], size, rng)
+
+
+def latin(size: int, rng: random.Random) -> Pair:
+    """Completing a Latin square. No clue can be left out without a second solution."""
+    solution = next(_completions([0] * size**2, size, rng))
+    puzzle = solution[:]
+    for n in rng.sample(range(size**2), size**2):
+        puzzle[n] = 0
+        if len(list(itertools.islice(_completions(puzzle, size, rng), 2))) > 1:
+            puzzle[n] = solution[n]
+    return "".join(map(str, puzzle)), "".join(map(str, solution))
+
+
+def _with_a_wrong_clue(size: int, rng: random.Random, clashing: bool) -> Pair:
+    while True:
+        puzzle, solution = latin(size, rng)
+        n, symbol = rng.randrange(size**2), str(rng.randint(1, size))
+        clashes = symbol in puzzle[n % size :: size] + puzzle[n - n % size :][:size]
+        if puzzle[n] == "0" and symbol != solution[n] and clashes == clashing:
+            return puzzle[:n] + symbol + puzzle[n + 1 :], None
+
+
+def clashing_clues(size: int, rng: random.Random) -> Pair:
+    """A Latin square without a solution: one clue stands twice in a row or a column."""
+    return _with_a_wrong_clue(size, rng, clashing=True)
+
+
+def dead_ends(size: int, rng: random.Random) -> Pair:
+    """A Latin square without a solution, though no two of its clues clash."""
+    return _with_a_wrong_clue(size, rng, clashing=False)

@@ -43,7 +43,7 @@ def show(arguments: Namespace, out: Path) -> None:
         results.append({"digits": digits, "sums": count, **row})
     report(arguments, results)
     (answer,) = model.answers([_sum(30, rng)[0]])
-    save_figure(answers_figure(model, [answer], None), out / PICTURE)
+    save_figure(answers_figure(model, [answer]), out / PICTURE)
     print(f"\nThe picture is {out / PICTURE}. Next, try a sum of your own:")
     print(f"odeformer predict {out} {_sum(100, rng)[0]}")
 

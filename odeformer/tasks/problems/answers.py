@@ -1,19 +1,21 @@
 """A reasoner's answers to problems as users write them."""
 
 import json
+import warnings
 from collections.abc import Iterator, Sequence
 from typing import Any, NamedTuple
 
 import numpy as np
-import torch
 from torch import Tensor
 
+from odeformer import checks
 from odeformer.errors import UsageError
 from odeformer.files.report import shortened
 from odeformer.tasks.common.checker import Check
-from odeformer.tasks.problems.notation.symbols import Encoded, Notation, stacked
+from odeformer.tasks.problems.batches import CELLS_AT_ONCE, collated
+from odeformer.tasks.problems.notation.symbols import Encoded, Notation
 
-_CELLS_AT_ONCE = 8192
+_TRIES_PER_SAMPLE = 4
 
 
 class Answer(NamedTuple):
@@ -26,17 +28,21 @@ class Answer(NamedTuple):
     unsure: bool
 
 
-class Reader:
+class Reader(NamedTuple):
     """Turns the cells of a batch's answers into outputs, and asks a checker about them."""
 
-    def __init__(self, notation: Notation, texts: Sequence[str], check: Check | None) -> None:
-        self.notation, self.texts, self.check = notation, texts, check
+    notation: Any
+    texts: Sequence[str]
+    check: Any
 
     def output(self, row: int, cells: Tensor) -> Any:
         return self.notation.written(self.notation.symbols(cells.cpu().numpy()), self.texts[row])
 
+    def is_among(self, row: int, cells: Tensor, boards: list[Any]) -> bool:
+        outputs = [self.notation.written(board, self.texts[row]) for board in boards]
+        return self.output(row, cells) in outputs
+
     def passes(self, row: int, cells: Tensor) -> bool:
-        assert self.check is not None
         text, output = self.texts[row], self.output(row, cells)
         try:
             return bool(self.check(self.notation.problem(text), output))
@@ -49,8 +55,80 @@ class Reader:
             ) from error
 
 
-def as_texts(inputs: Any, notation: Notation) -> list[str]:
-    """A graph may be a dict."""
+class Answering:
+    """The methods of a `Reasoner` that take texts, or the dicts of graphs."""
+
+    def preprocess(self: Any, inputs: Sequence[Any], places: Sequence[str] | None = None) -> Any:
+        """Texts as a batch of ids, read as they were in training. Graphs give (ids, edges)."""
+        problems = _encoded(_as_texts(inputs, self.notation), self.notation, places)
+        ids, edges = _as_batch(problems, self.head.weight.device)
+        return ids if edges is None else (ids, edges)
+
+    def answers(
+        self: Any,
+        inputs: Sequence[Any],
+        rounds: int | None = None,
+        confidence: float | None = None,
+        places: Sequence[str] | None = None,
+        *,
+        check: Check | None = None,
+        **how: Any,
+    ) -> list[Answer]:
+        """For each input its `input`, `output`, `rounds`, `confidence`, and whether it is `unsure`.
+
+        `places` name the inputs in messages. `check(problem, output)` says whether an answer is
+        right; one that fails tries again. `how` is the `solver` and the `seed` of `think`.
+        """
+        texts, bar, found = _as_texts(inputs, self.notation), self.bar(confidence), {}
+        problems = _encoded(texts, self.notation, places)
+        for rows in _like_sized(problems):
+            reader = Reader(self.notation, [texts[n] for n in rows], check)
+            ids, edges = _as_batch([problems[n] for n in rows], self.head.weight.device)
+            how |= {"edges": edges, "passes": reader.passes if check else None}
+            logits, counts, chances = self.think(ids, rounds, confidence, **how)
+            for row, cells in enumerate(self.answer_cells(logits, ids)):
+                given, output = self.notation.problem(reader.texts[row]), reader.output(row, cells)
+                chance, unsure = float(chances[row]), not chances[row] >= bar
+                found[rows[row]] = Answer(given, output, int(counts[row]), chance, unsure)
+        return [found[n] for n in range(len(texts))]
+
+    def samples(
+        self: Any, inputs: Sequence[Any], count: int, *, seed: int = 0, **settings: Any
+    ) -> list[list[Answer]]:
+        """For each input up to `count` different sure answers, or else as many guesses.
+
+        `settings` are those of `answers`.
+        """
+        checks.whole("samples", count)
+        texts = _as_texts(inputs, self.notation)
+        found = [[answer] for answer in self.answers(texts, seed=seed, **settings)]
+        settings.pop("places", None)
+        for step in range(1, _TRIES_PER_SAMPLE * (count - 1) + 1):
+            short = [n for n, own in enumerate(found) if len(own) < count]
+            answers = self.answers([texts[n] for n in short], seed=seed + step, **settings)
+            for n, answer in zip(short, answers, strict=True):
+                if found[n][0].unsure and not answer.unsure:
+                    found[n] = [answer]
+                is_new = all(one.output != answer.output for one in found[n])
+                if is_new and answer.unsure == found[n][0].unsure:
+                    found[n].append(answer)
+        return found
+
+    def predict(self, inputs: Sequence[Any], *limits: Any, **settings: Any) -> list[Any]:
+        """The outputs of `answers`, written as the targets were. It warns if any is unsure."""
+        answers = self.answers(inputs, *limits, **settings)
+        if unsure := [n for n, answer in enumerate(answers) if answer.unsure]:
+            warnings.warn(
+                f"The model is unsure of {len(unsure)} of {len(answers)} outputs, such as the one "
+                f"at index {unsure[0]}. model.answers marks each.",
+                stacklevel=2,
+            )
+        return [answer.output for answer in answers]
+
+
+def _as_texts(inputs: Any, notation: Notation | None) -> list[str]:
+    if notation is None:
+        raise UsageError("This model was trained on ids and knows no symbols. Give it ids.")
     texts: list[Any] = []
     for given in [inputs] if isinstance(inputs, str | dict) else inputs:
         is_graph = isinstance(given, dict) and notation.edge_kinds
@@ -60,7 +138,7 @@ def as_texts(inputs: Any, notation: Notation) -> list[str]:
     return texts
 
 
-def encoded(texts: list[str], notation: Notation, places: Sequence[str] | None) -> list[Encoded]:
+def _encoded(texts: list[str], notation: Notation, places: Sequence[str] | None) -> list[Encoded]:
     named = [f"in {place}" for place in places] if places else [repr(shortened(t)) for t in texts]
     return [
         notation.encoded(notation.board(text, f"The input {name}"), f"The input {name}")
@@ -68,18 +146,16 @@ def encoded(texts: list[str], notation: Notation, places: Sequence[str] | None) 
     ]
 
 
-def as_batch(inputs: Sequence[Encoded]) -> tuple[Tensor, Tensor | None]:
-    """The ids, and the edges of graphs."""
-    edges = [one.edges for one in inputs if one.edges is not None]
-    ids = torch.from_numpy(stacked([one.ids for one in inputs]))
-    return ids, torch.from_numpy(stacked(edges)) if edges else None
+def _as_batch(problems: Sequence[Encoded], device: Any) -> tuple[Tensor, Tensor | None]:
+    ids, *edges = collated([(one.ids, one.edges) for one in problems])
+    return ids.to(device), edges[0].to(device) if edges else None
 
 
-def like_sized(inputs: Sequence[Encoded]) -> Iterator[list[int]]:
+def _like_sized(inputs: Sequence[Encoded]) -> Iterator[list[int]]:
     """The places of inputs that go into one batch."""
     sizes, rows = [np.prod(one.size) for one in inputs], list[int]()
     for n in sorted(range(len(sizes)), key=sizes.__getitem__):
-        if rows and (len(rows) + 1) * sizes[n] > _CELLS_AT_ONCE:
+        if rows and (len(rows) + 1) * sizes[n] > CELLS_AT_ONCE:
             yield rows
             rows = []
         rows.append(n)

@@ -21,11 +21,8 @@ class CellEmbedding(nn.Module):
         self.norm = norm
 
     def forward(self, ids: Tensor) -> Tensor:
-        if self.tracks == 1:
-            x = F.embedding(ids, self.symbols)
-        else:
-            first = self.count * torch.arange(self.tracks, device=ids.device)
-            x = F.embedding(ids + first, self.symbols).sum(-2)
+        first = self.count * torch.arange(self.tracks, device=ids.device)
+        x = F.embedding((ids if self.tracks > 1 else ids[..., None]) + first, self.symbols).sum(-2)
         if self.rows is not None and self.columns is not None:
             x = x + self.rows[:, None] + self.columns
         return self.norm(x)
@@ -46,6 +43,11 @@ class Halting(nn.Module):
         odds = (chances / (1 - chances)).log()
         seen = torch.cat([state, odds.to(state.dtype)], -1)
         return F.logsigmoid(odds + self.out(F.gelu(self.hidden(seen))))[..., 0]
+
+
+def marked(symbols: Tensor, count: int) -> Tensor:
+    """One-hot booleans. A negative symbol marks none."""
+    return symbols[..., None] == torch.arange(count, device=symbols.device)
 
 
 def group_bias(grid: Sequence[int], box: Sequence[int], heads: int, device: torch.device) -> Tensor:

@@ -7,10 +7,9 @@ from odeformer import checks
 from odeformer.errors import UsageError
 from odeformer.tasks.problems.data.base import Choices
 from odeformer.tasks.problems.notation.layouts import LAYOUTS
-from odeformer.training.trials import AUTO
+from odeformer.tasks.problems.ways import way_of
+from odeformer.training.trials import AUTO, Settings
 from odeformer.transformer.config import OF_ATTENTION
-
-Settings = dict[str, Any]
 
 
 def open_choices(
@@ -25,11 +24,10 @@ def open_choices(
         own = {name: given.get(name, value) for name, value in usual.items()}
         return [own | {"reach": _reaches(given, ["all"])[0]}]
 
-    # Under `free` a symbol has no cell of its own that could be fixed.
-    usable = [
-        one for one in choices.layouts if one.name != "free" or given.get("answers", "one") == "one"
-    ]
-    layouts = [
+    # Under `free` a symbol has no cell of its own that could be decided.
+    by_cell = way_of(given.get("answers", "one"), {}).by_cell
+    usable = [one for one in choices.layouts if one.name != "free" or not by_cell]
+    layouts: list[Settings] = [
         {"layout": one.name, "backwards": one.backwards, "tracks": one.tracks}
         | {"answers": given.get("answers", "one" if one.name == "free" else answers)}
         for one in usable
@@ -43,6 +41,8 @@ def open_choices(
             f"A model with {', '.join(f'{name}={given[name]}' for name in names)} cannot hold this "
             f"data. Give {cure}{', without backwards' * ('backwards' in given)}."
         )
+    for layout in layouts:  # so that no trial starts with a setting that a later one refuses
+        way_of(layout["answers"], given)
     reaches = _reaches(given, choices.reaches)
     return [layout | {"reach": reach} for reach in reaches for layout in layouts]
 
@@ -57,26 +57,18 @@ def _reaches(given: Settings, usable: list[str]) -> list[str]:
 
 def following(settings: Mapping[str, Any]) -> Settings:
     """The values of the other settings' `auto`, for a chosen reach."""
+    graph = settings.get("graph")
     follows: Settings = {"dim": 64, "activation": "gelu", "lr": 0.005}
     follows |= {"rotary": None, "convolution": None}
-    if settings["reach"] == "near":
-        follows |= {"block": "near", "depth": 8}
-        # Where few symbols allow it, a narrow gated MLP more often finds a rule for any size.
-        symbols = (settings["vocab_size"] or 0) + (settings["num_classes"] or 0)
-        if symbols <= 16:
-            follows |= {
-                "activation": "swiglu",
-                "dim": 48 if settings.get("graph") else 32,
-                "lr": 0.008,
-            }
-        elif symbols <= 32:
-            follows |= {"activation": "swiglu", "dim": 48}
-    else:
-        follows |= {"block": "near-attention" if settings.get("graph") else "parallel", "depth": 4}
+    if settings["reach"] == "all":
         # Boxes and edges tell a cell where to look, and a user's own block has its own means.
-        if not (settings.get("box") or settings.get("graph") or callable(settings["block"])):
+        if not (settings.get("box") or graph or callable(settings["block"])):
             follows |= {"rotary": 10.0 if settings.get("grid") else 100.0, "convolution": 3}
-    chosen = {name: value for name, value in follows.items() if settings[name] == AUTO}
-    if settings["reach"] == "near" and settings.get("edge_kinds") is None:
-        chosen["edge_kinds"] = 4 if settings.get("grid") else 2
-    return chosen
+        return follows | {"block": "near-attention" if graph else "parallel", "depth": 4}
+    # Where few symbols allow it, a narrow gated MLP more often finds a rule for any size.
+    symbols = (settings["vocab_size"] or 0) + (settings["num_classes"] or 0)
+    if symbols <= 32:
+        follows |= {"activation": "swiglu", "dim": 48}
+    if symbols <= 16:
+        follows |= {"dim": 48 if graph else 32, "lr": 0.008}
+    return follows | {"block": "near", "depth": 8}

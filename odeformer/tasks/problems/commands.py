@@ -30,18 +30,16 @@ def predict(arguments: Namespace, model: Reasoner) -> None:
     if not inputs:
         raise UsageError("There is no input to predict from.")
     check = imported_check(arguments.check) if arguments.check else None
-    how = {"rounds": arguments.rounds, "confidence": arguments.confidence, "check": check}
+    how = {"confidence": arguments.confidence, "check": check}
     count = 1 if arguments.samples is None else arguments.samples
-    samples = model.samples(inputs, count, places=places, **how)
+    samples = model.samples(inputs, count, rounds=arguments.rounds, places=places, **how)
     answers, rows = [own[0] for own in samples], [own[0]._asdict() for own in samples]
     for row, own in zip(rows, samples if arguments.samples else (), strict=False):
         row["outputs"] = [answer.output for answer in own]
     if out is not None:
         _write(out, table, column, rows, notation)
-    elif arguments.json:
-        report(arguments, rows)
     else:
-        report(arguments, list(map(_printed, rows)))
+        report(arguments, rows if arguments.json else list(map(_printed, rows)))
     if unsure := sum(answer.unsure for answer in answers):
         warnings.warn(
             f"The model is unsure of {unsure:,} of {len(answers):,} outputs, which are marked so.",
@@ -51,7 +49,7 @@ def predict(arguments: Namespace, model: Reasoner) -> None:
         from odeformer.diagnostics.plots import save_figure
         from odeformer.tasks.problems.drawings import answers_figure  # matplotlib is slow to import
 
-        save_figure(answers_figure(model, answers[:_DRAWN], arguments.confidence, check), plot)
+        save_figure(answers_figure(model, answers[:_DRAWN], **how), plot)
         print(f"{plot} draws {min(_DRAWN, len(answers))} of {len(answers):,} input(s).")
 
 

@@ -25,13 +25,7 @@ class Frame(NamedTuple):
     colours: np.ndarray  # (rows, columns, 3)
 
 
-def draw_answer(
-    area: SubFigure,
-    model: Reasoner,
-    answer: Answer,
-    confidence: float | None = None,
-    check: Check | None = None,
-) -> None:
+def draw_answer(area: SubFigure, model: Reasoner, answer: Answer, **how: Any) -> None:
     """The input, then the answer after some of its rounds. A darker blue is a surer cell."""
     config = model.config
     verdict = "UNSURE" if answer.unsure else "sure"
@@ -40,7 +34,7 @@ def draw_answer(
     if config.graph:
         draw_graph(area.add_subplot(), answer.input, answer.output)
         return
-    frames = _frames(model, answer, confidence, check)
+    frames = _frames(model, answer, **how)
     if not config.grid:
         titles, symbols, colours = zip(*frames, strict=True)
         axes = area.add_subplot()
@@ -57,19 +51,18 @@ def draw_answer(
                 lines(place - 0.5, color="k", linewidth=0.8)
 
 
-def answers_figure(
-    model: Reasoner, answers: Sequence[Answer], confidence: float | None, check: Check | None = None
-) -> Figure:
+def answers_figure(model: Reasoner, answers: Sequence[Answer], **how: Any) -> Figure:
+    """`how` is the `confidence` and the `check` that led to them."""
     width, height = (7, 6) if model.config.graph else (13, 2.8)
     figure = Figure(figsize=(width, height * len(answers)), layout="constrained")
     areas = figure.subfigures(len(answers), squeeze=False)[:, 0]
     for area, answer in zip(areas, answers, strict=True):
-        draw_answer(area, model, answer, confidence, check)
+        draw_answer(area, model, answer, **how)
     return figure
 
 
 def _frames(
-    model: Reasoner, answer: Answer, confidence: float | None, check: Check | None
+    model: Reasoner, answer: Answer, confidence: float | None = None, check: Check | None = None
 ) -> list[Frame]:
     notation: Any = model.notation
     most = _PANELS if notation.grid else 2 * _PANELS

@@ -12,13 +12,10 @@ from odeformer.export.signature import Inputs, Signature
 def round_signature(model: Any) -> Signature:
     grid = model.config.grid
     cells = ["rows", "columns"] if grid is True else [] if grid else ["cells"]
-    free_axes = {
-        name: dict(enumerate(["batch", *(["edges"] if name == "edges" else cells)]))
-        for name in _sample(model, 1, 1)
-    }
+    axes = {name: ["edges"] if name == "edges" else cells for name in _sample(model, 1, 1)}
     return Signature(
         sample=partial(_sample, model),
-        free_axes=free_axes,
+        free_axes={name: dict(enumerate(["batch", *own])) for name, own in axes.items()},
         outputs=("logits", "next_state", "confidence"),
         by_name=("edges", "fixed"),  # a call may take either without the other
     )
@@ -39,6 +36,6 @@ def _sample(model: Any, batch: int, tokens: int) -> Inputs:
     if config.graph:
         kinds = below(model.encoder.config.kinds_of_edge, tokens + 2, 1)
         inputs["edges"] = torch.cat([below(tokens, tokens + 2, 2), kinds], -1)
-    if config.answers == "many":
+    if model.way.takes_fixed:
         inputs["fixed"] = below(config.num_classes + 1, *cells) - 1
     return inputs

@@ -42,7 +42,7 @@ class LayoutTrials(Trials):
         self.data.use_layout(candidate["layout"], candidate["backwards"])
 
     def prepare_trial(self, task: Any, candidate: Settings, limit: Settings) -> Settings:
-        task.test_rounds = task.rounds * (4 if candidate["answers"] == "many" else 1)
+        task.test_rounds = task.rounds * (1 if task.model.way.one_answer else 4)
         if candidate["reach"] != "all" or "max_steps" not in limit:
             return limit
         cost = max(1.0, max(self.data.part("train").lengths) / _CHEAP_ATTENTION)

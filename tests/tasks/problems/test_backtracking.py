@@ -8,7 +8,7 @@ from torch.utils.data import DataLoader, TensorDataset
 
 import odeformer as of
 from odeformer.errors import UsageError
-from odeformer.tasks.problems import candidates
+from odeformer.tasks.problems.ways import searched
 
 
 def searcher(**settings):
@@ -20,43 +20,44 @@ def knowing_only(model, answer, doubt=0.0):
     """It rules nothing out, and sees a mistake only once every cell is decided."""
     met = []
 
-    def read_among(state, real, out):
-        done = candidates.decided(out, real)
+    def deduce(self, model, problems, out):
+        real = problems.real
+        done = searched._decided(out, real)
         said = (~out).int().argmax(-1).tolist()
         met.extend(tuple(one) for one in itertools.compress(said, done))
         wrong = done & torch.tensor([one != answer for one in said])
-        return candidates.among(torch.zeros(out.shape), out), -(9.0 * wrong[:, None] + doubt) * real
+        return searched._among(torch.zeros(out.shape), out), -3 * (9.0 * wrong + doubt)
 
-    model.read_among = read_among
+    model.way = type("Knowing", (searched.Searched,), {"deduce": deduce})()
     return met
 
 
 def test_it_tries_every_answer_once_before_any_twice():
     model = searcher().model
     met = knowing_only(model, None)
-    thought = model.think(torch.zeros(1, 3, dtype=torch.long), 80)
+    result = model.think(torch.zeros(1, 3, dtype=torch.long), 80)
     assert sorted(met[:27]) == list(itertools.product(range(3), repeat=3))
     assert len(met) > 27
-    assert thought.confidence < 0.01
+    assert result.confidence < 0.01
 
 
 @pytest.mark.parametrize("answer", [[0, 0, 0], [2, 1, 0], [1, 2, 2]])
 def test_it_halts_at_the_answer_and_is_sure(answer):
     model = searcher().model
     knowing_only(model, answer)
-    thought = model.think(torch.zeros(2, 3, dtype=torch.long), 80)
-    assert thought.logits.argmax(-1).tolist() == [answer] * 2
-    assert thought.confidence.tolist() == [1, 1]
-    assert thought.rounds.max() <= 53  # the nodes of a binary tree with 27 leaves
+    result = model.think(torch.zeros(2, 3, dtype=torch.long), 80)
+    assert result.logits.argmax(-1).tolist() == [answer] * 2
+    assert result.confidence.tolist() == [1, 1]
+    assert result.rounds.max() <= 53  # the nodes of a binary tree with 27 leaves
 
 
 def test_an_answer_that_it_passed_without_being_sure_is_its_best_guess():
     model = searcher().model
     knowing_only(model, [2, 1, 0], doubt=0.1)
-    thought = model.think(torch.zeros(1, 3, dtype=torch.long), 70)
-    assert thought.logits.argmax(-1).tolist() == [[2, 1, 0]]
-    assert thought.rounds == 70
-    assert thought.confidence < 0.9
+    result = model.think(torch.zeros(1, 3, dtype=torch.long), 70)
+    assert result.logits.argmax(-1).tolist() == [[2, 1, 0]]
+    assert result.rounds == 70
+    assert result.confidence < 0.9
 
 
 @pytest.mark.parametrize("reach", ["near", "all"])
@@ -71,11 +72,11 @@ def test_an_input_gets_the_same_alone_and_padded_among_others(reach):
 def test_training_shows_wrong_guesses_and_finished_answers_with_one_wrong_cell():
     torch.manual_seed(0)
     targets, before = torch.randint(4, (400, 10)), torch.zeros(400, 10, 4, dtype=torch.bool)
-    guesses = candidates.practised(candidates.among(before.float(), before), before, targets)
+    guesses = searched._next_in_training(searched._among(before.float(), before), before, targets)
     assert guesses.sum((1, 2)).tolist() == [3] * 400
-    assert 0.6 < candidates.holds(guesses, targets).float().mean() < 0.8
-    knowing = candidates.among(20.0 * torch.nn.functional.one_hot(targets), before)
-    finished = (~candidates.practised(knowing, before, targets)).int().argmax(-1)
+    assert 0.6 < searched._holds(guesses, targets).float().mean() < 0.8
+    knowing = searched._among(20.0 * torch.nn.functional.one_hot(targets), before)
+    finished = (~searched._next_in_training(knowing, before, targets)).int().argmax(-1)
     wrong = (finished != targets).sum(1)
     assert wrong.max() == 1
     assert 0.35 < wrong.float().mean() < 0.55
@@ -87,15 +88,17 @@ def test_it_learns_and_is_stored_with_its_way_of_answering(tmp_path):
     lightning.Trainer(max_steps=700, **QUIET).fit(task, loader)
     task.model.save_pretrained(tmp_path)
     ids, targets = next(iter(loader))
-    thought = of.load(tmp_path).think(ids)
-    assert torch.equal(thought.logits.argmax(-1), targets)
-    assert thought.confidence.min() > 0.9
+    result = of.load(tmp_path).think(ids)
+    assert torch.equal(result.logits.argmax(-1), targets)
+    assert result.confidence.min() > 0.9
     targets[:, 2] = (targets[:, 2] + 1) % 3
     spoiled = 1.0 - torch.nn.functional.one_hot(targets, 3)
-    assert task.model(ids, spoiled)[2].max() < candidates.DOOMED
+    assert task.model(ids, spoiled)[2].max() < 0.2
 
 
-@pytest.mark.parametrize("setting", [{"patience": 8}, {"jitter": 0.1}, {"layout": "free"}])
+@pytest.mark.parametrize(
+    "setting", [{"patience": 8}, {"jitter": 0.1}, {"settle": 0.1}, {"layout": "free"}]
+)
 def test_a_setting_that_cannot_act_is_refused(setting):
     with pytest.raises(UsageError, match=next(iter(setting))):
         searcher(**setting)

@@ -77,6 +77,22 @@ def test_graphs_go_from_fit_to_checked_predictions_and_a_drawing(run, tmp_path):
     assert "<svg" in (tmp_path / "a.svg").read_text()
 
 
+def test_samples_take_a_seed(run):
+    from my_checks import proper
+
+    (found,) = of.load(run).samples([path_graph(5)], 2, seed=3, check=proper)
+    assert sorted(one.output for one in found) == [path_graph(5, n)["target"] for n in (0, 1)]
+
+
+def test_sweep_starts_from_the_models_own_rounds_and_stores_a_limit_that_still_grows(run, tmp_path):
+    of.load(run).save_pretrained(tmp_path)
+    flags = ["--data", "Graphs", "--data.path", run.parent / "trees.jsonl", "--json"]
+    flags += ["--check", "my_checks.proper", "--max_drop", 1, "--rounds", 2, "--store"]
+    assert [row["rounds"] for row in command("sweep", tmp_path, *flags).json] == [256, 2]
+    small, large = of.load(tmp_path).answers([path_graph(7), path_graph(47)], confidence=1)
+    assert (small.rounds, large.rounds) == (2, 42)
+
+
 def test_an_input_that_never_passes_spends_its_rounds_and_is_unsure(run):
     triangle = {"nodes": 3, "edges": [[0, 1], [1, 2], [0, 2]]}
     from my_checks import proper
@@ -177,6 +193,12 @@ def test_auto_tries_each_layout_stores_the_best_and_survives_a_stop(
     opened = of.Run(tmp_path / "run")
     assert opened.config()["model"]["init_args"]["layout"] == "ends"
     assert opened.task.model.predict(["abcabb", "abcabbcccab"]) == ["bbacba", "bacccbbacba"]
+
+
+def test_a_setting_without_effect_is_refused_before_any_trial(reversing, tmp_path):
+    message = refusal(*reversing, "--model.answers", "searched", "--model.jitter", 0.1)
+    assert "jitter has no effect" in message
+    assert "Trial" not in message
 
 
 @pytest.mark.parametrize(

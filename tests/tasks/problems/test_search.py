@@ -1,5 +1,3 @@
-from dataclasses import replace
-
 import lightning
 import pytest
 import torch
@@ -9,6 +7,8 @@ from torch.utils.data import DataLoader, TensorDataset
 
 import odeformer as of
 from odeformer.diagnostics.memory import peak_bytes
+from odeformer.tasks.problems import ways
+from odeformer.tasks.problems.calibration import Calibration
 
 
 def near_model(**settings):
@@ -35,13 +35,10 @@ def test_the_memory_of_a_round_under_near_is_linear_in_the_cells():
 
 def test_cells_that_nothing_can_reach_are_skipped_and_the_others_are_exact():
     model, ids = shaken(near_model(), 0.3), torch.randint(3, (2, 30))
-    inputs, keywords = model._enter(ids, None)
-    state, moving = torch.randn_like(inputs), torch.zeros(2, 30, dtype=torch.bool)
+    problems = model.embed(ids, None)
+    state, moving = torch.randn_like(problems.inputs), torch.zeros(2, 30, dtype=torch.bool)
     moving[0, 10] = True
-    whole, part = (
-        model.advance(inputs, state, model.so_far(state, None), keywords, which)
-        for which in (None, moving)
-    )
+    whole, part = (model.advance(problems, state, torch.ones(3), which) for which in (None, moving))
     assert gap(part[0, 8:13], whole[0, 8:13]) < 1e-5
     assert (part != state).any(-1).nonzero().tolist() == [[0, n] for n in range(8, 13)]
 
@@ -51,9 +48,9 @@ def test_an_answer_that_has_not_come_to_rest_is_never_sure():
     nn.init.constant_(model.halting.out.bias, 30)
     assert model(ids)[2].min() > 0.99
     assert model.think(ids, 1).confidence.max() == 0
-    thought = model.think(ids, 64)
-    assert thought.confidence.min() > 0.99
-    assert 1 < thought.rounds.max() < 64
+    result = model.think(ids, 64)
+    assert result.confidence.min() > 0.99
+    assert 1 < result.rounds.max() < 64
 
 
 def test_on_a_larger_input_than_in_training_a_shaken_twin_must_agree():
@@ -64,14 +61,34 @@ def test_on_a_larger_input_than_in_training_a_shaken_twin_must_agree():
     for weight in (model.embedding.symbols, model.feedback.weight):
         nn.init.zeros_(weight)
     assert (model.think(ids).confidence > 0.9).tolist() == [True, True]
-    model.config = replace(model.config, trained_cells=5)
+    model.calibration = Calibration(trained_cells=5)
     assert (model.think(ids).confidence > 0.9).tolist() == [True, False]
 
 
-def test_the_most_rounds_grow_with_the_input():
-    model, ids = near_model(confidence=1, trained_cells=8), torch.zeros(2, 48, dtype=torch.long)
-    ids[0, 8:] = -1
-    assert model.think(ids).rounds.tolist() == [64, 74]
+@pytest.mark.parametrize(
+    ("settings", "wanted"),
+    [({}, [64, 74]), ({"base_rounds": 4}, [4, 14]), ({"answers": "many"}, [256, 296])],
+)
+def test_the_most_rounds_grow_with_the_input_and_all_count_as_evaluations(settings, wanted):
+    model, ids = near_model(confidence=1, **settings), torch.zeros(2, 48, dtype=torch.long)
+    model.calibration, ids[0, 8:] = Calibration(trained_cells=8), -1
+    assert model.think(ids).rounds.tolist() == wanted
+    assert model.stats.nfe == 2 * wanted[1]
+    assert of.Reasoning.from_model(model).inference_settings()["rounds"] == wanted[0]
+
+
+def test_with_many_answers_a_cell_that_is_not_fixed_is_in_doubt():
+    logits, _, confidence = near_model(answers="many")(torch.randint(3, (4, 6)))
+    assert (confidence <= logits.softmax(-1).amax(-1).amin(1)).all()
+
+
+def test_a_new_way_of_answering_is_one_class_and_one_entry(monkeypatch):
+    class Once(ways.One):
+        def round_in_use(self, search, each):
+            return super().round_in_use(search, each) | True
+
+    monkeypatch.setitem(ways.WAYS, "once", Once)
+    assert near_model(answers="once").think(torch.randint(3, (2, 6))).rounds.tolist() == [1, 1]
 
 
 def test_a_solver_for_one_call_leaves_the_model_as_it_is():

@@ -11,6 +11,7 @@ from torch.utils.data import DataLoader, TensorDataset
 import odeformer as of
 from odeformer.diagnostics.memory import peak_bytes
 from odeformer.errors import UsageError
+from odeformer.tasks.problems.calibration import Calibration
 
 RESTLESS = {"settle": None, "zero_init": False}  # for random weights, which never come to rest
 
@@ -164,15 +165,42 @@ def test_compiled_it_trains_and_halts_as_it_does_eagerly():
 
 
 @pytest.mark.parametrize(
-    ("answers", "usual", "wanted"),
-    [("one", 8, (2, 4)), ("one", 1024, (2, 8)), ("searched", 8, (8, 4))],
+    ("strict", "usual", "wanted"), [(False, 8, (2, 4)), (False, 1024, (2, 8)), (True, 8, (8, 4))]
 )
-def test_validation_sets_how_far_the_confidence_is_trusted(answers, usual, wanted):
+def test_validation_sets_how_far_the_confidence_is_trusted(strict, usual, wanted):
     """Wrong answers halt below a caution of 2, and right ones up to `usual`."""
-    task, means = new_task(answers=answers), {}
-    for caution in task._cautions:
-        means[f"halted_wrong {caution}"] = 0.05 * (caution < 2)
-        means[f"halted {caution}"] = 0.9 * (caution <= usual) + 0.05 * (caution < 2)
-    task._calibrating = True
-    assert task.summarise(means) == {"halted": 0.9, "halted_wrong": 0}
-    assert (task.model.config.caution, task.model.config.caution_when_larger) == wanted
+    confidence = 0.9 ** (1 / torch.tensor([1.7] * 5 + [1.1 * usual] * 95))
+    fitted = Calibration().fitted(confidence, torch.arange(100) >= 5, 0.9, strict)
+    assert (fitted.caution, fitted.caution_when_larger) == wanted
+
+
+def test_the_calibration_is_stored_with_a_model_and_a_checkpoint(tmp_path):
+    task, ids = new_task(), torch.randint(3, (8, 5))
+    config, data = task.model.config, DataLoader(TensorDataset(ids, ids), 4)
+    trainer(2).fit(task, data, data)
+    assert (task.model.config, task.model.calibration.trained_cells) == (config, 5)
+    task.model.calibration = wanted = replace(task.model.calibration, caution=3.0)
+    task.model.save_pretrained(tmp_path)
+    task.trainer.save_checkpoint(tmp_path / "a.ckpt")
+    assert of.load(tmp_path).calibration == wanted
+    assert of.Reasoning.load_from_checkpoint(tmp_path / "a.ckpt").model.calibration == wanted
+
+
+@pytest.mark.parametrize("reach", ["near", "all"])
+def test_the_task_of_a_model_trains_as_a_new_task_would(reach):
+    new = new_task(reach=reach)
+    again = of.Reasoning.from_model(new.model, jitter=0.1)
+    optimizers = [task.build_optimizer() for task in (new, again)]
+    assert type(optimizers[0]) is type(optimizers[1])
+    assert (again.lr, again.weight_decay) == (new.lr, new.weight_decay)
+    assert again.model.way.jitter == 0.1
+
+
+@pytest.mark.parametrize("graph", [False, True])
+def test_a_trainer_predicts_with_targets_or_without(graph):
+    task, ids = shaken(new_task(graph=graph, reach="near"), 0.3), torch.randint(3, (4, 5))
+    edges = [torch.randint(5, (4, 6, 2))] * graph
+    wanted = task.model.think(ids, edges=edges[0] if graph else None).logits
+    batches = [(ids, ids, *edges), (ids, *edges), *[ids] * (not graph)]
+    for logits, _, _ in trainer(1).predict(task, DataLoader(batches, None)):
+        assert gap(logits, wanted) < 1e-6

@@ -8,19 +8,19 @@ from statistics import fmean
 from typing import Any, NamedTuple
 
 import numpy as np
-import torch
 from torch.utils.data import DataLoader
 
 from odeformer.errors import UsageError
 from odeformer.tasks.common.data import Data, Examples
 from odeformer.tasks.common.spec import InputSpec
+from odeformer.tasks.problems.batches import CELLS_AT_ONCE, Written, collated
 from odeformer.tasks.problems.notation.layouts import Cells, NoRoom
-from odeformer.tasks.problems.notation.symbols import MOST_ATTENDED, Encoded, Notation, stacked
-from odeformer.tasks.problems.notation.table import Example, frozen
+from odeformer.tasks.problems.notation.symbols import EMPTY, MOST_ATTENDED, Notation
+from odeformer.tasks.problems.notation.table import Example
 
 _EPOCH = 1000  # updates at least
 _CELLS_IN_UPDATE = 2000
-_CELLS_AT_ONCE = 8192  # in an evaluation
+_UNWRITABLE = -2  # in a held-out target: a cell that no output gets right
 
 
 class Choices(NamedTuple):
@@ -31,21 +31,16 @@ class Choices(NamedTuple):
     several_targets: bool
 
 
-class Written(NamedTuple):
-    """For each input of a batch its text, and every output that the data has for it."""
-
-    texts: list[str]
-    targets: list[list[Any]]
-
-
 class ProblemData(Data):
     """A batch is (inputs, targets): ids with -1 as padding. Graphs add their edges.
 
     Attributes:
-        is_checked: Whether a checker judges the answers. A held-out batch then ends in a `Written`,
-            as it does where an input has several targets.
+        own_notation: With the data's symbols.
+        is_checked: Whether a checker verifies the answers. A held-out batch then ends in a
+            `Written`, as it does where an input has several targets.
     """
 
+    own_notation: Notation
     is_checked = False
     several_targets = False
     _layout: Cells | None = None
@@ -65,13 +60,9 @@ class ProblemData(Data):
     def batch_size(self, size: int) -> None:
         self._batch_size = size
 
-    def own_notation(self) -> Notation:
-        """With the data's symbols."""
-        raise NotImplementedError
-
     @cached_property
     def layouts(self) -> list[Cells]:
-        return [self.own_notation().layout]
+        return [self.own_notation.layout]
 
     def use_layout(self, name: str, backwards: bool) -> None:
         for layout in self.choices().layouts:
@@ -85,18 +76,14 @@ class ProblemData(Data):
     def notation(self) -> Notation:
         if self.given.notation is not None:
             return self.given.notation
-        return replace(self.own_notation(), layout=self._layout or self.layouts[0])
+        return replace(self.own_notation, layout=self._layout or self.layouts[0])
 
     @property
     def spec(self) -> InputSpec:
         return replace(self.given, notation=self.notation)
 
     def check_spec(self, spec: InputSpec, trained: bool) -> None:
-        if spec.notation is None:
-            raise UsageError(
-                f"{type(self).__name__} needs a model that Reasoning trained on symbols."
-            )
-        if not self.reads(spec.notation):
+        if spec.notation is None or not self.reads(spec.notation):
             raise UsageError(
                 f"The model was trained on another kind of data than this {type(self).__name__}. "
                 "Use its own --data, with the same settings."
@@ -120,7 +107,7 @@ class ProblemData(Data):
 
     def encoded(self, examples: Sequence[Example], held_out: bool = False) -> Examples:
         """A held-out example that the model has no room for is one that it gets wrong."""
-        notation, pairs, lacking = self.notation, [], []
+        notation, rows, lacking = self.notation, [], []
         for one in examples:
             given = None
             try:
@@ -130,26 +117,25 @@ class ProblemData(Data):
                 if not held_out:
                     raise
                 lacking.append(error)
-                given, wanted = notation.unwritable(one.input, given)
-            pairs.append((given, wanted))
+                empty = [[EMPTY] * len(row) for row in notation.cells_of(one.input)]
+                given = given or notation.encoded(empty, f"The input in {one.where}")
+                wanted = np.full(given.size if notation.grid else given.size[1:], _UNWRITABLE)
+            rows.append((given.ids, wanted, given.edges))
         if lacking:
             self.report.note(
-                f"{len(lacking):,} of {len(pairs):,} held-out example(s) count as wrong, since "
+                f"{len(lacking):,} of {len(rows):,} held-out example(s) count as wrong, since "
                 f"training had none like them. {lacking[0]}"
             )
-        batch = partial(_batch, pairs)
-        if held_out:
-            batch = partial(self._with_texts, batch, examples, _all_targets(examples))
-        return Examples(len(pairs), batch, [wanted.size for _, wanted in pairs])
+        written = _written(examples) if held_out else None
+        return Examples(
+            len(rows), partial(self._collated, rows, written), [row[1].size for row in rows]
+        )
 
-    def _with_texts(
-        self, batch: Any, examples: Sequence[Example], targets: list[Any], indices: list[int]
-    ) -> tuple[Any, ...]:
-        if not (self.is_checked or self.several_targets):
-            return batch(indices)
-        notation, texts = self.notation, [examples[n].text for n in indices]
-        outputs = [[notation.written(one, examples[n].text) for one in targets[n]] for n in indices]
-        return (*batch(indices), Written(texts, outputs))
+    def _collated(self, rows: list[Any], written: Written | None, indices: list[int]) -> Any:
+        batch = collated([rows[n] for n in indices])
+        if written and (self.is_checked or self.several_targets):
+            return (*batch, Written._make([part[n] for n in indices] for part in written))
+        return batch
 
     def train_dataloader(self) -> DataLoader[Any]:
         """An update has room for few new examples, so a small set is offered many times over."""
@@ -159,24 +145,16 @@ class ProblemData(Data):
 
     def in_order(self, examples: Examples, batch_size: int | None = None) -> DataLoader[Any]:
         """In large batches, since they shrink as their inputs halt."""
-        size = max(1, _CELLS_AT_ONCE // max(examples.lengths or [_CELLS_AT_ONCE]))
+        size = max(1, CELLS_AT_ONCE // max(examples.lengths or [CELLS_AT_ONCE]))
         return super().in_order(examples, batch_size or max(size, self._batch_size or 1))
 
 
-def _all_targets(examples: Sequence[Example]) -> list[Any]:
-    """For each example, those of all that have its input."""
-    by_input, inputs = defaultdict(list), [frozen(one.input) for one in examples]
-    for given, one in zip(inputs, examples, strict=True):
-        by_input[given].append(one.target)
-    return [by_input[given] for given in inputs]
-
-
-def _batch(pairs: list[tuple[Encoded, np.ndarray]], indices: list[int]) -> tuple[Any, ...]:
-    inputs, targets = zip(*[pairs[n] for n in indices], strict=True)
-    parts = [[one.ids for one in inputs], targets]
-    if inputs[0].edges is not None:
-        parts.append([one.edges for one in inputs])
-    return tuple(torch.from_numpy(stacked(part)) for part in parts)
+def _written(examples: Sequence[Example]) -> Written:
+    by_input = defaultdict(list)
+    for one in examples:
+        by_input[str(one.input)].append(one.target)
+    texts, targets = [one.text for one in examples], [by_input[str(one.input)] for one in examples]
+    return Written(texts, targets)
 
 
 def _repeated(examples: Examples, indices: list[int]) -> Any:

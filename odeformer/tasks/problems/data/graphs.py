@@ -54,7 +54,7 @@ class Graphs(ProblemTable):
         return problems
 
     @cached_property
-    def unfitted(self) -> Notation:
+    def unfitted(self) -> Notation:  # type: ignore[override]
         has_texts = any('"' in problem.target for problem in chain(*self._problems.values()))
         return GraphNotation(directed=self.directed, numbers=not has_texts)
 

@@ -7,7 +7,8 @@ from collections.abc import Iterator
 
 import numpy as np
 
-WALL, FLOOR, START, END, PATH = "#.SEo"
+WALL, FLOOR, START, END = SQUARES = "#.SE"
+PATH = "o"
 
 
 def random_maze(

@@ -9,22 +9,12 @@ from odeformer import checks
 from odeformer.errors import UsageError
 from odeformer.tasks.common.data import Examples
 from odeformer.tasks.problems.data.base import ProblemData
-from odeformer.tasks.problems.data.maze_grids import (
-    END,
-    FLOOR,
-    PATH,
-    START,
-    WALL,
-    fingerprint,
-    random_maze,
-)
+from odeformer.tasks.problems.data.maze_grids import PATH, SQUARES, fingerprint, random_maze
 from odeformer.tasks.problems.notation.symbols import EMPTY, MOST_CELLS, Notation
 from odeformer.tasks.problems.notation.table import Example
 
 _COUNTS = {"train": 100_000, "val": 200, "test": 500}
 _HELD_OUT = {0: "val", 1: "test"}  # an eighth of all walls each, whatever the seed
-_SQUARES = (WALL, FLOOR, START, END)
-_NOTATION = Notation(inputs=(EMPTY, *_SQUARES), outputs=(*_SQUARES, PATH), grid=True)
 
 
 class Mazes(ProblemData):
@@ -40,6 +30,8 @@ class Mazes(ProblemData):
         workers: Processes that prepare batches ahead. They change no result.
     """
 
+    own_notation = Notation(inputs=(EMPTY, *SQUARES), outputs=(*SQUARES, PATH), grid=True)
+
     def __init__(
         self, size: int = 9, seed: int = 0, batch_size: int | None = None, workers: int = 0
     ) -> None:
@@ -51,9 +43,6 @@ class Mazes(ProblemData):
                 f"{math.isqrt(MOST_CELLS) - 1}, not {size}."
             )
         self.size, self.seed = size, seed
-
-    def own_notation(self) -> Notation:
-        return _NOTATION
 
     def read(self, part: str) -> Examples:
         return Examples(_COUNTS[part], partial(self._batch, part), [self.size**2] * _COUNTS[part])

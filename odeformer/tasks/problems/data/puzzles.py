@@ -17,14 +17,7 @@ from odeformer.tasks.common.listed import ListedData
 from odeformer.tasks.problems.data.base import ProblemData
 from odeformer.tasks.problems.notation.layouts import Cells
 from odeformer.tasks.problems.notation.symbols import Board, Notation
-from odeformer.tasks.problems.notation.table import (
-    Example,
-    Problem,
-    distinct,
-    frozen,
-    parsed,
-    read_problems,
-)
+from odeformer.tasks.problems.notation.table import Example, Problem, read_problems
 
 TABLES = "a table, or a folder with tables named train, valid and test"
 
@@ -32,16 +25,8 @@ TABLES = "a table, or a folder with tables named train, valid and test"
 class ProblemTable(ProblemData, ListedData):
     """Its examples are pairs of boards, with the place that each came from."""
 
+    unfitted: Notation  # as yet without the data's symbols
     most_held_out = 500  # each takes many rounds at every validation
-
-    def reading(self) -> Notation:
-        """How texts are divided into cells."""
-        return self.given.notation or self.unfitted
-
-    @cached_property
-    def unfitted(self) -> Notation:
-        """As yet without the data's symbols."""
-        raise NotImplementedError
 
     def problems_in(self, path: Path) -> list[Problem]:
         return read_problems(path, self.options, self.columns, self.run_columns, self.report)
@@ -52,16 +37,13 @@ class ProblemTable(ProblemData, ListedData):
         self.path, self.options = existing(path, TABLES), options
         self.columns = {"input": input_column, "target": target_column}
 
-    def own_notation(self) -> Notation:
-        return self._fitted
-
     @cached_property
-    def _fitted(self) -> Notation:
+    def own_notation(self) -> Notation:  # type: ignore[override]
         return self.unfitted.fitted(self._training_pairs)
 
     @cached_property
     def layouts(self) -> list[Cells]:
-        return self._fitted.layouts(self._training_pairs)
+        return self.own_notation.layouts(self._training_pairs)
 
     @property
     def _training_pairs(self) -> list[tuple[Board, Board]]:
@@ -70,52 +52,45 @@ class ProblemTable(ProblemData, ListedData):
 
     @cached_property
     def several_targets(self) -> bool:  # type: ignore[override]
-        return any(
-            len({frozen(one.input) for one in examples}) < len(examples)
-            for examples in self.found.values()
-        )
+        return any(len({str(one.input) for one in own}) < len(own) for own in self.found.values())
 
     def parse(self, problem: Problem, notation: Notation) -> Example:
-        return parsed(problem, notation)
+        where, given, wanted = problem
+        board = notation.board(given, f"The input in {where}")
+        target = notation.board(wanted, f"The target in {where}", answer=True)
+        return Example(board, target, where, given)
 
     def content(self, example: Any) -> bytes:
-        return example.content
-
-    def marked(self, examples: list[Example]) -> list[Example]:
-        """With the `content` that keeps a problem in one part."""
-        copies = _turned_and_mirrored if self.reading().symmetric else lambda board: [board]
-        return [
-            one._replace(content=json.dumps(min(copies(one.input))).encode()) for one in examples
-        ]
-
-    def parts(self) -> dict[str, list[Example]]:
-        notation, parts = self.reading(), {}
-        for part, rows in self._problems.items():
-            problems = self._complete(rows, notation)
-            parts[part] = distinct(self.parse(problem, notation) for problem in problems)
-            if copies := len(problems) - len(parts[part]):
-                self.report.leave_out(copies, f"row(s) of {self.path} that repeat an earlier one.")
-        return parts
+        symmetric = (self.given.notation or self.unfitted).symmetric
+        copies = _turned_and_mirrored(example.input) if symmetric else [example.input]
+        return json.dumps(min(copies)).encode()
 
     def find(self) -> dict[str, list[Any]]:
-        return {part: self.marked(examples) for part, examples in self.parts().items()}
+        notation, parts = self.given.notation or self.unfitted, {}
+        for part, rows in self._problems.items():
+            problems, distinct = self._complete(rows, notation), dict[str, Example]()
+            for problem in problems:
+                example = self.parse(problem, notation)
+                distinct.setdefault(str(example[:2]), example)
+            parts[part] = list(distinct.values())
+            if copies := len(problems) - len(distinct):
+                self.report.leave_out(copies, f"row(s) of {self.path} that repeat an earlier one.")
+        return parts
 
     def read(self, part: str) -> Examples:
         return self.encoded(self.examples(part), held_out=part != "train")
 
     def _complete(self, problems: list[Problem], notation: Notation) -> list[Problem]:
-        complete, lacking = [], []
-        for problem in problems:
-            if notation.is_blank(problem.input) or notation.is_blank(problem.target, answer=True):
-                lacking.append(problem)
-            else:
-                complete.append(problem)
-        if not complete:
-            raise UsageError(f"No row has an input and a target, from {lacking[0].where} on.")
+        def is_complete(one: Problem) -> bool:
+            return not (notation.is_blank(one.input) or notation.is_blank(one.target, answer=True))
+
+        lacking = [one.where for one in problems if not is_complete(one)]
+        if len(lacking) == len(problems):
+            raise UsageError(f"No row has an input and a target, from {lacking[0]} on.")
         if lacking:
-            what = f"row(s) without an input or a target, such as {lacking[0].where}."
+            what = f"row(s) without an input or a target, such as {lacking[0]}."
             self.report.leave_out(len(lacking), what)
-        return complete
+        return list(filter(is_complete, problems))
 
     @cached_property
     def _problems(self) -> dict[str, list[Problem]]:
@@ -171,7 +146,7 @@ class Puzzles(ProblemTable):
         self.grid = grid
 
     @cached_property
-    def unfitted(self) -> Notation:
+    def unfitted(self) -> Notation:  # type: ignore[override]
         _, *columns = zip(*chain(*self._problems.values()), strict=True)
         words = self.symbols == "words", self.target_symbols == "words"
         return Notation.of(columns, words, self.grid)

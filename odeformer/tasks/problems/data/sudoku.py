@@ -1,7 +1,7 @@
 """Sudokus: generated, or the user's."""
 
 import random
-from functools import cached_property, partial
+from functools import partial
 from pathlib import Path
 from typing import Any
 
@@ -14,14 +14,9 @@ from odeformer.errors import UsageError
 from odeformer.files.rows import TableOptions
 from odeformer.settings import keywords_of
 from odeformer.tasks.common.data import Examples
+from odeformer.tasks.problems.data import sudoku_grids as grids
 from odeformer.tasks.problems.data.base import Choices
 from odeformer.tasks.problems.data.puzzles import ProblemTable
-from odeformer.tasks.problems.data.sudoku_grids import (
-    dug,
-    fingerprints,
-    random_solution,
-    transformed,
-)
 from odeformer.tasks.problems.notation.sudoku import SudokuNotation, check_solution
 from odeformer.tasks.problems.notation.symbols import Notation
 from odeformer.tasks.problems.notation.table import Example, Problem
@@ -48,6 +43,8 @@ class Sudoku(ProblemTable):
         target_column: Likewise, its solutions.
         workers: Processes that prepare batches ahead. They change no result.
     """
+
+    unfitted = own_notation = SudokuNotation()
 
     @keywords_of(TableOptions)
     def __init__(
@@ -78,13 +75,6 @@ class Sudoku(ProblemTable):
         if path is not None:
             self._use_table(path, input_column, target_column, options)
 
-    @cached_property
-    def unfitted(self) -> Notation:
-        return SudokuNotation()
-
-    def own_notation(self) -> Notation:
-        return self.unfitted
-
     def reads(self, notation: Notation) -> bool:
         return isinstance(notation, SudokuNotation)
 
@@ -100,19 +90,15 @@ class Sudoku(ProblemTable):
         check_solution(example.input, example.target, f"The input in {problem.where}")
         return example
 
-    def parts(self) -> dict[str, list[Example]]:
+    def find(self) -> dict[str, list[Example]]:
         if not self.generated:
-            return super().parts()
+            return super().find()
         counts = {"train": self.count, **_GENERATED}
         return {part: self._generate(part, count) for part, count in counts.items()}
 
-    def marked(self, examples: list[Example]) -> list[Example]:
+    def content(self, example: Any) -> bytes:
         """Puzzles with like solutions are one problem, since training shows some of the answer."""
-        marks = []
-        for start in range(0, len(examples), 4096):
-            solutions = np.array([one.target for one in examples[start : start + 4096]], np.int8)
-            marks += fingerprints(solutions).tolist()
-        return [one._replace(content=b"%d" % n) for one, n in zip(examples, marks, strict=True)]
+        return b"%d" % grids.fingerprints(np.array(example.target, np.int8))[0]
 
     def read(self, part: str) -> Examples:
         examples = super().read(part)
@@ -124,8 +110,8 @@ class Sudoku(ProblemTable):
     def _generate(self, part: str, count: int) -> list[Example]:
         rng = random.Random(f"sudoku {self.seed} {part}")
         clues = min(self.clues, _TRAINING_CLUES) if part == "train" else self.clues
-        solutions = [random_solution(rng) for _ in range(count)]
-        pairs = [(dug(solution, clues, rng), solution) for solution in solutions]
+        solutions = [grids.random_solution(rng) for _ in range(count)]
+        pairs = [(grids.dug(solution, clues, rng), solution) for solution in solutions]
         boards = np.reshape(pairs, (count, 2, 9, 9)).astype(str).tolist()
         return [
             Example(puzzle, solution, "a generated Sudoku", "".join(map("".join, puzzle)))
@@ -137,6 +123,6 @@ def _varied(examples: Examples, shown: float, indices: list[int]) -> tuple[Tenso
     rng = np.random.default_rng(int(torch.randint(2**62, ())))
     ids, targets = examples.batch(indices)
     pairs = torch.stack([ids, targets + 1], 1).flatten(2).numpy()  # as digits
-    puzzles, solutions = transformed(pairs, rng).reshape(-1, 2, 9, 9).swapaxes(0, 1)
+    puzzles, solutions = grids.transformed(pairs, rng).reshape(-1, 2, 9, 9).swapaxes(0, 1)
     given = rng.random(puzzles.shape) < shown * rng.random((len(puzzles), 1, 1))
     return torch.from_numpy(np.where(given, solutions, puzzles)), torch.from_numpy(solutions - 1)

@@ -17,6 +17,7 @@ from odeformer.errors import UsageError
 
 Pairs = Sequence[tuple[np.ndarray, np.ndarray]]  # inputs with their targets
 
+PADDING = -1
 _MOST_STRETCH = 8
 _MOST_PARTS = 5
 
@@ -49,7 +50,7 @@ class Cells:
     def size(self, given: np.ndarray) -> tuple[int, int]:
         return given.shape[0] + self.spare[0], given.shape[1] + self.spare[1]
 
-    def input_cells(self, given: np.ndarray) -> np.ndarray:
+    def input_cells(self, given: np.ndarray, where: str) -> np.ndarray:
         """(rows, columns), and then the tracks if there are several."""
         return _filled(given, self.size(given))
 
@@ -69,6 +70,23 @@ class Cells:
         """Each example's, summed over its cells. A negative target has none."""
         chosen = logits.log_softmax(-1).gather(2, targets.clamp(min=0)[..., None])[..., 0]
         return -torch.where(targets >= 0, chosen, 0).sum(1)
+
+    @classmethod
+    def wrong_cells(cls, logits: Tensor, targets: Tensor, real: Tensor) -> Tensor:
+        return ((targets != PADDING) & (cls.answer(logits, real) != targets)).sum(1)
+
+    @classmethod
+    def scores(
+        cls, logits: Tensor, targets: Tensor, real: Tensor
+    ) -> tuple[dict[str, Tensor], Tensor]:
+        """Means in which each example counts the same, and which examples are wholly right."""
+        logits = logits.to(torch.promote_types(logits.dtype, torch.float32))
+        wrong, cells = cls.wrong_cells(logits, targets, real), (targets != PADDING).sum(1)
+        return {
+            "loss": (cls.losses(logits, targets, real) / cells.clamp(min=1)).mean(),
+            "accuracy": (wrong == 0).float().mean(),
+            "cell_accuracy": 1 - (wrong / cells.clamp(min=1)).mean(),
+        }, wrong == 0
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -91,7 +109,7 @@ class Free(Cells):
     def size(self, given: np.ndarray) -> tuple[int, int]:
         return 1, self.tracks * given.size + self.spare[1]
 
-    def input_cells(self, given: np.ndarray) -> np.ndarray:
+    def input_cells(self, given: np.ndarray, where: str) -> np.ndarray:
         cells = np.kron(given.T, np.eye(self.tracks, dtype=given.dtype))
         return _filled(cells, (self.size(given)[1], self.tracks))[None]
 
@@ -139,10 +157,10 @@ class Ends(Cells):
         longest = max(len(part) for _, part in _parts(given, self.separators))
         return 1, max(1, longest + self.spare[1])
 
-    def input_cells(self, given: np.ndarray) -> np.ndarray:
+    def input_cells(self, given: np.ndarray, where: str) -> np.ndarray:
         parts, most = _parts(given, self.separators), (self.tracks + 1) // 3
         if len(parts) > most:
-            raise NoRoom(f"has {len(parts)} parts, and training saw at most {most}.")
+            raise NoRoom(f"{where} has {len(parts)} parts, and training saw at most {most}.")
         cells = np.zeros((self.size(given)[1], 3 * most), given.dtype)
         for n, (separator, part) in enumerate(parts):
             cells[:, 3 * n] = separator

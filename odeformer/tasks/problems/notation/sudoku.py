@@ -5,6 +5,8 @@ from collections.abc import Sequence
 from dataclasses import dataclass
 from typing import ClassVar
 
+import numpy as np
+
 from odeformer.errors import UsageError
 from odeformer.files.report import shortened
 from odeformer.tasks.problems.notation.symbols import Board, Notation
@@ -60,11 +62,8 @@ def _check_rules(cells: list[str], where: str) -> None:
 
 
 def check_solution(puzzle: Board, solution: Board, where: str) -> None:
-    for row in range(9):
-        for column in range(9):
-            clue, digit = puzzle[row][column], solution[row][column]
-            if clue not in (BLANK, digit):
-                raise UsageError(
-                    f"{where} has the clue {clue} in row {row + 1}, column {column + 1}, where "
-                    f"its solution has {digit}."
-                )
+    for row, column in np.argwhere(np.not_equal(puzzle, BLANK) & np.not_equal(puzzle, solution)):
+        raise UsageError(
+            f"{where} has the clue {puzzle[row][column]} in row {row + 1}, column {column + 1}, "
+            f"where its solution has {solution[row][column]}."
+        )

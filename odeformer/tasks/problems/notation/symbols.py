@@ -21,8 +21,6 @@ MOST_CELLS = 2**21
 MOST_ATTENDED = 4096  # cells, since attention's cost grows with their square
 MOST_SYMBOLS = 4096
 EMPTY = ""  # a cell beyond the end of the input, or of the answer
-PADDING = -1
-UNWRITABLE = -2  # in a held-out target: a cell that no output gets right
 _MOST_GROWTH = 10  # of an input by its spare cells, once they are many
 _ROW_END = re.compile(r"[/\n]")
 _WHOLE = re.compile(r"0|-?[1-9][0-9]{0,17}")
@@ -53,6 +51,7 @@ class Notation:
     """
 
     blank: ClassVar[str] = EMPTY  # what is drawn as nothing
+    edge_kinds: ClassVar[Any] = None  # their count, for graphs
     inputs: Sequence[str] = ()
     outputs: Sequence[str] = ()
     words: Sequence[bool] = (False, False)
@@ -131,7 +130,7 @@ class Notation:
                 f"The problems have {count} different symbols, and the most is {MOST_SYMBOLS}. "
                 "Write them in smaller parts, such as characters: --data.symbols characters"
             )
-        if self.is_sequence or len(growth) > 1 or min(*growth.pop()) < 0:
+        if not (self.grid or self.edge_kinds) or len(growth) > 1 or min(*growth.pop()) < 0:
             outputs.add(EMPTY)
         return replace(self, inputs=(EMPTY, *sorted(inputs)), outputs=tuple(sorted(outputs)))
 
@@ -141,22 +140,13 @@ class Notation:
             (self._ids(self.cells_of(given), False, ""), self._ids(wanted, True, ""))
             for given, wanted in pairs
         ]
-        if not self.is_sequence:
+        if self.grid or self.edge_kinds:
             return Cells.fitted(ids, self.inputs)
         cells, free, ends = (kind.fitted(ids, self.inputs) for kind in LAYOUTS.values())
         if len({wanted.size - given.size for given, wanted in ids}) == 1:
             return cells + ends + free
         has_parts = ends[0].tracks > 2
         return ends + free + cells if has_parts else free + cells + ends
-
-    @property
-    def is_sequence(self) -> bool:
-        return not self.grid and self.edge_kinds is None
-
-    @property
-    def edge_kinds(self) -> int | None:
-        """None but for graphs."""
-        return None
 
     def cells_of(self, given: Board) -> Board:
         """The part of an input's board that has cells."""
@@ -175,10 +165,7 @@ class Notation:
                 f"targets of training, and the most for it is {most:,}. Leave out the rows whose "
                 "targets are far larger than their inputs."
             )
-        try:
-            cells = self.layout.input_cells(ids)
-        except NoRoom as error:
-            raise NoRoom(f"{where} {error}") from None
+        cells = self.layout.input_cells(ids, where)
         return Encoded(cells if self.grid else cells[0], self.edge_ids(given, where), size)
 
     def target_ids(self, wanted: Board, size: tuple[int, int], where: str) -> np.ndarray:
@@ -193,15 +180,6 @@ class Notation:
                 f"{'at most ' * may_end}{room}."
             )
         return cells if self.grid else cells[0]
-
-    def unwritable(self, given: Board, encoded: Encoded | None) -> tuple[Encoded, np.ndarray]:
-        """For an example without room: its input, or else empty cells, and a target never met."""
-        if encoded is None:
-            empty = np.zeros(np.shape(self.cells_of(given)), np.int16)
-            cells, edges = self.layout.input_cells(empty), np.zeros((0, 3), np.int32)
-            ids = cells if self.grid else cells[0]
-            encoded = Encoded(ids, edges if self.edge_kinds else None, self.layout.size(empty))
-        return encoded, np.full(encoded.size if self.grid else encoded.size[1:], UNWRITABLE)
 
     def symbols(self, ids: np.ndarray) -> Board:
         """The symbols of an answer's cells in their order, without any padding."""
@@ -280,12 +258,3 @@ def _list_rows(text: str) -> Board | None:
     if any(isinstance(item, list | dict) or item == EMPTY for row in rows for item in row):
         return None
     return [[item if isinstance(item, str) else json.dumps(item) for item in row] for row in rows]
-
-
-def stacked(canvases: Sequence[np.ndarray]) -> np.ndarray:
-    """One batch, padded at the end of each axis."""
-    size = np.max([canvas.shape for canvas in canvases], axis=0)
-    batch = np.full((len(canvases), *size), PADDING, np.int64)
-    for n, canvas in enumerate(canvases):
-        batch[n][tuple(slice(length) for length in canvas.shape)] = canvas
-    return batch

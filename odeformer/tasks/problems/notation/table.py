@@ -1,7 +1,7 @@
 """Finding the problems and their answers in a table."""
 
 import re
-from collections.abc import Iterable, Mapping
+from collections.abc import Mapping
 from pathlib import Path
 from typing import NamedTuple
 
@@ -10,7 +10,7 @@ from odeformer.files.columns import Table, named_columns, read_table
 from odeformer.files.headers import Column, Wanted
 from odeformer.files.report import Report
 from odeformer.files.rows import TableOptions
-from odeformer.tasks.problems.notation.symbols import Board, Notation
+from odeformer.tasks.problems.notation.symbols import Board
 
 _INPUTS = "input inputs puzzle puzzles question questions problem problems quiz quizzes maze"
 _TARGETS = "target targets solution solutions answer answers output outputs"
@@ -29,7 +29,6 @@ class Example(NamedTuple):
     target: Board
     where: str
     text: str = ""  # of the input
-    content: bytes = b""  # what examples that are the same problem share
 
 
 def read_problems(
@@ -76,25 +75,3 @@ def read_inputs(
         raise table.unclear(wanted.picked)
     table.exact_column(found[0])
     return table, found[0]
-
-
-def parsed(problem: Problem, notation: Notation) -> Example:
-    where, given, wanted = problem
-    return Example(
-        notation.board(given, f"The input in {where}"),
-        notation.board(wanted, f"The target in {where}", answer=True),
-        where,
-        given,
-    )
-
-
-def distinct(examples: Iterable[Example]) -> list[Example]:
-    """Each pair of an input and a target once."""
-    seen: dict[object, Example] = {}
-    for example in examples:
-        seen.setdefault((frozen(example.input), frozen(example.target)), example)
-    return list(seen.values())
-
-
-def frozen(board: Board) -> tuple[tuple[str, ...], ...]:
-    return tuple(map(tuple, board))
