@@ -191,14 +191,14 @@ def test_under_adjoint_memory_is_flat_in_the_horizon(solver):
     def peak(horizon):
         ends = horizon * torch.linspace(0.9, 1, 64)
         extra = {"params": net.parameters(), "times": ends[:, None] * 0 + 1.5}
-        exact = solver.replace(gradient="adjoint", checkpoints=2)
+        exact = solver.replace(gradient="adjoint")
 
         def work():
             of.solve(lambda t, x: net(x) - x, x, 0, ends, exact, **extra).path.sum().backward()
 
         return peak_bytes(work, x.device)
 
-    assert peak(60) <= 1.05 * peak(15)
+    assert peak(120) <= 1.05 * peak(40)
 
 
 @pytest.mark.parametrize(
