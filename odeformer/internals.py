@@ -70,9 +70,14 @@ def recomputation_marks() -> tuple[object, bool]:
     return hooks and hooks[0], torch._C._is_fwd_grad_enabled()
 
 
-def version(tensor: Tensor) -> int | None:
-    """A count of its changes in place, where torch keeps one that can be read."""
-    return None if traced() or tensor.is_inference() else tensor._version
+def counts_changes(tensor: Tensor) -> bool:
+    """Whether it has a `version` that can be read."""
+    return not traced() and not tensor.is_inference()
+
+
+def version(tensor: Tensor) -> int:
+    """A count of its changes in place."""
+    return tensor._version
 
 
 def draws(operator: Any, args: Sequence[Any], kwargs: Mapping[str, Any]) -> bool:

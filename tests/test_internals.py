@@ -154,4 +154,4 @@ def test_a_change_in_place_is_counted():
     before = internals.version(x)
     assert internals.version(x.neg_()) == before + 1
     with torch.inference_mode():
-        assert internals.version(torch.ones(2)) is None
+        assert not internals.counts_changes(torch.ones(2))

@@ -128,17 +128,18 @@ class BoundField:
 
     def _guarded(self, function: Callable[..., Tensor], t: Tensor, x: Tensor, args: Any) -> Tensor:
         """A user's code may write into x, or into the tensor that it returned before."""
-        copies = self._writes is not False or internals.version(x) is None
-        given = x.clone() if copies else x
-        before = internals.version(given)
-        value = function(t, given, *args)
-        if before is not None:
+        if not internals.counts_changes(x):
+            value = function(t, x.clone(), *args)
+        else:
+            given = x if self._writes is False else x.clone()
+            before = internals.version(given)
+            value = function(t, given, *args)
             self._writes = internals.version(given) != before or bool(self._writes)
-        if self._writes and not copies:
-            raise UsageError(
-                "f(t, x) changed x in place, which it had not done in its first evaluation. "
-                "Work on x.clone()."
-            )
+            if self._writes and given is x:
+                raise UsageError(
+                    "f(t, x) changed x in place, which it had not done in its first evaluation. "
+                    "Work on x.clone()."
+                )
         if not isinstance(value, Tensor) or value.shape != x.shape:
             got = f"shape {tuple(value.shape)}" if isinstance(value, Tensor) else repr(value)
             raise UsageError(

@@ -1,5 +1,6 @@
 """Calling torchdiffeq and torchdyn. Each is imported on first use, since that takes a while."""
 
+import math
 from collections.abc import Callable, Sequence
 from typing import Any
 
@@ -34,8 +35,8 @@ class System:
         self.on_backward_step: Callable[[float], None] | None = None
 
     def __call__(self, t: float | Tensor, z: Tensor) -> Tensor:
-        self.latest = self.x(z).detach()
-        slope = self.f(t, self.x(z))
+        x = self.x(z)
+        self.latest, slope = x.detach(), self.f(t, x)
         return self.join(slope, mean_square(slope, self.real)) if self.kinetic else slope
 
     def join(self, x: Tensor, energy: Tensor | None = None) -> Tensor:
@@ -59,10 +60,11 @@ class System:
     def callback_step(self, t: Tensor, z: Tensor | Sequence[Tensor], dt: Tensor) -> None:
         """torchdiffeq shows each step here before it asserts on it."""
         parts = [z] if isinstance(z, Tensor) else z
-        if not t.abs() + dt.abs() > t.abs() or not all(part.isfinite().all() for part in parts):
-            raise StepUnderflow(float(t))
-        if float(t) not in self.starts[-1:]:  # or the last trial was rejected
-            self.starts.append(float(t))
+        time, total = float(t), torch.stack([part.detach().sum() for part in parts]).sum()
+        if not abs(time) + abs(float(dt)) > abs(time) or not math.isfinite(total):
+            raise StepUnderflow(time)
+        if time not in self.starts[-1:]:  # or the last trial was rejected
+            self.starts.append(time)
 
     callback_step_adjoint = callback_step
 

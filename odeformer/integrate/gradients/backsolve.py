@@ -201,5 +201,7 @@ class _AdjointSystem:
 
 def _adjoint_norm(system: System, parts: Sequence[Tensor]) -> Tensor:
     z, grad, *others = parts
-    sizes = [each.square().mean().sqrt() for each in others if each.numel()]
+    sizes = [
+        torch.linalg.vector_norm(each) / each.numel() ** 0.5 for each in others if each.numel()
+    ]
     return libraries.bounded(torch.stack([system.norm(z), system.norm(grad), *sizes]).max())

@@ -20,6 +20,9 @@ from odeformer.integrate.methods.base import Method, State, WithEnergy
 from odeformer.integrate.noise import RandomState, drawing_from, drew_since, random_state
 
 CHECKPOINTS = 8  # unless the solver says otherwise
+_SMALL = (
+    2**14
+)  # numbers in a state, up to which saving one step's activations is not worth its time
 _CHANGED = (
     "The steps between the checkpoints did not come out as they had, so the gradient would be "
     "wrong: the field does not repeat its own result, or it magnifies rounding. Keep it free of "
@@ -42,12 +45,13 @@ class _Taken:
 class _Chain:
     """`length` steps that follow one another, and so share their checkpoints."""
 
-    def __init__(self, method: Method, start: State, length: int, most: int) -> None:
+    def __init__(self, method: Method, start: State, length: int, most: int | None) -> None:
         self.method, self.length = method, length
+        self.small = most is None and start[0].numel() <= _SMALL
         self.taken: list[_Taken] = []
         self.sizes = start[0].new_empty(length)  # of each step's slopes
         # Where a state is two tensors, each checkpoint but the first counts twice.
-        slots = 1 + (most - 1) // len(method.without_energy(start))
+        slots = 1 + ((most or CHECKPOINTS) - 1) // len(method.without_energy(start))
         first = tuple(part.clone() for part in start)  # the caller may change its own
         self.checkpoints = Checkpoints(first, slots, length)
 
@@ -62,24 +66,26 @@ class _Chain:
         )
         return state
 
-    def take_again(self, n: int, state: State) -> State:
+    def take_again(self, restored: Node, n: int, state: State) -> State:
+        """`restored` is the node whose backward pass is running, and has put its module back."""
         taken = self.taken[n]
-        with taken.node.replay.restored(), taken.drawing(state[0].device):
+        replay = nullcontext() if taken.node is restored else taken.node.replay.restored()
+        with replay, taken.drawing(state[0].device):
             state = self.method.step(taken.node.slope, taken.step, state)[: len(state)]
         if taken.step.last:
             taken.node.field.release()
         return state
 
     def step_back(self, n: int, grads: Grads) -> tuple[Grads, Tensor]:
-        """The gradients in the state before step n and in the inputs, and whether it changed."""
+        """The gradients in the state before step n and in the inputs, and its slopes' size."""
         taken, stages = self.taken[n], self.method.base.stages
-        before = tuple(map(leaf, self.checkpoints.recall(n, self.take_again)))
+        before = tuple(map(leaf, self.checkpoints.recall(n, partial(self.take_again, taken.node))))
 
         def f(t: float | Tensor, x: Tensor) -> Tensor:
-            """Only one evaluation holds its activations at a time."""
+            """Unless they are small, only one evaluation holds its activations at a time."""
             nonlocal stages
             stages -= 1
-            if not stages:
+            if not stages or self.small:
                 return taken.node.slope_with_graph(t, x)
             draws = taken.random is not None
             evaluate = taken.node.slope_with_graph
@@ -87,7 +93,7 @@ class _Chain:
 
         with torch.enable_grad(), taken.drawing(before[0].device):
             after, size = _measured_step(self.method, f, taken.step, before)
-        return pull_back(after, grads, [*before, *taken.node.used]), differs(self.sizes[n], size)
+        return pull_back(after, grads, [*before, *taken.node.used]), size
 
 
 def _measured_step(method: Method, f: Any, step: Step, state: State) -> tuple[State, Tensor]:
@@ -124,7 +130,7 @@ class Binomial(Backprop):
         node, state = Node(field, state, self.solver), detached(state)
         if self._chain is None or len(self._chain.taken) == self._chain.length:
             length, *self._lengths = self._lengths
-            self._chain = _Chain(method, state, length, self.solver.checkpoints or CHECKPOINTS)
+            self._chain = _Chain(method, state, length, self.solver.checkpoints)
         chain, first = self._chain, len(self._chain.taken)
         for step in segment.steps:
             state = chain.take(node, step, state)
@@ -136,13 +142,15 @@ class Binomial(Backprop):
         self, chain: _Chain, node: Node, numbers: range, kept: Sequence[Tensor], grads: Grads
     ) -> Grads:
         totals: list[Tensor | None] = [None for _ in node.used]
+        sizes = chain.sizes[numbers.start : numbers.stop]
+        sizes_again = torch.empty_like(sizes)
         for n in reversed(numbers):
-            found, changed = chain.step_back(n, grads)
+            found, sizes_again[n - numbers.start] = chain.step_back(n, grads)
             carried = len(found) - len(totals)
             accumulate(totals, found[carried:])
             grads = found[:carried]
-            self.monitor.fail_if(changed, _CHANGED)
             del found
+        self.monitor.fail_if(differs(sizes, sizes_again).any(), _CHANGED)
         return *grads, *totals
 
     def _as_fixed(

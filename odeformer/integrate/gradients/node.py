@@ -112,18 +112,16 @@ def sources(result: Tensor, known: Sequence[Tensor]) -> tuple[set[int], list[Ten
     """Walk up the graph, but not past a known tensor: the places of those met, and other leaves."""
     derived = {(x.grad_fn, x.output_nr): n for n, x in enumerate(known) if x.grad_fn}
     leaves = {id(x): n for n, x in enumerate(known) if x.grad_fn is None}
-    reached, others = set(), []
-    edges: list[Any] = [(result.view_as(result).grad_fn, 0)]
-    seen: set[Any] = {None}
-    while edges:
-        node, _ = edge = edges.pop()
+    reached, others, seen = set(), [], {None}
+    edges: list[Any] = [(result.grad_fn or result.view_as(result).grad_fn, result.output_nr)]
+    for edge in edges:  # which grow meanwhile
         if edge in derived:
             reached.add(derived[edge])
-        elif node not in seen:
+        elif (node := edge[0]) not in seen:
             seen.add(node)
-            edges.extend(node.next_functions)
-            source = None if node.next_functions else getattr(node, "variable", None)
-            if id(source) in leaves:
+            if earlier := node.next_functions:
+                edges += earlier
+            elif id(source := getattr(node, "variable", None)) in leaves:
                 reached.add(leaves[id(source)])
             elif source is not None:
                 others.append(source)
