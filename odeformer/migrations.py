@@ -136,6 +136,10 @@ class To6(Step):
         if _task_of("", settings := checkpoint.get("hyper_parameters", {})) == "Reasoning":
             checkpoint["calibration"] = _take_calibration(settings)
 
+    def data(self, name: str, settings: Values) -> None:
+        if name == "LabelledText":
+            _fill(settings, case_sensitive=False)
+
 
 _CHAIN = {3: To3(), 5: To5(), 6: To6()}
 

@@ -20,7 +20,7 @@ from odeformer.cli.progress import Progress
 from odeformer.errors import UsageError
 from odeformer.files.report import shortened
 from odeformer.runs.classes import BUILT_IN, configs_in, find_class
-from odeformer.runs.cli import CLI, JOB_KEYS, PATHS
+from odeformer.runs.cli import CLI, JOB_KEYS, OPTIONS, PATHS
 from odeformer.runs.config import CLASSES, class_of
 from odeformer.runs.fitting import Job, train, whole_config
 from odeformer.runs.folder import CHECKPOINT, Folder, first_process, new_folder
@@ -71,7 +71,7 @@ def fit_with_flags(argv: Sequence[str], stdout: TextIO) -> None:
 def _own_flags(flags: list[str], words: list[str]) -> tuple[Namespace, list[str]]:
     """Those that say where the run goes, which a config file may give too, and the others."""
     parser = ArgumentParser(allow_abbrev=False, exit_on_error=False, add_help=False)
-    for name in ("out", "ckpt_path", *PATHS, "teacher_share"):
+    for name in ("out", "ckpt_path", *PATHS, *OPTIONS):
         parser.add_argument(f"--{name}")
     for name in ("resume", "overwrite"):
         parser.add_argument(f"--{name}", nargs="?", const=True, default=False, type=_switch)
@@ -84,7 +84,7 @@ def _own_flags(flags: list[str], words: list[str]) -> tuple[Namespace, list[str]
     for name in ("out", "init", "teacher"):
         if getattr(own, name) == "":
             raise UsageError(f"--{name} is empty. Give a folder.")
-    given = {name: getattr(own, name) for name in (*PATHS, "teacher_share")}
+    given = {name: getattr(own, name) for name in (*PATHS, *OPTIONS)}
     return own, [f"--{name}={v}" for name, v in given.items() if v is not None] + unknown[:1]
 
 

@@ -62,6 +62,9 @@ as in any LightningCLI:
   --lr_scheduler NAME           likewise, stepped after each epoch, with --lr_scheduler.*
   --ckpt_path FILE              go on from this checkpoint
 
+with --init from a model that was saved on another machine:
+  --new_data true               it trained on none of this data
+
 distilling:
   --teacher RUN                 a run whose predictions to learn from
   --teacher_share SHARE         their share of the objective (default: 0.5)"""

@@ -36,10 +36,9 @@ def run(arguments: Namespace) -> None:
             f"{next(iter(commands))} {arguments.run}"
         )
     arguments.data = _table_flags(arguments)
+    arguments.stored_columns = Folder(arguments.run).columns()
     if getattr(arguments, "table", None) is not None:
-        folder = Folder(arguments.run)
-        arguments.stored_data = settings_of(folder.config(), "data")
-        arguments.stored_columns = folder.columns()
+        arguments.stored_data = settings_of(Folder(arguments.run).config(), "data")
     if hasattr(arguments, "encoding"):
         _encode_output(arguments)
     model = model.cuda() if torch.cuda.is_available() else model

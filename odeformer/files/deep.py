@@ -16,6 +16,7 @@ from odeformer.errors import UsageError
 
 KINDS = ("float", "integer")
 RAW = "raw"  # among a model's levels: it takes colour at the full range, and zero always as black
+GUESS = "guess"  # among them: a white that is in doubt is taken as a viewer takes it
 _LEVELS = (255, 1023, 4095, 16383, 65535)
 _OVERSHOOT = 1.5  # filters and resizing take floats past white
 
@@ -25,6 +26,7 @@ class Deep(NamedTuple):
     opacity: np.ndarray | float = 1.0
     zero_is_white: bool = False
     orientation: int = 1  # by EXIF's numbers
+    white: float | None = None  # where the file says
 
     @property
     def size(self) -> tuple[int, int]:
@@ -49,7 +51,10 @@ def from_pillow(image: ImageFile.ImageFile, path: Path) -> Deep | None:
 
         values = np.atleast_3d(imagecodecs.png_decode(path.read_bytes()))
         return _from_channels(values, has_alpha=values.shape[2] in (2, 4))
-    return Deep(np.asarray(image)[..., None]) if image.mode[0] in "IF" else None
+    if image.mode[0] not in "IF":
+        return None
+    is_scaled = image.format == "PPM" and image.mode != "F"  # by Pillow, from the file's own white
+    return Deep(np.asarray(image)[..., None], white=65535 if is_scaled else None)
 
 
 def from_tiff(page: Any) -> Deep | None:
@@ -65,6 +70,8 @@ def from_tiff(page: Any) -> Deep | None:
     if page.extrasamples[:1] == (1,):  # the colours were multiplied by the opacity
         plain = picture.values / np.maximum(picture.opacity, 1e-6)
         picture = picture._replace(values=plain.astype(values.dtype))
+    if values.dtype.name == "uint16" and page.bitspersample in range(9, 16):
+        picture = picture._replace(white=2**page.bitspersample - 1)
     orientation = page.tags.valueof("Orientation", 1)
     return picture._replace(zero_is_white=page.photometric == 0, orientation=orientation)
 
@@ -86,7 +93,7 @@ def in_bytes(picture: Deep, white: Mapping[str, float], path: Path) -> Image.Ima
     """On a white ground. `white` has the model's level for each kind of picture."""
     values, is_colour = picture.floats(), picture.values.shape[2] == 3
     level = 65535 if RAW in white and is_colour else white.get(picture.kind)
-    level = level or _viewers_level(picture, path)
+    level = level or _plain_level(picture, path, GUESS in white)
     outside = np.mean((values > _OVERSHOOT * level) | (values < (1 - _OVERSHOOT) * level))
     cure = "Rescale it, or train with another --data.white."
     if outside > 0.5:
@@ -106,15 +113,17 @@ def in_bytes(picture: Deep, white: Mapping[str, float], path: Path) -> Image.Ima
     return Image.fromarray(pixels if is_colour else pixels[..., 0]).convert("RGB")
 
 
-def _viewers_level(picture: Deep, path: Path) -> float:
-    """For a model that saw no picture of this kind."""
-    fitting = level_above(picture.kind, picture.top())
-    is_16_bit = picture.values.dtype.name == "uint16"
-    level = 65535 if is_16_bit or fitting > 255 else fitting
-    if level != (1 if picture.kind == "float" else fitting) or level == 255:
-        warnings.warn(
-            f"The model does not know which value is white in {picture.kind} pictures such as "
-            f"those in {path.parent}, and takes {level:g}. If it is not, save them with 8 bits.",
-            stacklevel=2,
+def _plain_level(picture: Deep, path: Path, guess: bool) -> float:
+    """For a model that saw no picture of this kind. A dark 16 bits look like a bright 12."""
+    if picture.white is not None:
+        return picture.white
+    fitting = level_above(picture.kind, top := picture.top())
+    if guess:
+        return 65535 if picture.values.dtype.name == "uint16" or fitting > 255 else fitting
+    if top > 0 and fitting not in (1, 65535):
+        raise UsageError(
+            f"{path} has more than 8 bits and values up to about {top:g}, and the model does not "
+            f"know which value is white in such a picture. Save it with 8 bits, or give that value "
+            f"as --data.white to fit or test; in Python, as model.white = {{{picture.kind!r}: N}}."
         )
-    return level
+    return fitting

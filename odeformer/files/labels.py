@@ -7,6 +7,7 @@ import unicodedata
 import warnings
 from collections import Counter
 from collections.abc import Mapping, Sequence
+from functools import partial
 from pathlib import Path
 
 from odeformer.errors import UsageError
@@ -17,6 +18,7 @@ KINDS = ("classes", "numbers", "tags")
 MISSING = {"", "na", "n/a", "nan", "null", "none", "-", "?"}  # in a column of numbers
 MISSING |= {"#n/a", "#div/0!", "#value!", "#ref!", "#num!"}
 _LARGEST = 1e30  # leaves room in float32
+_SLIPS = 0.05  # of the rows of a label, up to which another letter case is taken for one
 _WHOLE = re.compile(r"([-+]?\d+)(\.0+|,00?)?")
 _GROUPED = {  # whole digits in threes, by the decimal mark that goes with them
     ".": re.compile(r"[-+]?[1-9]\d{0,2}([, '’]\d{3})+(\.\d*)?"),
@@ -26,20 +28,36 @@ _PLAIN = str.maketrans("−－．\u00a0\u202f", "--.  ")
 _BETWEEN_TAGS = re.compile(r"[,;|\n]")
 
 
-def class_key(label: str) -> str:
-    """The same for `Good` and `good`, and for `1` and `1.0`."""
+def class_key(label: str, cased: bool = False) -> str:
+    """The same for `1` and `1.0`, and unless it is `cased` for `Good` and `good`."""
     whole = _WHOLE.fullmatch(label)
-    return whole[1] if whole else " ".join(key(label).split())
+    return whole[1] if whole else " ".join((label if cased else key(label)).split())
 
 
-def spellings(counts: Counter[str], known: Sequence[str], source: object) -> dict[str, str]:
+def refuse_twins(counts: Counter[str], known: Sequence[str], source: object) -> None:
+    """Of labels that differ only in case, a rare one is a slip. A common one may mean more."""
+    commonest: dict[str, str] = {}
+    for label, count in counts.most_common():
+        twin = commonest.setdefault(class_key(label), label)
+        differs = class_key(label, cased=True) != class_key(twin, cased=True)
+        if differs and count > max(1, _SLIPS * counts[twin]) and not {label, twin} <= set(known):
+            raise UsageError(
+                f"{source} has {counts[twin]:,} rows with the label {shortened(twin)!r} and "
+                f"{count:,} with {shortened(label)!r}. Give --data.case_sensitive true if those "
+                "are two labels, or false if they are one."
+            )
+
+
+def spellings(
+    counts: Counter[str], known: Sequence[str], source: object, cased: bool = False
+) -> dict[str, str]:
     """Each label's class: as `known` spells it, or else in its commonest spelling."""
-    whole = all(map(_WHOLE.fullmatch, counts))
-    usual = {class_key(name): name for name in reversed(known)}
+    whole, key_of = all(map(_WHOLE.fullmatch, counts)), partial(class_key, cased=cased)
+    usual = {key_of(name): name for name in reversed(known)}
     for label, _ in counts.most_common():
-        usual.setdefault(class_key(label), class_key(label) if whole else label)
+        usual.setdefault(key_of(label), key_of(label) if whole else label)
     exact = set(known)
-    names = {label: label if label in exact else usual[class_key(label)] for label in counts}
+    names = {label: label if label in exact else usual[key_of(label)] for label in counts}
     if others := [label for label in counts if names[label] != label]:
         warnings.warn(
             f"Read the label(s) {listed(others)} of {source} as "

@@ -1,6 +1,8 @@
 """Writing a table of predictions that a spreadsheet opens as it is."""
 
 import csv
+import re
+import unicodedata
 from collections.abc import Iterable, Sequence
 from pathlib import Path
 
@@ -10,17 +12,33 @@ from odeformer.files.safe import replacing, require_writable
 
 PREDICTION = "prediction"  # the first column that is added
 _SEPARATORS = {".csv": ",", ".tsv": "\t"}
-_FORMULA = ("=", "+", "-", "@", "＝", "＋", "－", "＠")
+_OPERAND = (
+    r"[-+(\s]*+(?:\$?[A-Za-z]{1,3}\$?\d++|[\d.]++(?:[eE]\d++)?)[%)\s]*+"  # a cell, or a number
+)
+_ARITHMETIC = re.compile(rf"@?{_OPERAND}(?:[-+*/^&<>=:]++{_OPERAND})*+")
+# A function, another sheet or file, or a program.
+_CALLS_OUT = re.compile(r"\w[\s\0]*+\(|\S![\w$']|^[^|]*+\|.*!", re.DOTALL)
+
+
+def is_formula(cell: str) -> bool:
+    """Whether a spreadsheet would compute something. `- so good` and `@ann hi` give it nothing."""
+    cell = unicodedata.normalize("NFKC", cell).lstrip()
+    if not cell.startswith(("+", "-", "@")):
+        return cell.startswith("=")
+    is_value = is_number(cell.rstrip("%"))
+    return not is_value and bool(_ARITHMETIC.fullmatch(cell) or _CALLS_OUT.search(cell))
 
 
 def guarded(cell: str) -> str:
-    """An apostrophe keeps a spreadsheet from running the cell as a formula."""
-    is_formula = cell.lstrip("'").lstrip().startswith(_FORMULA) and not is_number(cell)
-    return f"'{cell}" if is_formula else cell
+    """An apostrophe keeps a spreadsheet from running a formula. One that is there is doubled."""
+    return f"'{cell}" if is_formula(cell) or unguarded(cell) != cell else cell
 
 
 def unguarded(cell: str) -> str:
-    return cell[1:] if guarded(cell[1:]) == cell else cell
+    """Without the apostrophe that any program may put before what starts as a formula does."""
+    rest = cell.lstrip("'")
+    starts_so = unicodedata.normalize("NFKC", rest).lstrip().startswith(("=", "+", "-", "@"))
+    return cell.removeprefix("'") if starts_so and not is_number(rest.lstrip()) else cell
 
 
 def require_table_path(path: Path) -> None:

@@ -1,5 +1,6 @@
 """`from_pretrained`: any model that we can open, by folder or Hub name."""
 
+import glob
 from os import PathLike
 from pathlib import Path
 from typing import Any
@@ -53,6 +54,8 @@ def from_pretrained(
         source = original(stored, name_or_folder)  # both refuse before a download that may be long
         folded_shape(source.settings()["depth"], weight_sets, sandwich)
         folder = locate(name_or_folder, _FILES, revision)
+        if shards := [glob.escape(name) for name in weights.names_in(folder) if name not in _FILES]:
+            folder = locate(name_or_folder, [*_FILES, *shards], revision)
         hub_name = None if Path(name_or_folder).expanduser().is_dir() else str(name_or_folder)
         if hub_name and not weights.files_in(folder):
             _require_the_hub(hub_name, revision)

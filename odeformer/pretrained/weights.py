@@ -1,7 +1,7 @@
 """Moving weights between a model of transformers and ours. That library reads and writes them."""
 
 import re
-from pathlib import Path
+from pathlib import Path, PurePosixPath
 from typing import Any
 
 import torch
@@ -9,16 +9,33 @@ from torch import Tensor
 
 from odeformer.errors import UsageError
 from odeformer.pretrained.family import Weights
-from odeformer.pretrained.options import blaming
+from odeformer.pretrained.options import blaming, read_json
 from odeformer.pretrained.original import Original
 from odeformer.tasks.common.model import Model
 
-_ADAPTER = "adapter_config.json"
-FILES = ("model.safetensors*", "model-*.safetensors", _ADAPTER)
+_ADAPTER, _WHOLE, _INDEX = (
+    "adapter_config.json",
+    "model.safetensors",
+    "model.safetensors.index.json",
+)
+FILES = (_WHOLE, _INDEX, _ADAPTER)
+
+
+def names_in(folder: Path) -> list[str]:
+    """Of the files with the weights: one, or else the shards that the index names."""
+    if (folder / _WHOLE).exists():
+        return [_WHOLE]
+    with blaming(f"{folder / _INDEX} is damaged"):
+        names = sorted(set(read_json(folder / _INDEX).get("weight_map", {}).values()))
+        paths = [PurePosixPath(name.replace("\\", "/")) for name in names]
+    for path in paths:
+        if path.suffix != ".safetensors" or path.is_absolute() or ".." in path.parts:
+            raise UsageError(f"{folder / _INDEX} names {path}, no .safetensors file of that model.")
+    return names
 
 
 def files_in(folder: Path) -> list[Path]:
-    return list(folder.glob("model*.safetensors"))
+    return [folder / name for name in names_in(folder) if (folder / name).exists()]
 
 
 def _load(folder: Path, source: Original) -> tuple[Any, dict[str, Any]]:

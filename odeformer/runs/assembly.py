@@ -1,6 +1,7 @@
 """Building the task and the data that a config describes, from the earlier runs that it names."""
 
 import logging
+import warnings
 from dataclasses import asdict, replace
 from pathlib import Path
 from typing import Any
@@ -14,7 +15,7 @@ from odeformer.pretrained.heads import new_head
 from odeformer.runs.classes import build_data, checker
 from odeformer.runs.cli import CLI
 from odeformer.runs.config import Config, settings_of
-from odeformer.runs.folder import CHECKPOINT, Folder
+from odeformer.runs.folder import CHECKPOINT, CONFIG, Folder
 from odeformer.runs.optimizers import use_optimizers
 from odeformer.runs.run import lineage
 from odeformer.tasks.common.data import Data
@@ -177,6 +178,8 @@ class Assembly:
             data.resumed_saw, *data.ancestors_saw = resumed.seen() or [{}]
         elif self.config.get("init"):
             data.ancestors_saw = lineage(Folder(self.config["init"]))
+            if data.can_change and not self.config.get("new_data"):
+                _check_records(Folder(self.config["init"]), self.source)
         teacher = self.teacher.model if self.teacher else None
         if self.stored is not None:
             data.follow(self.stored.spec)
@@ -219,6 +222,24 @@ class Assembly:
                     "out, since the data sets it."
                 )
             self.settings[name] = value
+
+
+def _check_records(init: Folder, source: Model | None) -> None:
+    """A run has its own record, or recovers one. A model that was saved from it names that."""
+    if init.has(CONFIG) or init.seen() or source is None:
+        return
+    if not source.seen and not source.config.pretrained:
+        warnings.warn(
+            f"{init.path} kept no record of its examples, so the data is taken to be new. If the "
+            "model trained on it, the scores are too good.",
+            stacklevel=2,
+        )
+    if not all(init.recalled()):
+        raise UsageError(
+            f"This machine has no record of what {init.path} trained on, so some of that might be "
+            "held out and scored. Give --init the run that it was saved from, or copy that run's "
+            "seen.npz into it. If it trained on none of this data, add --new_data true."
+        )
 
 
 def _stored_model(folder: Folder) -> Model | None:

@@ -27,6 +27,7 @@ from odeformer.training.task import solver_settings
 
 _SECTIONS = (*CLASSES, "trainer")
 PATHS = ("init", "teacher", "check")  # which stay texts
+OPTIONS = ("teacher_share", "new_data")
 JOB_KEYS = ("out", "resume", "overwrite", "ckpt_path")  # which the command has read by now
 OBJECTS = ("optimizer", "lr_scheduler")
 
@@ -84,6 +85,7 @@ class CLI(LightningCLI):
         for name in PATHS:
             parser.add_argument(f"--{name}")
         parser.add_argument("--teacher_share", type=float | None)
+        parser.add_argument("--new_data", type=bool | None)
 
     def parse_arguments(self, parser: Any, args: Any) -> None:
         with self._short_errors():
@@ -196,7 +198,7 @@ class CLI(LightningCLI):
             raise UsageError(
                 f"{self.names[key]} has no setting {name}. {hint}For all: odeformer fit {listing}"
             )
-        known = ("config", "seed_everything", "teacher_share", *_SECTIONS, *PATHS, *OBJECTS)
+        known = ("config", "seed_everything", *OPTIONS, *_SECTIONS, *PATHS, *OBJECTS)
         if word.startswith("--") and key not in known:
             owners = [
                 f"Did you mean --{own}.{flag}? " for own in self.hints if self.takes(own, key)

@@ -19,7 +19,7 @@ from odeformer.runs.assembly import Assembly
 from odeformer.runs.best_model import BestModel
 from odeformer.runs.checkpoints import Checkpoints
 from odeformer.runs.classes import classes_of, configs_in, usual_classes
-from odeformer.runs.cli import CLI, OBJECTS
+from odeformer.runs.cli import CLI, OBJECTS, OPTIONS
 from odeformer.runs.config import (
     CLASSES,
     Config,
@@ -50,7 +50,7 @@ from odeformer.training.sharding import check_shardable
 from odeformer.transformer import saving
 
 _EARLIER = ("init", "teacher")
-KEYS = ("seed_everything", "trainer", *CLASSES, *OBJECTS, *_EARLIER, "teacher_share", "check")
+KEYS = ("seed_everything", "trainer", *CLASSES, *OBJECTS, *_EARLIER, *OPTIONS, "check")
 _LONG_EPOCH = 1000  # batches; validation comes at least this often
 
 

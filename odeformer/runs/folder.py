@@ -5,32 +5,29 @@ import itertools
 import json
 import os
 import pickle
-import zipfile
 from collections.abc import Iterator
 from contextlib import contextmanager, suppress
 from pathlib import Path
 from typing import Any
 
 import filelock
-import numpy as np
 import torch
 import yaml
 
 from odeformer import migrations
 from odeformer.errors import UsageError
-from odeformer.files.safe import replacing, require_writable, write_text
+from odeformer.files.safe import require_writable, write_text
 from odeformer.runs.config import Config, read_config
+from odeformer.tasks.common.seen import SEEN, Seen, read_seen, recall, write_seen
 from odeformer.transformer import saving
 
 CONFIG, CHECKPOINT, PLOT = "config.yaml", "checkpoint.ckpt", "training.png"
-SUMMARY, SEEN, RACE = "data.json", "seen.npz", "race.json"
+SUMMARY, RACE = "data.json", "race.json"
 METRICS, LATER_METRICS = "metrics.csv", "metrics.new.csv"  # the latter while the former is held
 # In the order in which `--overwrite` deletes them: until the config goes, the rest can resume.
 _STATE = (CHECKPOINT, saving.WEIGHTS, saving.CONFIG)
 FILES = (*_STATE, METRICS, LATER_METRICS, PLOT, SEEN, SUMMARY, CONFIG)
 _LOCK = ".odeformer.lock"
-
-Seen = dict[str, np.ndarray]
 
 
 def first_process() -> bool:
@@ -107,17 +104,12 @@ class Folder:
 
     def seen(self) -> list[Seen]:
         """The marks of its examples, then those of each run that it descends from by `--init`."""
-        if not self.has(SEEN):
-            return []
-        generations: dict[str, Seen] = {}
-        try:
-            with np.load(self.path / SEEN, allow_pickle=False) as stored:
-                for key, marks in stored.items():
-                    generation, _, part = key.rpartition(".")
-                    generations.setdefault(generation, {})[part] = marks
-        except (ValueError, EOFError, TypeError, zipfile.BadZipFile) as error:
-            raise UsageError(f"{self.path / SEEN} is damaged ({error}). Copy it again.") from None
-        return [generations.pop("", {}), *generations.values()]
+        return read_seen(self.path / SEEN)
+
+    def recalled(self) -> list[Seen]:
+        """The records that its model names. One that this machine lacks is empty."""
+        described = saving.read_config(self.path) if self.has(saving.CONFIG) else {}
+        return [recall(str(name)) for name in described.get("seen", ())]
 
     def store_config(self, config: Config) -> None:
         text = yaml.safe_dump(migrations.stamp(config), sort_keys=False, allow_unicode=True)
@@ -126,13 +118,7 @@ class Folder:
     def store_record(self, summary: dict[str, Any], seen: list[Seen]) -> None:
         """The summary goes first, since it tells the two from files of the user's."""
         write_text(self.path / SUMMARY, json.dumps(summary, indent=2, ensure_ascii=False) + "\n")
-        arrays: dict[str, Any] = {}
-        for generation, parts in enumerate(seen):
-            prefix = f"ancestor{generation}." if generation else ""
-            arrays |= {prefix + part: marks for part, marks in parts.items()}
-        if arrays:
-            with replacing(self.path / SEEN) as scratch, scratch.open("wb") as file:
-                np.savez(file, **arrays)
+        write_seen(self.path / SEEN, seen)
 
     @contextmanager
     def locked(self) -> Iterator[None]:

@@ -23,9 +23,10 @@ from odeformer.runs.config import (
     settings_of,
     tidied,
 )
-from odeformer.runs.folder import CONFIG, Folder, Seen
+from odeformer.runs.folder import CONFIG, Folder
 from odeformer.runs.scoring import ScoreCLI
 from odeformer.tasks.common.data import Data
+from odeformer.tasks.common.seen import Seen
 from odeformer.transformer.solvers import ode_transformers, solving_with
 
 
@@ -71,7 +72,8 @@ class Run(Folder):
         """The data module. Its held-out parts have nothing that the run trained on."""
         data = self.cli.data_of(self.cli.whole)
         if isinstance(data, Data) and data.can_change:
-            own, *ancestors = self.seen() or [self._recovered(self.cli.whole)]
+            known = self.seen() or list(filter(None, self.recalled()))
+            own, *ancestors = known or [self._recovered(self.cli.whole)]
             data.run_saw, data.ancestors_saw = own, ancestors or ancestors_of(self)
             data.split = self.split() if own else data.split
         return data
@@ -165,7 +167,7 @@ class Run(Folder):
 
 def lineage(folder: Folder, visited: tuple[Path, ...] = ()) -> list[Seen]:
     """What a run and all its ancestors have seen, as far as is known."""
-    seen = folder.seen()
+    seen = folder.seen() or list(filter(None, folder.recalled()))
     if not seen and (path := data_path(folder.config())) and path.exists():
         with warnings.catch_warnings(action="ignore"), suppress(UsageError, OSError):
             data = Run(folder.path).data  # which recovers a record

@@ -22,8 +22,9 @@ _SORTED_TOGETHER = 50  # batches
 class Examples(Dataset[Any]):
     """A data set that makes a whole batch at once, which costs far less than one by one.
 
-    `batch` may draw from the global generators of torch, NumPy and Python. With `lengths`, training
-    batches hold examples of similar length, so that little time goes into padding.
+    `batch` may draw from the global generators of torch, NumPy and Python. A worker may get it as
+    a pickle, so it should hold what is large in a `SharedArray`. With `lengths`, training batches
+    hold examples of similar length, so that little time goes into padding.
     """
 
     def __init__(
@@ -67,7 +68,7 @@ class SeededLoader(DataLoader[Any]):
             order = self._order(examples.lengths)
         jobs = [(seed + 1 + indices[0], indices) for indices in order[start.given :]]
         batches = DataLoader(
-            _SeededBatches(examples),
+            _SeededBatches(examples.batch),
             batch_size=None,
             sampler=jobs,
             num_workers=self.num_workers,
@@ -92,13 +93,13 @@ class SeededLoader(DataLoader[Any]):
 
 
 class _SeededBatches(Dataset[Any]):
-    def __init__(self, examples: Examples) -> None:
-        self.examples = examples
+    def __init__(self, batch: Callable[[list[int]], Any]) -> None:
+        self.batch = batch
 
     def __getitem__(self, job: tuple[int, list[int]]) -> Any:
         seed, indices = job
         with _seeded(seed):
-            return self.examples.batch(indices)
+            return self.batch(indices)
 
 
 def as_is(batch: Any) -> Any:

@@ -5,9 +5,12 @@ import random
 import shutil
 from pathlib import Path
 
+import lightning
 import numpy as np
 import pytest
-from helpers import TINY, WORDS, command, refusal, sentences, stripes
+from helpers import QUIET, TINY, WORDS, command, refusal, sentences, stripes
+
+import odeformer as of
 
 STOPPED = Path(__file__).parents[1] / "stopped"
 
@@ -115,6 +118,42 @@ def test_a_run_remembers_what_its_ancestors_trained_on(tmp_path):
     assert last["val"] == read["val"] + 10
     assert score(third, how="validate").json["count"] == last["val"]
     assert score(third, tmp_path / "a.csv").json["count"] == read["val"]
+
+
+def test_a_saved_copy_knows_what_it_trained_on_and_tells_no_other_machine(tmp_path, monkeypatch):
+    first, read = fit("TextClassification", "LabelledText", table(tmp_path / "a.csv", range(60)))
+    monkeypatch.setenv("XDG_CACHE_HOME", str(tmp_path / "here"))
+    of.load(first).save_pretrained(copy := tmp_path / "copy")
+    with np.load(first / "seen.npz") as file:
+        marks = [mark.tobytes() for mark in file["train"]]
+    shutil.rmtree(first)
+    assert not any(mark in file.read_bytes() for file in copy.iterdir() for mark in marks)
+    (parts := tmp_path / "parts").mkdir()
+    table(parts / "train.csv", range(200, 220)), table(parts / "valid.csv", range(70))
+    assert tune(copy, parts, tmp_path / "next")[1]["val"] == read["val"] + 10
+    assert score(copy, tmp_path / "a.csv").json["count"] == read["val"]
+
+    monkeypatch.setenv("XDG_CACHE_HOME", str(tmp_path / "elsewhere"))
+    words = [
+        "--init",
+        copy,
+        "--data.path",
+        parts,
+        "--trainer.max_steps",
+        1,
+        "--out",
+        tmp_path / "x",
+    ]
+    assert "--new_data true" in refusal("fit", *words)
+    command("fit", *words, "--new_data", "true")
+
+
+def test_a_model_from_ones_own_trainer_knows_what_it_trained_on(tmp_path):
+    data = of.LabelledText(table(tmp_path / "a.csv", range(60)))
+    task = of.TextClassification(2, data.spec.vocab_size, data.context, dim=8, depth=1)
+    lightning.Trainer(max_steps=1, **QUIET).fit(task, data)
+    task.model.save_pretrained(tmp_path / "copy")
+    assert score(tmp_path / "copy", tmp_path / "a.csv").json["count"] == len(data.part("val"))
 
 
 def test_a_run_remembers_the_corpus_of_its_ancestor(tmp_path):

@@ -173,7 +173,16 @@ def test_values_that_would_be_cut_off_are_refused(tmp_path):
         read_image(path, (8, 8), 1, white={"integer": 255})
 
 
-def test_a_picture_that_a_model_would_see_as_black_is_reported(tmp_path):
-    Image.fromarray(PIXELS.astype(np.uint16) * 16).save(tmp_path / "a.png")
-    with pytest.warns(UserWarning, match="which value is white"):
-        read_image(tmp_path / "a.png", (8, 8), 1)
+@pytest.mark.parametrize("values", [PIXELS * np.uint16(16), PIXELS.astype(np.float32)])
+def test_a_picture_whose_white_is_in_doubt_is_refused(tmp_path, values):
+    Image.fromarray(values).save(tmp_path / "a.tif")
+    with pytest.raises(ValueError, match="which value is white.*--data.white"):
+        read_image(tmp_path / "a.tif", (8, 8), 1)
+
+
+def test_a_file_that_states_its_white_is_believed(tmp_path):
+    dark = (PIXELS // 8 * (4095 / 255)).round().astype(np.uint16)
+    tifffile.imwrite(tmp_path / "a.tif", dark, bitspersample=12)
+    (tmp_path / "a.pgm").write_bytes(b"P5 48 32 4095\n" + dark.astype(">u2").tobytes())
+    for path in tmp_path.iterdir():
+        assert (read_image(path, (32, 48), 1) == PIXELS // 8).all()

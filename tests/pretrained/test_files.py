@@ -333,6 +333,29 @@ def test_without_a_network_the_message_says_so(tmp_path, monkeypatch):
         of.from_pretrained("lab/model")
 
 
+def test_from_the_hub_come_the_shards_that_the_index_names_and_no_others(tmp_path, monkeypatch):
+    def download(name, revision, allow_patterns):
+        names = [path.name for path in repo.iterdir()]
+        for file in huggingface_hub.utils.filter_repo_objects(names, allow_patterns=allow_patterns):
+            (cache / file).write_bytes((repo / file).read_bytes())
+        return cache
+
+    (repo := tmp_path / "repo").mkdir(), (cache := tmp_path / "cache").mkdir()
+    write(repo, "GPT2LMHeadModel")
+    wanted, weights = of.from_pretrained(repo), repo / "model.safetensors"
+    shards = dict.fromkeys(safetensors.torch.load_file(weights), "part[1].safetensors")
+    weights.rename(repo / "part[1].safetensors")
+    (repo / "model-old.safetensors").touch()
+    rewrite(index := repo / "model.safetensors.index.json", metadata={}, weight_map=shards)
+    monkeypatch.setattr(huggingface_hub, "snapshot_download", download)
+    ids = torch.tensor([[1, 2, 3]])
+    assert torch.equal(of.from_pretrained("lab/model")(ids), wanted(ids))
+    assert not (cache / "model-old.safetensors").exists()
+    rewrite(index, weight_map=dict.fromkeys(shards, "part.bin"))
+    with pytest.raises(UsageError, match="names part.bin"):
+        of.from_pretrained("lab/model")
+
+
 def test_a_long_context_is_kept_but_not_filled_by_default(tmp_path):
     write(tmp_path, "LlamaForCausalLM", max_position_embeddings=8192)
     spec, book = of.from_pretrained(tmp_path).spec, write_corpus(tmp_path / "book.txt")

@@ -1,6 +1,7 @@
 """A pass over the built-in data depends on its seed alone: not on workers, nor on a resume."""
 
 import multiprocessing
+import pickle
 import random
 import subprocess
 import sys
@@ -11,7 +12,8 @@ import lightning
 import numpy as np
 import pytest
 import torch
-from helpers import QUIET
+from helpers import QUIET, sentences
+from torch.utils.data import DataLoader
 
 import odeformer as of
 from odeformer.errors import UsageError
@@ -43,6 +45,11 @@ class Noisy(Data):
         return torch.tensor(rows)
 
 
+def first_batch(examples):
+    torch.manual_seed(0), np.random.seed(0)
+    return [part if isinstance(part, list) else part.tolist() for part in examples.batch([1, 0])]
+
+
 def drawn(loader):
     """Between the batches, a model draws too."""
     torch.manual_seed(0)
@@ -56,6 +63,25 @@ def test_workers_change_no_batch_and_end_with_the_pass(name):
     wanted = drawn(kind(batch_size=2, **settings).train_dataloader())
     assert drawn(kind(batch_size=2, workers=2, **settings).train_dataloader()) == wanted
     assert not multiprocessing.active_children()
+
+
+def test_a_spawned_worker_gets_no_copy_of_the_examples_and_makes_the_same_batches(tmp_path):
+    texts = [" ".join(sentences(20, seed)) for seed in range(100)]
+    (tmp_path / "pairs").mkdir()
+    for name in ("corpus.txt", "pairs/train.src", "pairs/train.tgt"):
+        (tmp_path / name).write_text("\n".join(texts))
+    (tmp_path / "a.csv").write_text("".join(f"{t},{'ab'[n % 2]}\n" for n, t in enumerate(texts)))
+    kinds = [
+        of.ImageFolder(INPUTS / "photos", image_size=32),
+        of.TextCorpus(tmp_path / "corpus.txt"),
+        of.LabelledText(tmp_path / "a.csv", tokenizer="char", context=512),
+        of.ParallelText(tmp_path / "pairs", tokenizer="char", context=512),
+    ]
+    parts = [data.part(part) for data in kinds for part in ("train", "val")]
+    assert max(len(pickle.dumps(part)) for part in parts) < 2000
+    spawned = {"num_workers": 1, "multiprocessing_context": "spawn"}
+    made = list(DataLoader(parts, None, collate_fn=first_batch, **spawned))
+    assert made == list(map(first_batch, parts))
 
 
 def test_workers_make_the_batches_with_the_same_random_numbers():

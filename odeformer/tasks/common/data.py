@@ -14,6 +14,7 @@ from torch.utils.data import DataLoader
 from odeformer import checks, migrations
 from odeformer.errors import UsageError
 from odeformer.files.report import Report, listed
+from odeformer.tasks.common.seen import Seen as Seen
 from odeformer.tasks.common.spec import InputSpec
 from odeformer.training.loader import (
     Examples as Examples,
@@ -21,8 +22,6 @@ from odeformer.training.loader import (
     as_is,
     leave_signals_to_parent,
 )
-
-Seen = dict[str, np.ndarray]  # what a run keeps of its data, to know each part again
 
 
 class Data(lightning.LightningDataModule):
@@ -118,6 +117,11 @@ class Data(lightning.LightningDataModule):
     def is_within(self, saw: Seen) -> bool:
         """Whether it has nothing but what the run of that record read."""
         return False
+
+    @property
+    def is_runs_own(self) -> bool:
+        """A run's own data is read as it was in training, even where new data would be refused."""
+        return self.resumed_saw is not None or bool(self.run_saw and self.is_within(self.run_saw))
 
     def validated_share(self, part: str) -> float:
         """How much of the part also chose the run's model."""

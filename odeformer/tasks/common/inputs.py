@@ -2,7 +2,6 @@
 
 import re
 import sys
-import warnings
 from argparse import Namespace
 from collections.abc import Callable
 from dataclasses import fields
@@ -12,7 +11,7 @@ from typing import Any
 from odeformer.errors import UsageError
 from odeformer.files.columns import Table
 from odeformer.files.report import shortened
-from odeformer.files.rows import TableOptions
+from odeformer.files.rows import TableOptions, key
 from odeformer.files.tables import SUFFIXES
 from odeformer.files.text import decoded, lines_of, read_lines
 
@@ -73,25 +72,38 @@ def _typed(name: str, text: str) -> Any:
     raise UsageError(f"--data.{name} must be true or false, not {text!r}.")
 
 
-def texts_of(arguments: Namespace, *, blank: bool = True, trim: bool = True) -> list[str]:
+def texts_of(
+    arguments: Namespace, *, blank: bool = True, trim: bool = True, json: bool = False
+) -> list[str]:
     """Those on the command line and in --file; without either, the lines of standard input.
 
     Without `blank`, empty lines are passed over. With `trim`, so are the spaces around a line.
+    With `json` an input is JSON, so that a file of JSON Lines is no table.
     """
     texts, lines = list(arguments.inputs), []
     for text in texts:
         _refuse_file(arguments, text)
     if arguments.file is not None:
+        suffix = arguments.file.suffix.lower()
+        if suffix in SUFFIXES and not (json and "json" in suffix):
+            raise _is_a_table(arguments, arguments.file)
         lines = read_lines(arguments.file, arguments.encoding, "--encoding")
-        if hasattr(arguments, "table") and arguments.file.suffix.lower() in SUFFIXES:
-            warnings.warn(
-                "--file takes each whole line as a text. To read columns, give --table.",
-                stacklevel=2,
-            )
     elif not texts and (sys.stdin.isatty() or not (lines := _standard_input(arguments.encoding))):
         raise UsageError("Give some texts: as arguments, with --file, or on standard input.")
+    first_cells = re.split(r'"?[\t;,|]"?', lines[0].strip('"')) if lines else []
+    names = (getattr(arguments, "stored_columns", None) or {}).values()
+    if len(first_cells) > 1 and set(map(key, names)) & set(map(key, first_cells)):
+        raise _is_a_table(arguments, arguments.file or "Standard input")
     lines = [line.strip() for line in lines] if trim else lines
     return texts + [line for line in lines if line or blank]
+
+
+def _is_a_table(arguments: Namespace, source: object) -> UsageError:
+    cure = "Give it as --table, or save" if hasattr(arguments, "table") else "Save"
+    return UsageError(
+        f"{source} is a table, and each whole line would be taken as one input. {cure} only the "
+        "inputs in a .txt file, one on each line."
+    )
 
 
 def _standard_input(encoding: str) -> list[str]:

@@ -3,7 +3,7 @@
 import itertools
 import warnings
 from argparse import Namespace
-from collections.abc import Callable, Iterator
+from collections.abc import Callable, Iterator, Set
 from pathlib import Path
 from typing import Any
 
@@ -14,6 +14,7 @@ from odeformer.files.output import report
 from odeformer.files.rows import Row
 from odeformer.files.writing import PREDICTION, names_apart, write_table
 
+CUT = "cut"
 _PROBABILITIES = 1000  # classes, up to which each gets a column
 Answer = tuple[Any, list[float]]  # a label, and the probabilities that go with it
 
@@ -23,16 +24,30 @@ Outputs = Callable[[list[str]], Iterator[Tensor]]
 FOR_OTHERS = ("rounds", "confidence", "check", "samples", "plot", "data.input_column")
 
 
-def label_inputs(arguments: Namespace, model: Any, outputs_of: Outputs, inputs: list[str]) -> None:
+def label_inputs(
+    arguments: Namespace,
+    model: Any,
+    outputs_of: Outputs,
+    inputs: list[str],
+    cut: Set[str] = frozenset(),
+) -> None:
+    """`cut` has the inputs of which the model reads only a part."""
     if (out := arguments.out) is not None:
         rows = [Row(n, [given]) for n, given in enumerate(inputs, 1)]
-        return label_table(model, outputs_of, Table(out, ["input"], rows, 1), 0, out)
+        return label_table(model, outputs_of, Table(out, ["input"], rows, 1), 0, out, cut)
     results, answers = [], _answers(model, outputs_of(inputs), every=False)
     for given, (label, chances) in zip(inputs, answers, strict=True):
         results.append({"input": given, "label": label})
         if model.spec.labels != "numbers":
             results[-1]["probability"] = chances if isinstance(label, list) else chances[0]
-    return report(arguments, results)
+    return report(arguments, with_cuts(results, cut))
+
+
+def with_cuts(
+    rows: list[dict[str, Any]], cut: Set[str], text: str = "input"
+) -> list[dict[str, Any]]:
+    """If any input was cut, each row says whether its own `text` was."""
+    return [row | {CUT: row[text] in cut} for row in rows] if cut else rows
 
 
 def _names(model: Any) -> list[str]:
@@ -53,17 +68,28 @@ def _answers(model: Any, rows: Iterator[Tensor], every: bool) -> Iterator[Answer
             yield names[best], (chances if every else chances[[best]]).tolist()
 
 
-def label_table(model: Any, outputs_of: Outputs, table: Table, column: int, out: Path) -> None:
+def label_table(
+    model: Any,
+    outputs_of: Outputs,
+    table: Table,
+    column: int,
+    out: Path,
+    cut: Set[str] = frozenset(),
+) -> None:
     names, added = _names(model), [PREDICTION]
     every = len(names) <= _PROBABILITIES
     if model.spec.labels != "numbers":
         added += [f"probability_{name}" for name in names] if every else ["probability"]
+    blank_cells = [""] * len(added)
+    added += [CUT] if cut else []
     own_names = ["text" if n == column else f"column_{n + 1}" for n in range(table.width)]
     header = names_apart(table.header or own_names, added)
     texts = [text.strip() for text in table.column(column)]
     answers = _answers(model, outputs_of(list(filter(None, texts))), every)
     rows = (
-        row.cells + (_cells(next(answers), every) if text else [""] * len(added))
+        row.cells
+        + (_cells(next(answers), every) if text else blank_cells)
+        + ([str(text in cut).lower()] if cut else [])
         for row, text in zip(table.rows, texts, strict=True)
     )
     given = itertools.chain(header, names, *[row.cells for row in table.rows])

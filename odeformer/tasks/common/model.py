@@ -1,7 +1,9 @@
 """What the tasks' models share."""
 
 from collections.abc import Mapping
+from contextlib import suppress
 from dataclasses import asdict, fields
+from pathlib import Path
 from typing import Any, ClassVar, Self
 
 from torch import nn
@@ -12,6 +14,7 @@ from odeformer.integrate.solution import Stats
 from odeformer.integrate.solver import Solver
 from odeformer.settings import values_of
 from odeformer.tasks.common.config import ModelConfig
+from odeformer.tasks.common.seen import SEEN, Seen, by_name, keep, read_seen
 from odeformer.tasks.common.spec import LABELS, STORED, InputSpec
 from odeformer.transformer.hub import Shareable
 from odeformer.transformer.model import ODETransformer
@@ -31,6 +34,8 @@ class Model(Shareable):
         white: The value that is white in pictures of more than 8 bits, by their kind.
         base_model: The Hub name of the model that it descends from.
         origin: For a converted model, what transformers needs to take it back.
+        seen: The records of the data that it trained on, by name, the latest first. One that it
+            knows only by name is empty.
     """
 
     classes: list[str] | None
@@ -58,6 +63,7 @@ class Model(Shareable):
         self.spec = InputSpec()
         self.base_model: str | None = None
         self.origin: dict[str, Any] | None = None
+        self.seen: dict[str, Seen] = {}
 
     @property
     def settings(self) -> dict[str, Any]:
@@ -94,6 +100,7 @@ class Model(Shareable):
             "tokenizer": self.tokenizer is not None,
             "conventions": conventions and asdict(conventions),
             "origin": self.origin,
+            "seen": list(self.seen),
         }
 
     @classmethod
@@ -105,6 +112,15 @@ class Model(Shareable):
         if described.get("preprocessing"):
             model.preprocessing = Preprocessing(**described["preprocessing"])
         return model
+
+    def write_files(self, folder: Path) -> None:
+        for name, record in self.seen.items():
+            keep(name, record)
+
+    def read_files(self, folder: Path, described: dict[str, Any]) -> None:
+        self.seen = {name: {} for name in described.get("seen", ())}
+        with suppress(UsageError):  # the model itself is whole without it
+            self.seen = by_name(read_seen(folder / SEEN)) or self.seen
 
     def end_norms(self) -> tuple[nn.Module, nn.Module]:
         """New norms for before and after the solve. A post-norm block ends in its own."""

@@ -13,6 +13,7 @@ from odeformer.settings import F, keywords_of
 from odeformer.tasks.common.data import Data
 from odeformer.tasks.common.distillation import Teacher
 from odeformer.tasks.common.model import Model
+from odeformer.tasks.common.seen import by_name
 from odeformer.training.elastic import check_elastic
 from odeformer.training.task import Metrics, Task, solver_settings
 from odeformer.training.tuning import (
@@ -147,6 +148,9 @@ class ModelTask(Task):
         data = self.trainer.datamodule  # type: ignore[attr-defined]
         if isinstance(data, Data) and not data.serves_trained and isinstance(self.model, Model):
             self.model.spec = self.model.spec.completed(data.spec)
+        if isinstance(data, Data) and stage == "fit" and isinstance(self.model, Model):
+            seen = by_name([data.seen(), *data.ancestors_saw])
+            self.model.seen = seen | {n: old for n, old in self.model.seen.items() if n not in seen}
 
     def on_fit_start(self) -> None:
         if self.teacher is not None:

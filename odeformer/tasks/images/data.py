@@ -9,6 +9,7 @@ from torch import Tensor
 
 from odeformer import checks
 from odeformer.errors import UsageError
+from odeformer.files.mapped import SharedArray
 from odeformer.files.preprocessing import Preprocessing, as_input
 from odeformer.tasks.common.data import Data, Examples
 from odeformer.tasks.common.spec import InputSpec
@@ -39,7 +40,8 @@ class ImageData(Data):
         self._counts[part] = np.bincount(labels, minlength=len(self.class_names()))
         shift = round(min(pixels.shape[2:]) / 20) if self.shift is None else self.shift
         augmentation = (shift, self.flip) if part == "train" else (0, False)
-        batch = partial(_batch, pixels, labels, *augmentation, self.given.preprocessing)
+        shared = SharedArray(pixels), SharedArray(labels)
+        batch = partial(_batch, *shared, *augmentation, self.given.preprocessing)
         return Examples(len(labels), batch)
 
     @property
@@ -63,14 +65,14 @@ class ImageData(Data):
 
 
 def _batch(
-    pixels: np.ndarray,
-    labels: np.ndarray,
+    pixels: SharedArray,
+    labels: SharedArray,
     shift: int,
     flip: bool,
     preprocessing: Preprocessing | None,
     indices: list[int],
 ) -> tuple[Tensor, Tensor]:
-    images = augment(torch.from_numpy(np.asarray(pixels[indices])), shift, flip)
+    images = augment(torch.from_numpy(pixels[indices]), shift, flip)
     return as_input(images, preprocessing), torch.from_numpy(labels[indices]).long()
 
 

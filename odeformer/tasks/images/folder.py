@@ -10,7 +10,7 @@ import numpy as np
 
 from odeformer import checks
 from odeformer.errors import UsageError
-from odeformer.files.deep import KINDS
+from odeformer.files.deep import GUESS, KINDS
 from odeformer.files.images import (
     Size,
     as_size,
@@ -112,7 +112,8 @@ class ImageFolder(ImageData, ListedData):
         if part not in self._decoded:
             self._size = size = self._size or self._median_size()
             files = self.examples(part)
-            form = size, channels, self.given.preprocessing, self._white
+            white = self._white | {GUESS: 1} if self.is_runs_own else self._white
+            form = size, channels, self.given.preprocessing, white
             with tempfile.TemporaryFile() as file:
                 for path, _ in files:
                     file.write(read_image(path, *form).tobytes())

@@ -65,7 +65,10 @@ def _read(arguments: Namespace, notation: Notation) -> tuple[Table, int, list[st
         table, column = read_like_fit(arguments, "input", read_inputs)
         lines = [row.line for row in table.rows if not notation.is_blank(row.cells[column])]
         return table, column, [f"line {line} of {arguments.table}" for line in lines]
-    texts, typed = texts_of(arguments, trim=False), len(arguments.inputs)
+    texts, typed = (
+        texts_of(arguments, trim=False, json=bool(notation.edge_kinds)),
+        len(arguments.inputs),
+    )
     source = arguments.file or "standard input"
     rows = [
         Row(n - typed, [text]) for n, text in enumerate(texts, 1) if not notation.is_blank(text)

@@ -11,9 +11,10 @@ from torch import Tensor
 from odeformer.errors import UsageError
 from odeformer.files.columns import Table
 from odeformer.files.output import report
+from odeformer.files.report import shortened
 from odeformer.tasks.common.embedding import write_vectors
 from odeformer.tasks.common.inputs import read_like_fit, refuse_flags, texts_of
-from odeformer.tasks.common.labelling import FOR_OTHERS, label_inputs, label_table
+from odeformer.tasks.common.labelling import CUT, FOR_OTHERS, label_inputs, label_table, with_cuts
 from odeformer.tasks.text.classification.table import read_texts
 from odeformer.tasks.text.model import ids_and_mask, padded
 
@@ -22,13 +23,14 @@ _BATCH = 32
 
 def predict(arguments: Namespace, model: Any) -> None:
     refuse_flags(arguments, model, *FOR_OTHERS)
-    outputs_of = partial(_rows, model, model)
     if arguments.table is None:
-        label_inputs(arguments, model, outputs_of, texts_of(arguments, blank=False))
-    elif arguments.out is None:
+        reader = _Reader(model, model, texts := texts_of(arguments, blank=False))
+        return label_inputs(arguments, model, reader.outputs, texts, reader.cut)
+    if arguments.out is None:
         raise UsageError("--table needs --out, the .csv file to write its rows to.")
-    else:
-        label_table(model, outputs_of, *_table_of(arguments, model.spec.labels), arguments.out)
+    table, column = _table_of(arguments, model.spec.labels)
+    reader = _Reader(model, model, list(filter(None, map(str.strip, table.column(column)))))
+    return label_table(model, reader.outputs, table, column, arguments.out, reader.cut)
 
 
 def embed(arguments: Namespace, model: Any) -> None:
@@ -37,16 +39,33 @@ def embed(arguments: Namespace, model: Any) -> None:
         texts = [text.strip() for text in table.column(column)]
     elif not (texts := texts_of(arguments)):
         raise UsageError(f"{arguments.file} is empty. It needs a text on each line.")
-    write_vectors(arguments, _rows(model, model.pooled, texts))
+    reader = _Reader(model, model.pooled, texts)
+    write_vectors(arguments, reader.outputs(texts))
+    rows: list[dict[str, Any]] = [{"row": n, "input": text} for n, text in enumerate(texts)]
+    rows = with_cuts(rows, reader.cut)
     if arguments.json:
-        report(arguments, [{"row": n, "input": text} for n, text in enumerate(texts)])
+        report(arguments, rows)
+    elif reader.cut:
+        report(arguments, [row | {"input": shortened(row["input"])} for row in rows if row[CUT]])
 
 
-@torch.no_grad()
-def _rows(model: Any, work: Callable[..., Tensor], texts: list[str]) -> Iterator[Tensor]:
-    rows, device = model.text_ids(texts), next(model.parameters()).device
-    for start in range(0, len(texts), _BATCH):
-        yield from work(*ids_and_mask(padded(rows[start : start + _BATCH]).to(device))).cpu()
+class _Reader:
+    """Gives some texts to `work`, which is the model or one of its methods.
+
+    Attributes:
+        cut: The texts of which it reads only a part.
+    """
+
+    def __init__(self, model: Any, work: Callable[..., Tensor], texts: list[str]) -> None:
+        rows, cut = model.text_ids(texts)
+        self.work, self.device = work, next(model.parameters()).device
+        self.ids, self.cut = dict(zip(texts, rows, strict=True)), {texts[n] for n in cut}
+
+    @torch.no_grad()
+    def outputs(self, texts: list[str]) -> Iterator[Tensor]:
+        for start in range(0, len(texts), _BATCH):
+            ids = padded([self.ids[text] for text in texts[start : start + _BATCH]])
+            yield from self.work(*ids_and_mask(ids.to(self.device))).cpu()
 
 
 def translate(arguments: Namespace, model: Any) -> None:

@@ -93,21 +93,14 @@ class TextData(Data):
         return replace(given, tokenizer=tokenizer, vocab_size=vocab_size, context=context)
 
     def require_known(self, texts: Iterable[str], source: str) -> None:
-        """An unknown token is easy to predict, and hides what a text says.
-
-        A run's own data is read as it was in training, even where its tokenizer cannot spell it.
-        """
-        if not self._is_runs_own:
+        """An unknown token is easy to predict, and hides what a text says."""
+        if not self.is_runs_own:
             allowed = _UNKNOWN_SHARE if self.tokenizer.conventions else 0
             self.tokenizer.require_known(texts, source, allowed)
 
-    @property
-    def _is_runs_own(self) -> bool:
-        return self.resumed_saw is not None or bool(self.run_saw and self.is_within(self.run_saw))
-
     def text_ids(self, texts: Sequence[str], source: str, ended: bool = False) -> list[list[int]]:
         self.require_known(texts, source)
-        return sentence_ids(self.tokenizer, texts, self.context, source, ended=ended)
+        return sentence_ids(self.tokenizer, texts, self.context, source, ended=ended).rows
 
     def describe(self) -> dict[str, Any]:
         sizes = super().describe()

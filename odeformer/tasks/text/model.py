@@ -4,7 +4,7 @@ import math
 import warnings
 from collections.abc import Callable, Sequence
 from pathlib import Path
-from typing import Any, ClassVar
+from typing import Any, ClassVar, NamedTuple
 
 import torch
 import torch.nn.functional as F
@@ -26,6 +26,11 @@ from odeformer.transformer.products import linear
 from odeformer.transformer.saving import CONFIG, TOKENIZER
 
 _SCALE = 0.02  # of the stored vectors: small, so that Adam's steps move them far
+
+
+class TextIds(NamedTuple):
+    rows: list[list[int]]
+    cut: list[int]  # the rows that hold only a part of their text
 
 
 def _waves(context: int, dim: int) -> Tensor:
@@ -211,10 +216,10 @@ class TextModel(Model):
 
     def preprocess(self, texts: Sequence[str]) -> tuple[Tensor, Tensor]:
         """Texts as a batch of ids and its mask, read as they were in training."""
-        rows = self.text_ids([texts] if isinstance(texts, str) else texts)
+        rows, _ = self.text_ids([texts] if isinstance(texts, str) else texts)
         return ids_and_mask(padded(rows).to(self.embedding.tokens.device))
 
-    def text_ids(self, texts: Sequence[str], may_cut: bool = True) -> list[list[int]]:
+    def text_ids(self, texts: Sequence[str], may_cut: bool = True) -> TextIds:
         tokenizer = self.require_tokenizer()
         tokenizer.require_readable(map(str.strip, texts), "the input")
         return sentence_ids(tokenizer, texts, self.longest, "the input", self.ends_texts, may_cut)
@@ -237,10 +242,12 @@ class TextModel(Model):
         return Signature(sample=sample, free_axes=free_axes, masks=self.masks)
 
     def write_files(self, folder: Path) -> None:
+        super().write_files(folder)
         if self.tokenizer is not None:
             write_text(folder / TOKENIZER, self.tokenizer.to_json())
 
     def read_files(self, folder: Path, described: dict[str, Any]) -> None:
+        super().read_files(folder, described)
         if not described.get("tokenizer"):
             return
         stored = described.get("conventions")
@@ -282,7 +289,7 @@ def sentence_ids(
     source: str,
     ended: bool = False,
     may_cut: bool = True,
-) -> list[list[int]]:
+) -> TextIds:
     """Each text's tokens and the end token, cut to the `longest` that is read.
 
     A converted model's texts get its own prompt and special tokens instead, and the end token only
@@ -309,7 +316,7 @@ def sentence_ids(
         )
     for n in long:
         del rows[n][0 if frame.truncation_side == "left" else -1]
-    return [[*before, *row, *after][:longest] or [tokenizer.end_id] for row in rows]
+    return TextIds([[*before, *row, *after][:longest] or [tokenizer.end_id] for row in rows], long)
 
 
 def _real(ids: Tensor, mask: Tensor | None) -> Tensor:

@@ -31,7 +31,7 @@ def test_tokens_are_mapped_from_a_cache_that_follows_the_files_content(tmp_path,
     monkeypatch.setattr(Tokenizer, "encode_batch", lambda *_: pytest.fail("encoded again"))
     data = corpus(tmp_path)
     data.describe()
-    assert isinstance(data._tokens["train"], np.memmap)
+    assert isinstance(data._tokens["train"].array, np.memmap)
     monkeypatch.undo()
     data = corpus(tmp_path, TEXT[::-1])
     assert data.tokenizer.decode(next(iter(data.val_dataloader()))[0]) in TEXT[::-1]

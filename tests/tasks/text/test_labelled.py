@@ -5,6 +5,7 @@ import json
 import pyarrow.parquet
 import pytest
 
+import odeformer as of
 from odeformer import migrations
 from odeformer.files.report import Report
 from odeformer.files.rows import TableOptions
@@ -271,3 +272,17 @@ def test_a_blank_cell_is_no_tags_but_a_line_without_the_cell_is_no_example(tmp_p
     report, content = Report(), "text,tags\none,a;b\ntwo,\nThe end\n"
     assert read(tmp_path, content, kind="tags", report=report) == [("one", "a;b"), ("two", "")]
     assert report.left_out == 1
+
+
+@pytest.mark.parametrize("labels", ["classes", "tags"])
+def test_common_labels_that_differ_in_case_need_a_flag(tmp_path, labels):
+    def classes(keys, **flags):
+        rows = "".join(f"bar {n},{key}\n" for n, key in enumerate(keys))
+        (tmp_path / "a.csv").write_text(f"text,label\n{rows}")
+        return of.LabelledText(tmp_path / "a.csv", labels=labels, **flags).class_names()
+
+    assert classes("CG" * 40 + "cc") == ["C", "G"]
+    with pytest.raises(ValueError, match="20 rows with the label 'C' and 10 with 'c'.*case_sens"):
+        classes("CGCc" * 10)
+    assert classes("CGCc" * 10, case_sensitive=True) == ["C", "G", "c"]
+    assert classes("CGCc" * 10, case_sensitive=False) == ["C", "G"]

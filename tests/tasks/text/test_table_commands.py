@@ -105,8 +105,8 @@ def test_every_row_comes_back_and_no_cell_is_a_formula(trained):
     assert list(got[0])[:4] == ["'=note", "earlier_prediction", "Satz", "prediction"]
     assert [list(row.values())[:3] for row in got] == [
         ["'=1+1", "-3.5", "red dog"],
-        ["'@x", "'+ so", ""],
-        ["Größe", "a\nb", "'-big, cat"],
+        ["@x", "+ so", ""],
+        ["Größe", "a\nb", "-big, cat"],
     ]
     assert [bool(row["prediction"]) for row in got] == [True, False, True]
 
@@ -188,3 +188,21 @@ def test_tags_are_learned_and_scored_as_by_scikit_learn(tmp_path):
     assert figures["f1"] == pytest.approx(metrics.f1_score(wanted, got, average="macro"))
     assert figures["micro_f1"] == pytest.approx(metrics.f1_score(wanted, got, average="micro"))
     assert figures["f1"] > figures["baseline"]["f1"]
+
+
+@pytest.mark.parametrize("name", ["lines.csv", "lines.txt"])
+def test_a_table_given_as_lines_is_refused(trained, name):
+    write(trained[0] / name, [("1", "red dog")], ("id", "Satz"))
+    assert "--table" in refusal("predict", trained[0] / "run", "--file", trained[0] / name)
+
+
+def test_a_text_that_was_cut_is_marked_in_its_own_row(trained):
+    folder, texts = trained[0], ["red dog", "big cat " * 300, "old cat"]
+    for words in (["predict"], ["embed", "--out", folder / "cut.npy"]):
+        rows = command(*words, folder / "run", *texts, "--json").json
+        assert [row["cut"] for row in rows] == [False, True, False]
+    write(folder / "long.csv", [(n, text) for n, text in enumerate(["", *texts])], ("id", "Satz"))
+    assert [row["cut"] for row in predicted(folder, "long.csv")] == ["false"] * 2 + [
+        "true",
+        "false",
+    ]

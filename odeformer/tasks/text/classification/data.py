@@ -10,12 +10,14 @@ from functools import cached_property, partial
 from operator import getitem
 from typing import Any
 
+import numpy as np
 import torch
 from torch import Tensor
 
 from odeformer import checks
 from odeformer.errors import UsageError
-from odeformer.files.labels import KINDS, spellings, tags, warn_unless_classes
+from odeformer.files.labels import KINDS, refuse_twins, spellings, tags, warn_unless_classes
+from odeformer.files.mapped import SharedArray, SharedRows
 from odeformer.files.report import listed
 from odeformer.files.rows import TableOptions
 from odeformer.settings import keywords_of
@@ -47,6 +49,7 @@ class LabelledText(TextData, ListedData):
         context: A text is cut to this many tokens; by default 256, or those of --init.
         batch_size: Texts in a batch, on each device.
         labels: classes, numbers, or tags: any number in a cell, joined by commas, ; or |.
+        case_sensitive: Whether C and c are two labels. Needed only where both are common.
         workers: Processes that prepare batches ahead. They change no result.
     """
 
@@ -62,6 +65,7 @@ class LabelledText(TextData, ListedData):
         batch_size: int = 32,
         *,
         labels: str = "classes",
+        case_sensitive: bool | None = None,
         workers: int = 0,
         **table: Any,
     ) -> None:
@@ -70,7 +74,7 @@ class LabelledText(TextData, ListedData):
         super().__init__(found, batch_size, tokenizer, vocab_size, context, encoding, workers)
         checks.one_of("labels", labels, KINDS)
         self.columns = {"text": text_column, "label": label_column}
-        self.labels = labels
+        self.labels, self.case_sensitive = labels, case_sensitive
 
     def follow(self, spec: InputSpec, *, trained: bool = True) -> None:
         super().follow(spec, trained=trained)
@@ -109,14 +113,16 @@ class LabelledText(TextData, ListedData):
         texts, labels = zip(*self.examples(part), strict=True)
         source = f"the {part} part of {self.path}"
         if self.labels == "tags":
-            targets = partial(_tag_marks, self._tag_numbers(labels, source), len(names))
+            tag_numbers = SharedRows(self._tag_numbers(labels, source))
+            targets = partial(_tag_marks, tag_numbers, len(names))
         elif self.labels == "numbers":
-            targets = partial(getitem, torch.tensor(labels))
+            targets = partial(getitem, SharedArray(np.array(labels, np.float32)))
         else:
             numbers = class_numbers(labels, names, f"The {part} part of {self.path}")
-            targets = partial(getitem, torch.from_numpy(numbers))
+            targets = partial(getitem, SharedArray(numbers))
         rows = self.text_ids(texts, source)
-        return Examples(len(rows), partial(_batch, rows, targets), [len(row) for row in rows])
+        batch = partial(_batch, SharedRows(rows), targets)
+        return Examples(len(rows), batch, [len(row) for row in rows])
 
     def find(self) -> dict[str, list[Example]]:
         files, classes = self.files(_TABLES, shards=True), set(self.given.classes or ())
@@ -133,7 +139,10 @@ class LabelledText(TextData, ListedData):
         if self.labels == "tags":
             parts = _relabelled(parts, tags)
         counts = Counter(self._names_in(itertools.chain(*parts.values())))
-        usual = spellings(counts, self.given.classes or (), self.path)
+        known = self.given.classes or ()
+        for examples in parts.values() if self.case_sensitive is None else ():
+            refuse_twins(Counter(self._names_in(examples)), known, self.path)
+        usual = spellings(counts, known, self.path, bool(self.case_sensitive))
         if self.labels == "tags":
             return _relabelled(parts, lambda names: tuple(sorted({usual[n] for n in names})))
         return _relabelled(parts, usual.get)
@@ -176,7 +185,7 @@ class LabelledText(TextData, ListedData):
     def _tag_numbers(self, labels: tuple[tuple[str, ...], ...], source: str) -> list[list[int]]:
         number = {name: n for n, name in enumerate(self.class_names())}
         unknown = sorted({name for names in labels for name in names} - set(number))
-        if unknown and not self._is_runs_own:
+        if unknown and not self.is_runs_own:
             raise UsageError(
                 f"The model has no output for {len(unknown)} tag(s) of {source}: "
                 f"{listed(unknown)}. Rename or remove them, or train with them."
@@ -188,12 +197,12 @@ def _relabelled(parts: dict[str, list[Example]], change: Any) -> dict[str, list[
     return {part: [(text, change(label)) for text, label in parts[part]] for part in parts}
 
 
-def _tag_marks(numbers: list[list[int]], count: int, indices: list[int]) -> Tensor:
-    marks = torch.zeros(len(indices), count)
-    for row, n in enumerate(indices):
-        marks[row, numbers[n]] = 1
+def _tag_marks(numbers: SharedRows, count: int, indices: list[int]) -> np.ndarray:
+    marks = np.zeros((len(indices), count), np.float32)
+    for row, held in enumerate(numbers.take(indices)):
+        marks[row, held] = 1
     return marks
 
 
-def _batch(rows: list[list[int]], targets: Any, indices: list[int]) -> tuple[Tensor, Tensor]:
-    return padded([rows[n] for n in indices]), targets(indices)
+def _batch(rows: SharedRows, targets: Any, indices: list[int]) -> tuple[Tensor, Tensor]:
+    return padded(rows.take(indices)), torch.from_numpy(targets(indices))

@@ -7,7 +7,8 @@ from typing import Any
 from odeformer.errors import UsageError
 from odeformer.files.output import report
 from odeformer.printing import printable
-from odeformer.tasks.text.language.generation import Piece
+from odeformer.tasks.common.labelling import with_cuts
+from odeformer.tasks.text.language.generation import Piece, longest_prompt, prompt_ids
 from odeformer.tasks.text.language.model import LanguageModel
 
 _DRAWS = ("temperature", "top_k", "top_p", "seed")
@@ -58,7 +59,9 @@ def _continue(
             documents.append(
                 document | {"tokens": tokens, "rounds": rounds} if looped else document
             )
-        report(arguments, documents)
+        most = longest_prompt(model)
+        cut = {one for one in prompts if len(prompt_ids(model, one, arguments.chat)) > most}
+        report(arguments, with_cuts(documents, cut, "prompt"))
         return
     for n, (start, pieces) in enumerate(zip(starts, rows, strict=True)):
         if n:

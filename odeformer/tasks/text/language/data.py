@@ -13,6 +13,7 @@ from torch import Tensor
 from torch.utils.data import DataLoader
 
 from odeformer.errors import UsageError
+from odeformer.files.mapped import SharedArray
 from odeformer.files.text import pieces
 from odeformer.tasks.common.data import Examples, Seen, existing, scored_from
 from odeformer.tasks.text.data import TextData
@@ -58,7 +59,7 @@ class TextCorpus(TextData):
     ) -> None:
         found = existing(path, _LAYOUT)
         super().__init__(found, batch_size, tokenizer, vocab_size, context, encoding, workers)
-        self._tokens: dict[str, np.ndarray] = {}
+        self._tokens: dict[str, SharedArray] = {}
         self._words: dict[str, int] = {}
         self._chosen: dict[str, Span] = {}
 
@@ -124,9 +125,9 @@ class TextCorpus(TextData):
             self._words[part] = sum(len(re.findall(r"\S+|\n", text)) for text in self._pieces(part))
         return len(self._tokens[part]) / max(1, self._words[part])
 
-    def _evenly(self, tokens: np.ndarray, stride: int) -> Examples:
-        starts = np.arange(0, len(tokens) - 1, stride * self.context)
-        return Examples(len(starts), partial(_windows_at, tokens, starts, self.context))
+    def _evenly(self, tokens: SharedArray, stride: int) -> Examples:
+        starts = range(0, len(tokens) - 1, stride * self.context)
+        return Examples(len(starts), partial(_windows_at, tokens, starts.step, self.context))
 
     def _pieces(self, part: str) -> Iterator[str]:
         return self._span(part).pieces()
@@ -173,18 +174,18 @@ class TextCorpus(TextData):
         return self._wholes | {"train": whole._replace(stop=cut), "val": whole._replace(start=cut)}
 
 
-def _shifted_windows(tokens: np.ndarray, context: int, indices: list[int]) -> Tensor:
+def _shifted_windows(tokens: SharedArray, context: int, indices: list[int]) -> Tensor:
     """Each window starts anywhere in its own stretch, so an epoch covers the text."""
     stretches = context * np.array(indices)
     room = np.minimum(context, len(tokens) - context - stretches)
     return _windows(tokens, stretches + np.random.randint(room), context)
 
 
-def _windows_at(tokens: np.ndarray, starts: np.ndarray, context: int, indices: list[int]) -> Tensor:
-    return _windows(tokens, starts[indices], context)
+def _windows_at(tokens: SharedArray, spacing: int, context: int, indices: list[int]) -> Tensor:
+    return _windows(tokens, spacing * np.array(indices), context)
 
 
-def _windows(tokens: np.ndarray, starts: np.ndarray, context: int) -> Tensor:
+def _windows(tokens: SharedArray, starts: np.ndarray, context: int) -> Tensor:
     places = starts[:, None] + np.arange(context + 1)
-    ids = np.asarray(tokens[np.minimum(places, len(tokens) - 1)], dtype=np.int64)
+    ids = tokens[np.minimum(places, len(tokens) - 1)].astype(np.int64)
     return torch.from_numpy(np.where(places < len(tokens), ids, -1))

@@ -42,6 +42,26 @@ def sampling_for(model: TokenModel, chat: bool, **given: Any) -> Sampling:
     return Sampling(**chosen)
 
 
+def prompt_ids(model: TokenModel, prompt: Prompt, chat: bool) -> list[int]:
+    tokenizer, conventions = model.require_tokenizer(), model.conventions
+    if chat:  # the template writes all the special tokens itself
+        messages = [{"role": "user", "content": prompt}] if isinstance(prompt, str) else prompt
+        return tokenizer.encode(render(messages, conventions))
+    if not isinstance(prompt, str):
+        raise UsageError(
+            "A prompt must be a text, a list of texts or a tensor of ids. Messages need chat."
+        )
+    if conventions is None:  # a corpus has only one kind of line end
+        return tokenizer.encode(prompt.replace("\r\n", "\n") or "\n")
+    ids = tokenizer.framed(tokenizer.encode(prompt))
+    return ids or [tokenizer.end_id if conventions.start_id is None else conventions.start_id]
+
+
+def longest_prompt(model: TokenModel) -> int:
+    """Of a longer one, only so many of the last tokens are read."""
+    return model.context if model.window is None else max(model.longest, _LONGEST_PASS)
+
+
 @dataclass(frozen=True)
 class Generation:
     """One call of a causal model's `generate` or `stream`. Bad input is refused at once."""
@@ -57,7 +77,7 @@ class Generation:
 
     def pieces(self, prompts: Sequence[Prompt]) -> Iterator[list[Piece]]:
         """For each step, the text that it adds to each prompt."""
-        rows = [self._ids(prompt) for prompt in prompts]
+        rows = [prompt_ids(self.model, prompt, self.chat) for prompt in prompts]
         return self._spelled(rows, self.tokens(rows))
 
     def tokens(self, rows: list[list[int]]) -> Iterator[NewTokens]:
@@ -65,8 +85,7 @@ class Generation:
         checks.whole("max_new_tokens", self.max_new_tokens, 0)
         if not rows or not all(rows):
             raise UsageError("A prompt has no tokens to start from. Give it a text.")
-        model = self.model
-        most = model.context if model.window is None else max(model.longest, _LONGEST_PASS)
+        model, most = self.model, longest_prompt(self.model)
         if cut := [len(row) for row in rows if len(row) > most]:
             warnings.warn(
                 f"{len(cut)} prompt(s) of up to {max(cut)} tokens are longer than the context, so "
@@ -88,20 +107,6 @@ class Generation:
     @property
     def _stop_ids(self) -> Sequence[int]:
         return self.model.conventions.stop_ids if self.model.conventions else ()
-
-    def _ids(self, prompt: Prompt) -> list[int]:
-        tokenizer, conventions = self.model.require_tokenizer(), self.model.conventions
-        if self.chat:  # the template writes all the special tokens itself
-            messages = [{"role": "user", "content": prompt}] if isinstance(prompt, str) else prompt
-            return tokenizer.encode(render(messages, conventions))
-        if not isinstance(prompt, str):
-            raise UsageError(
-                "A prompt must be a text, a list of texts or a tensor of ids. Messages need chat."
-            )
-        if conventions is None:  # a corpus has only one kind of line end
-            return tokenizer.encode(prompt.replace("\r\n", "\n") or "\n")
-        ids = tokenizer.framed(tokenizer.encode(prompt))
-        return ids or [tokenizer.end_id if conventions.start_id is None else conventions.start_id]
 
     def _drawn(
         self, rows: list[list[int]], most: int, decoder: Decoder, generator: torch.Generator | None

@@ -7,6 +7,7 @@ from pathlib import Path
 
 import numpy as np
 
+from odeformer.files.mapped import SharedArray
 from odeformer.files.safe import WriteError, cache_folder, replacing, write_text
 from odeformer.tasks.text.tokens.tokenizer import Tokenizer
 
@@ -22,8 +23,8 @@ def cached_tokenizer(key: object, train: Callable[[], Tokenizer]) -> Tokenizer:
     return Tokenizer.stored(_cached(key, lambda: [train().to_json().encode()]))
 
 
-def cached_tokens(key: object, tokenizer: Tokenizer, pieces: Iterator[str]) -> np.ndarray:
-    """The tokens of `pieces`, memory-mapped."""
+def cached_tokens(key: object, tokenizer: Tokenizer, pieces: Iterator[str]) -> SharedArray:
+    """The tokens of `pieces`."""
     dtype = np.dtype("<u2" if tokenizer.vocab_size <= 2**16 else "<u4")
 
     def encoded() -> Iterator[bytes]:
@@ -31,7 +32,7 @@ def cached_tokens(key: object, tokenizer: Tokenizer, pieces: Iterator[str]) -> n
             yield from (np.array(ids, dtype).tobytes() for ids in tokenizer.encode_batch(batch))
 
     path = _cached((key, tokenizer.to_json(), tokenizer.conventions is None), encoded)
-    return np.memmap(path, dtype, "r") if path.stat().st_size else np.empty(0, dtype)
+    return SharedArray.of_file(path, dtype, (path.stat().st_size // dtype.itemsize,))
 
 
 def _cached(key: object, make: Callable[[], Iterable[bytes]]) -> Path:

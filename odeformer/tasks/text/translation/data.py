@@ -6,9 +6,11 @@ from functools import partial
 from pathlib import Path
 from typing import Any
 
+import numpy as np
 from torch import Tensor
 
 from odeformer.errors import UsageError
+from odeformer.files.mapped import SharedRows
 from odeformer.files.naming import (
     by_part,
     data_files,
@@ -95,7 +97,9 @@ class ParallelText(TextData, ListedData):
             needed = max((len(target) - SPARE_TOKENS) / len(source) for source, target in sides)
             self._length_ratio = max(2.0, needed)
         lengths = [len(rows[2 * n]) + len(rows[2 * n + 1]) for n in range(len(pairs))]
-        return Examples(len(pairs), partial(_batch, rows, texts[1::2]), lengths)
+        references = SharedRows([text.encode() for text in texts[1::2]], np.uint8)
+        batch = partial(_batch, SharedRows(rows[::2]), SharedRows(rows[1::2]), references)
+        return Examples(len(pairs), batch, lengths)
 
     def find(self) -> dict[str, list[tuple[str, str]]]:
         files = self._files()
@@ -209,7 +213,7 @@ def _meant(name: str, found: list[str]) -> str | None:
 
 
 def _batch(
-    rows: list[list[int]], targets: list[str], indices: list[int]
+    sources: SharedRows, targets: SharedRows, references: SharedRows, indices: list[int]
 ) -> tuple[Tensor, Tensor, list[str]]:
-    source, target = (padded([rows[2 * n + side] for n in indices]) for side in (0, 1))
-    return source, target, [targets[n] for n in indices]
+    texts = [bytes(row).decode() for row in references.take(indices)]
+    return padded(sources.take(indices)), padded(targets.take(indices)), texts

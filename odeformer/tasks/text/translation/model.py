@@ -65,7 +65,7 @@ class Translator(TextModel):
         if isinstance(texts, str):
             return self.translate([texts], beam=beam, solver=solver)[0]
         checks.whole("beam", beam)
-        sources = self.text_ids(texts, may_cut=False)
+        sources = self.text_ids(texts, may_cut=False).rows
         filled = [n for n, text in enumerate(texts) if text.strip()]
         filled.sort(key=lambda n: len(sources[n]))
         results = [""] * len(texts)
