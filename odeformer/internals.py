@@ -31,6 +31,11 @@ def batching() -> bool:
     return any(level.key().name == "Vmap" for level in stack or ())
 
 
+def batched(tensor: Tensor) -> bool:
+    """Whether `vmap` maps over it."""
+    return transforming() and torch._C._functorch.is_batchedtensor(tensor)
+
+
 def traced() -> bool:
     """Whether a compiler or a transform looks on, which should see autograd's own operators."""
     return torch.compiler.is_compiling() or torch.jit.is_tracing() or transforming()

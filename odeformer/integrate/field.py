@@ -16,6 +16,11 @@ from odeformer.errors import UsageError
 from odeformer.integrate.noise import DropoutMasks, Noise
 from odeformer.integrate.rows import Batch, RowTimes, Select, rows_of_each
 
+_LEFT = (
+    "Under per_sample, some samples had left the batch. A tensor with a row for each sample leaves "
+    "with them only if it is in args=, or is a keyword of the transformer's call."
+)
+
 
 class Precision:
     """The autocast state at one moment, to be restored in a backward pass, which has none."""
@@ -93,7 +98,7 @@ class BoundField:
     _writes: bool | None = None  # whether `function` changes x in place; None until it has run
 
     def __call__(self, t: Any, x: Tensor, args: tuple[Any, ...] | None = None) -> Tensor:
-        """`t` is a number, a 0-d tensor or `RowTimes`. `args` are for its own use."""
+        """`t` is a number, a 0-d tensor or `RowTimes`. Only `_for_rows` gives `args`."""
         if args is None:
             if self.count is not None:
                 self.count(t)
@@ -124,7 +129,11 @@ class BoundField:
             return rows.take(self(*batch.padded(t, x), self.args))
         if self.dropout is not None:
             self.dropout.restore()
-        return self(t.values, x, batch.selected(self.select, self.args, rows))
+        try:
+            return self(t.values, x, batch.selected(self.select, self.args, rows))
+        except (RuntimeError, UsageError) as error:
+            error.add_note(_LEFT)
+            raise
 
     def _guarded(self, function: Callable[..., Tensor], t: Tensor, x: Tensor, args: Any) -> Tensor:
         """A user's code may write into x, or into the tensor that it returned before."""

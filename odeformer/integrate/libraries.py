@@ -8,7 +8,7 @@ import torch
 from torch import Tensor
 
 from odeformer.integrate.grid import Step
-from odeformer.integrate.norms import mean_square, worst_sample
+from odeformer.integrate.norms import mean_square, sample_sizes
 
 _OVERFLOW = 1e12  # the error of a trial step that overflowed: it is rejected, and shortened most
 
@@ -32,6 +32,7 @@ class System:
         self.f, self.shape, self.real, self.kinetic = f, like.shape, real, kinetic
         self.starts: list[float] = []
         self.latest = like.detach()
+        self._errors: Tensor | None = None
         self.on_backward_step: Callable[[float], None] | None = None
 
     def __call__(self, t: float | Tensor, z: Tensor) -> Tensor:
@@ -54,7 +55,8 @@ class System:
         return (path[-1], path[:-1]) if len(path) > 1 else (path[-1],)
 
     def norm(self, error: Tensor) -> Tensor:
-        size = worst_sample(self.x(error), self.real)
+        self._errors = sample_sizes(self.x(error), self.real)
+        size = self._errors.max()
         return bounded(size.maximum(error[-1].detach().abs()) if self.kinetic else size)
 
     def callback_step(self, t: Tensor, z: Tensor | Sequence[Tensor], dt: Tensor) -> None:
@@ -62,9 +64,13 @@ class System:
         parts = [z] if isinstance(z, Tensor) else z
         time, total = float(t), torch.stack([part.detach().sum() for part in parts]).sum()
         if not abs(time) + abs(float(dt)) > abs(time) or not math.isfinite(total):
-            raise StepUnderflow(time)
+            raise StepUnderflow(time, self._worst_row())
         if time not in self.starts[-1:]:  # or the last trial was rejected
             self.starts.append(time)
+
+    def _worst_row(self) -> list[int]:
+        """In the latest estimate of the error."""
+        return [] if self._errors is None else [int(self._errors.argmax())]  # NaN is the largest
 
     callback_step_adjoint = callback_step
 

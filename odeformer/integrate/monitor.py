@@ -34,7 +34,8 @@ class Monitor:
         self.peak = torch.zeros((), dtype=x0.dtype, device=x0.device)
         # The last time at which all was well, if the samples share their times.
         self._reached = self.peak + t0 if isinstance(t0, int | float) else None
-        self._repeats: float = 0  # evaluations that the forward pass made for the backward pass
+        # Evaluations for the backward pass, or their rows; and those that came before it.
+        self._backward = self._repeats = 0
         self._failures: dict[str, Tensor] = {}  # of the running backward pass, by message
         self._backward_pass: int | None = None
 
@@ -42,7 +43,8 @@ class Monitor:
         """One more evaluation."""
         stats, counts = self.stats, self.counts
         if self.backward:
-            stats.nfe_backward += 1 if counts is None else len(t.values) / len(counts)
+            self._backward += 1 if counts is None else len(t.values)
+            stats.nfe_backward = self._backward if counts is None else self._backward / len(counts)
         elif counts is None:
             stats.nfe += 1
         else:
@@ -119,12 +121,12 @@ class Monitor:
 
     def start_backward(self, outputs: Sequence[Tensor]) -> None:
         """From here on evaluations belong to a backward pass, each counted anew."""
-        self.backward, self._repeats = True, self.stats.nfe_backward
+        self.backward, self._repeats = True, self._backward
         if outputs := [output for output in outputs if output.grad_fn is not None]:
             torch.autograd.graph.register_multi_grad_hook(outputs, self._count_anew, mode="any")
 
     def _count_anew(self, _: object) -> None:
-        self.stats.nfe_backward = self._repeats
+        self._backward = self._repeats
 
     def fail_if(self, failed: Tensor, message: str) -> None:
         """Raise `SolveError` when the running backward pass ends, if `failed` is true."""

@@ -34,15 +34,15 @@ def mean_square(value: Tensor, real: Tensor | None) -> Tensor:
     return torch.where(real, value, 0).square().sum() / real.sum().clamp(min=1)
 
 
-def worst_sample(error: Tensor, real: Tensor | None) -> Tensor:
-    """The largest root mean square along the first dimension.
+def sample_sizes(error: Tensor, real: Tensor | None) -> Tensor:
+    """The root mean square of each sample along the first dimension.
 
-    One step size serves a whole batch. Under a plain mean, easy samples and padding would let
-    a hard sample miss its tolerance.
+    Where one step size serves a whole batch, the largest decides. Under a plain mean, easy samples
+    and padding would let a hard sample miss its tolerance.
     """
     error = torch.atleast_1d(error.detach())
     if real is None:
-        return error.reshape(len(error), -1).square().mean(1).max().sqrt()
+        return error.reshape(len(error), -1).square().mean(1).sqrt()
     real = real.expand_as(error).flatten(1)
     squares = torch.where(real, error.flatten(1), 0).square()
-    return (squares.sum(1) / real.sum(1).clamp(min=1)).max().sqrt()
+    return (squares.sum(1) / real.sum(1).clamp(min=1)).sqrt()

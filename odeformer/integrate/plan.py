@@ -8,6 +8,7 @@ import numpy as np
 import torch
 from torch import Tensor
 
+from odeformer import internals
 from odeformer.errors import UsageError
 from odeformer.integrate.field import Problem
 from odeformer.integrate.gradients.backprop import Result
@@ -107,6 +108,8 @@ def as_array(name: str, value: Any) -> np.ndarray:
             raise UsageError(
                 f"{name} cannot get a gradient. Detach it, or scale the field instead."
             )
+        if internals.batched(value):
+            raise UsageError(f"vmap cannot batch {name}. Give it a row for each sample instead.")
         value = value.tolist() or np.empty(value.shape)
     elif isinstance(value, list | tuple) and any(isinstance(each, Tensor) for each in value):
         value = [as_array(name, each) for each in value]

@@ -2,10 +2,8 @@
 
 import math
 from collections.abc import Iterator, Sequence
-from dataclasses import replace
 from typing import Any
 
-import numpy as np
 import torch
 from torch import Tensor, nn
 
@@ -71,26 +69,6 @@ class Piecewise(Problem):
             masks = DropoutMasks(x, self.dtype, self.dropout, sites, releases=bool(self.breaks))
             self.drawn[key] = Randomness(masks)
         return bind_blocks(blocks, self.call, x, self.dtype, self.drawn[key])
-
-    def attention_weights(self, times: np.ndarray, path: Tensor, heads: int) -> Tensor:
-        """`times` are (n,) or (batch, n), and `path` has the states at them."""
-        found: list[Tensor] = []
-        self.call, (count, batch, tokens, _) = (
-            replace(self.call, attention_weights=found),
-            path.shape,
-        )
-        result = path.new_zeros(count, batch, heads, tokens, tokens)
-        # The margin gives a boundary to the later set even after rounding to float32.
-        sets = np.searchsorted(self.breaks, times + 1e-6 * self.depth)
-        sets = np.broadcast_to(np.where(np.isnan(times), -1, sets), (batch, count))
-        for n, x in enumerate(path):
-            t = path.new_tensor(np.nan_to_num(times[..., n])).clamp(max=self.depth)
-            for index in set(sets[:, n].tolist()) - {-1}:
-                self.bind((index + 0.5) * self.depth / len(self.blocks), x)(t, x)
-                rows = torch.from_numpy(sets[:, n] == index).to(x.device)
-                result[n, rows] = torch.cat(found)[-batch:][rows].to(result.dtype)
-                found.clear()
-        return result
 
 
 class Smooth(Piecewise):

@@ -7,7 +7,7 @@ from typing import Any
 
 from torch import Tensor, nn
 
-from odeformer import checks
+from odeformer import checks, internals
 from odeformer.errors import UsageError
 from odeformer.integrate.field import Compiler
 from odeformer.integrate.methods import METHODS
@@ -19,6 +19,7 @@ from odeformer.integrate.solve import integrate
 from odeformer.integrate.solver import Solver, as_solver, step_count
 from odeformer.settings import keywords_of
 from odeformer.transformer import torch_encoder
+from odeformer.transformer.attention_weights import attention_along
 from odeformer.transformer.binding import inner_block
 from odeformer.transformer.blocks import BLOCKS, Block
 from odeformer.transformer.call import Call
@@ -211,10 +212,10 @@ class ODETransformer(Shareable):
         solution = integrate(
             parts.problem, parts.before(x), 0.0, end, parts.solver, times, span=self.depth
         )
+        self.stats = solution.stats
         assert solution.path is not None
-        return parts.problem.attention_weights(
-            as_array("times", times), solution.path, self.config.heads
-        )
+        table, heads = as_array("times", times), self.config.heads
+        return attention_along(parts.problem, table, solution.path, heads)
 
     def field(
         self,
@@ -229,7 +230,8 @@ class ODETransformer(Shareable):
 
     def _end(self, until: Any, x: Tensor) -> Any:
         if until is not None and has_rows(until, x):
-            checks.non_negative("until", ends("until", until, x).min(initial=0).item())
+            if not internals.exporting():  # which the solve refuses
+                checks.non_negative("until", ends("until", until, x).min(initial=0).item())
             return until
         end = one_time("until", self.depth if until is None else until)
         checks.non_negative("until", end)

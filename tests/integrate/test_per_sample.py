@@ -217,6 +217,17 @@ def test_a_sample_that_fails_is_named_by_its_row(solver, cause):
     assert caught.value.rows == pickle.loads(pickle.dumps(caught.value)).rows == [2]
 
 
+def test_under_one_step_size_the_sample_that_stops_it_is_named():
+    with pytest.raises(of.SolveError, match="row 2 of"):
+        of.solve(lambda t, x: x * x, torch.tensor([-1, 0.1, 1, 0]), 0, 2, of.Solver("dopri5"))
+
+
+def test_a_tensor_that_cannot_leave_with_its_sample_is_named_with_the_cure():
+    x, rate = springs()
+    with pytest.raises(RuntimeError, match="only if it is in args="):
+        of.solve(lambda t, x: spring(t, x, rate), x, 0, 2, each())
+
+
 @pytest.mark.parametrize(
     ("changes", "message"),
     [

@@ -105,6 +105,14 @@ def test_a_sample_keeps_its_dropout_when_others_leave(own, gradient):
     assert gap(*results) < 1e-9
 
 
+def test_what_cannot_trace_times_for_each_sample_says_so():
+    model, x = of.ODETransformer(4, 2, 2), torch.randn(3, 4, 4)
+    with pytest.raises(ValueError, match="times that all samples share"):
+        torch.export.export(model, (x,), {"until": UNTIL})
+    with pytest.raises(ValueError, match="vmap cannot batch until"):
+        torch.vmap(lambda x, until: model(x[None], until=until))(x, UNTIL)
+
+
 def test_a_slope_is_not_rounded_by_the_state_and_sees_the_true_time():
     class Creeping(nn.Module):
         returns_slope = True

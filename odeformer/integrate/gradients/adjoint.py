@@ -15,7 +15,7 @@ from odeformer.integrate.gradients.node import Grads, accumulate
 from odeformer.integrate.grid import Step
 from odeformer.integrate.libraries import StepUnderflow
 from odeformer.integrate.methods.base import Method
-from odeformer.integrate.norms import worst_sample
+from odeformer.integrate.norms import sample_sizes
 from odeformer.integrate.solution import SolveError
 
 _DRIFT = 10  # times the tolerance, within which a backward solve has come back to its start
@@ -80,7 +80,7 @@ def _backwards(solve: Solve, grad: Tensor) -> tuple[Grads, float]:
     def drift(n: int) -> Tensor:
         wanted = system.x(known[n].detach())
         allowed = method.atol + method.rtol * wanted.abs()
-        return worst_sample((system.latest - wanted) / allowed, system.real)
+        return sample_sizes((system.latest - wanted) / allowed, system.real).max()
 
     def note(t: float) -> None:
         """The last step that starts after a wanted time is the one that lands on it."""
