@@ -64,6 +64,13 @@ def exporting() -> bool:
     return torch.compiler._is_exporting_flag
 
 
+def only_compiling() -> bool:
+    """Whether `torch.compile` looks on, for this process alone and under no transform."""
+    forward_mode = torch.autograd.forward_ad._current_level >= 0
+    transformed = forward_mode or torch._C._are_functorch_transforms_active()
+    return torch.compiler.is_compiling() and not exporting() and not transformed
+
+
 def largest_value(tensor: Tensor) -> float:
     """Of a tensor without a gradient; under `vmap`, over the whole batch."""
     return float((torch.func.debug_unwrap(tensor) if transforming() else tensor).max())
@@ -121,6 +128,23 @@ def leaves(tree: Any) -> list[Any]:
 
 def map_tensors(function: Callable[[Tensor], Any], tree: Any) -> Any:
     return torch.utils._pytree.tree_map_only(Tensor, function, tree)
+
+
+def is_plain_float32(tensor: Any) -> bool:
+    """Whether it is a dense tensor on the CPU, of no subclass, and holds no batch of gradients."""
+    return (
+        type(tensor) in (Tensor, nn.Parameter)
+        and tensor.dtype == torch.float32
+        and tensor.is_cpu
+        and tensor.layout == torch.strided
+        and not tensor.is_nested
+        and not torch._C._functorch.is_legacy_batchedtensor(tensor)
+    )
+
+
+def softmax_backward(grad: Tensor, result: Tensor) -> Tensor:
+    """Along the last axis, in one pass."""
+    return torch._softmax_backward_data(grad, result, -1, result.dtype)
 
 
 def onednn_linear(x: Tensor, weight: Tensor, bias: Tensor | None) -> Tensor:

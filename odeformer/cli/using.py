@@ -5,7 +5,6 @@ from argparse import Namespace
 from typing import Any
 
 import torch
-from odeformer.transformer.saving import read_config
 
 from odeformer.cli.arguments import TABLE_FLAGS
 from odeformer.errors import UsageError
@@ -16,6 +15,7 @@ from odeformer.runs.config import settings_of
 from odeformer.runs.folder import Folder
 from odeformer.tasks.loading import load_task_model
 from odeformer.tasks.table import TASKS, imported
+from odeformer.transformer.saving import read_config
 
 
 def run(arguments: Namespace) -> None:

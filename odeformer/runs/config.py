@@ -103,7 +103,9 @@ def require_named(stored: Config, given: Config, key: str, folder: Path) -> None
     lacking = {
         own: name
         for own in CLASSES
-        if (name := class_of(stored, own)) and name not in odeformer.__all__ and not class_of(given, own)
+        if (name := class_of(stored, own))
+        and name not in odeformer.__all__
+        and not class_of(given, own)
     }
     if key in lacking:
         flags = " ".join(f"--{own} {name}" for own, name in lacking.items())

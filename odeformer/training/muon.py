@@ -9,6 +9,8 @@ import torch
 from torch import Tensor
 from torch.optim.adamw import adamw
 
+from odeformer.transformer.products import batched_product
+
 _MOMENTUM = 0.95
 _QUINTIC = 3.4445, -4.7750, 2.0315
 _ITERATIONS = 5
@@ -93,6 +95,7 @@ def orthogonalised(matrices: Sequence[Tensor]) -> Sequence[Tensor]:
     a, b, c = _QUINTIC
     with torch.autocast(x.device.type, enabled=False):
         for _ in range(_ITERATIONS):  # X ← aX + (bG + cG²)X, with G = XXᵀ
-            gram = x @ x.mT
-            x = torch.baddbmm(x, torch.baddbmm(gram, gram, gram, beta=b, alpha=c), x, beta=a)
+            gram = batched_product(x, x.mT)
+            factor = batched_product(gram, gram).mul_(c).add_(gram, alpha=b)
+            x = batched_product(factor, x).add_(x, alpha=a)
     return x.unbind()

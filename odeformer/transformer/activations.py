@@ -30,7 +30,8 @@ class _SquaredReLU(torch.autograd.Function):
         if torch.is_grad_enabled():  # for a second derivative, which the root lacks at 0
             return 2 * grad * torch.where(result > 0, result, 1).sqrt() * (result > 0)
         inverse = result.rsqrt()  # on a CPU, sqrt is several times slower at 0
-        return torch.addcdiv(grad.new_zeros(()), grad, inverse, value=2)
+        out = inverse if internals.is_plain_float32(grad) and not internals.traced() else None
+        return torch.addcdiv(grad.new_zeros(()), grad, inverse, value=2, out=out)
 
 
 def _swiglu(x: Tensor) -> Tensor:

@@ -1,11 +1,10 @@
 """A frozen matrix with a low-rank difference that trains (LoRA; Hu et al., 2021)."""
 
 import torch
-import torch.nn.functional as F
 from torch import Tensor, nn
 
 from odeformer.transformer.layers import Linear
-from odeformer.transformer.products import frozen_linear
+from odeformer.transformer.products import frozen_linear, linear
 
 
 class Adapted(nn.Module):
@@ -27,7 +26,7 @@ class Adapted(nn.Module):
         result = frozen_linear(x, self.weight, self.bias)
         if not self.down.shape[0]:
             return result
-        return result + F.linear(F.linear(x, self.down), self.up)
+        return result + linear(linear(x, self.down), self.up)
 
     def merged(self) -> Linear:
         """An ordinary matrix that computes the same."""

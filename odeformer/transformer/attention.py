@@ -12,6 +12,7 @@ from torch.nn.attention import SDPBackend, sdpa_kernel
 
 from odeformer import internals
 from odeformer.errors import UsageError
+from odeformer.transformer import short_attention
 from odeformer.transformer.config import TransformerConfig
 from odeformer.transformer.layers import Linear, matrix, output_matrix
 from odeformer.transformer.masks import causal_mask
@@ -44,8 +45,9 @@ class Heads(nn.Module):
         """Normalised, rotated, and with the earlier tokens' keys and values."""
         if self.q_norm is not None and self.k_norm is not None:
             q, k = self.q_norm(q), self.k_norm(k)
-        q, k = rotate(q, scope.call.rotation), rotate(k, scope.call.rotation)
-        if scope.call.rotation is not None and v.requires_grad:
+        short = short_attention.suits(q.transpose(1, 2), k.shape[1], scope.call.attn_mask)
+        q, k = rotate(q, scope.call.rotation, short), rotate(k, scope.call.rotation, short)
+        if scope.call.rotation is not None and v.requires_grad and not short:
             v = v.contiguous()  # a view would keep the queries and keys from before their turn
         q, k, v = q.transpose(1, 2), k.transpose(1, 2), v.transpose(1, 2)
         if scope.call.attention_weights is not None:
@@ -181,6 +183,8 @@ def _attend(q: Tensor, k: Tensor, v: Tensor, mask: Tensor | None, causal: bool) 
     k, v = [
         p if p.shape[1] == heads else p.repeat_interleave(heads // p.shape[1], 1) for p in (k, v)
     ]
+    if short_attention.suits(q, k.shape[2], mask):
+        return _merge(short_attention.attend(q, k, v, mask, causal))
     widened = q.is_cpu and dtype in (torch.bfloat16, torch.float16)  # where half is far slower
     if widened:
         q, k, v = q.float(), k.float(), v.float()

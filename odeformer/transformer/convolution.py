@@ -92,8 +92,9 @@ class _AlongSequence(torch.autograd.Function):
         (x, taps), own = ctx.saved_tensors, ctx.own
         grad_x = _shifted_sum(grad, taps.flip(0), len(taps) - 1 - own)
         pairs = [_overlap(grad, x, n - own) for n in range(len(taps))]
-        grad_taps = [(here * there).sum((0, 1)) for here, there in pairs]
-        return grad_x, torch.stack(grad_taps), None
+        # Summed for each sample first, so that a thread reads only what it wrote itself.
+        grad_taps = [(here * there).sum(1) for here, there in pairs]
+        return grad_x, torch.stack(grad_taps).sum(1), None
 
 
 def _shifted_sum(x: Tensor, taps: Tensor, own: int) -> Tensor:

@@ -16,6 +16,7 @@ from odeformer.integrate.sharding import gathered_view
 from odeformer.transformer.binding import Randomness, bind_blocks, inner_block, with_constants
 from odeformer.transformer.blending import blended
 from odeformer.transformer.call import Call
+from odeformer.transformer.products import packed
 
 
 class Piecewise(Problem):
@@ -54,7 +55,11 @@ class Piecewise(Problem):
         return field
 
     def _bind_at(self, t: float, x: Tensor) -> BoundField:
-        return self.bind_layer(self.blocks[self._index(t)], x, self._index(t))
+        field = self.bind_layer(self.blocks[self._index(t)], x, self._index(t))
+        reused = 2 * len(self.blocks) <= self.depth and not self.sharded and self.compiler is None
+        if reused and field.built_in and field.function is field.module:
+            field.function = packed(field.function, x)
+        return field
 
     def bind_layer(self, block: nn.Module, x: Tensor, key: int) -> BoundField:
         """`key` tells the layers apart."""

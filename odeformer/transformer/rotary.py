@@ -39,26 +39,33 @@ def rotation_of(config: TransformerConfig, positions: Tensor, dtype: torch.dtype
     return torch.cat([cos, cos], -1), torch.cat([-sin, sin], -1)
 
 
-def rotate(x: Tensor, rotation: Rotation | None) -> Tensor:
-    """x is (batch, tokens, heads, width)."""
+def rotate(x: Tensor, rotation: Rotation | None, by_head: bool = False) -> Tensor:
+    """x is (batch, tokens, heads, width). With `by_head`, the result is stored head by head."""
     if rotation is None:
         return x
     cos, sin = rotation
-    if internals.traced() or cos.requires_grad or not torch.is_grad_enabled():
+    if internals.traced() or cos.requires_grad:
         return torch.addcmul(x * cos, x.roll(x.shape[-1] // 2, -1), sin).to(x.dtype)
-    return _Rotate.apply(x, cos, sin)
+    return (_Rotate.apply if torch.is_grad_enabled() else _turned)(x, cos, sin, by_head)
+
+
+def _turned(x: Tensor, cos: Tensor, sin: Tensor, by_head: bool) -> Tensor:
+    half = x.shape[-1] // 2
+    partners = x.transpose(1, 2).roll(half, -1).transpose(1, 2) if by_head else x.roll(half, -1)
+    if x.dtype != cos.dtype:  # under autocast
+        return (partners * sin).addcmul_(x, cos).to(x.dtype)
+    return partners.mul_(sin).addcmul_(x, cos)
 
 
 class _Rotate(torch.autograd.Function):
     """Its gradient is the inverse rotation, in half the passes that autograd would make."""
 
     @staticmethod
-    def forward(ctx: Any, x: Tensor, cos: Tensor, sin: Tensor) -> Tensor:
+    def forward(ctx: Any, x: Tensor, cos: Tensor, sin: Tensor, by_head: bool) -> Tensor:
         ctx.rotation = cos, sin
-        return (x * cos).addcmul_(x.roll(x.shape[-1] // 2, -1), sin).to(x.dtype)
+        return _turned(x, cos, sin, by_head)
 
     @staticmethod
-    def backward(ctx: Any, grad: Tensor) -> tuple[Tensor, None, None]:
+    def backward(ctx: Any, grad: Tensor) -> tuple[Tensor, None, None, None]:
         cos, sin = ctx.rotation
-        partners = grad.roll(grad.shape[-1] // 2, -1)
-        return (grad * cos).addcmul_(partners, sin, value=-1).to(grad.dtype), None, None
+        return _turned(grad, cos, -sin, False), None, None, None

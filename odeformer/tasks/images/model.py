@@ -19,6 +19,7 @@ from odeformer.tasks.common.model import Model
 from odeformer.tasks.images.config import ImageConfig
 from odeformer.transformer.config import square
 from odeformer.transformer.modes import without_dropout
+from odeformer.transformer.products import Linear
 
 _GRID = 8  # by default a picture becomes at most 8 × 8 tokens
 
@@ -74,7 +75,7 @@ class Convolutions(nn.Module):
         self.stages = nn.ModuleList(
             nn.Conv2d(widths[n], widths[n + 1], 3, padding=1) for n in range(stages)
         )
-        self.score = nn.Linear(dim, 1, bias=False)
+        self.score = Linear(dim, 1, bias=False)
 
     def forward(self, images: Tensor) -> Tensor:
         # Channels last pools far faster, but vmap has no such format.
@@ -117,8 +118,8 @@ class ImageClassifier(Model):
         if isinstance(self.entry_norm, nn.LayerNorm | nn.RMSNorm):
             nn.init.constant_(self.entry_norm.weight, content)
         width, classes = dim * (1 + config.pool_patches), config.num_classes
-        pooler = {"project": nn.Linear(dim, config.pooler_width)} if config.pooler_width else {}
-        self.head = nn.Linear(width, classes) if classes else nn.ModuleDict(pooler)
+        pooler = {"project": Linear(dim, config.pooler_width)} if config.pooler_width else {}
+        self.head = Linear(width, classes) if classes else nn.ModuleDict(pooler)
 
     def forward(self, images: Tensor) -> Tensor:
         return self.head(self._pooled(images)) if self.config.num_classes else self.encode(images)

@@ -22,7 +22,7 @@ from odeformer.tasks.text.tokens.conventions import Conventions
 from odeformer.tasks.text.tokens.tokenizer import Tokenizer
 from odeformer.transformer.masks import as_mask
 from odeformer.transformer.modes import without_dropout
-from odeformer.transformer.products import linear
+from odeformer.transformer.products import Linear, linear
 from odeformer.transformer.saving import CONFIG, TOKENIZER
 
 _SCALE = 0.02  # of the stored vectors: small, so that Adam's steps move them far
@@ -116,7 +116,7 @@ class TokenHead(nn.Module):
         # Without a projection, each token of a tied head starts by predicting itself.
         self.activation = config.head_activation
         projects = self.activation or config.head_projection
-        self.project = nn.Linear(dim, dim) if projects else nn.Identity()
+        self.project = Linear(dim, dim) if projects else nn.Identity()
         self.norm = config.make_norm(dim) if self.activation else None
         count = config.vocab_size
         self.bias = nn.Parameter(torch.zeros(count)) if config.head_bias else None

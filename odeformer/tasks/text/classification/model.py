@@ -8,14 +8,15 @@ from torch import Tensor, nn
 
 from odeformer.tasks.text.config import HEAD_ACTIVATIONS, TextClassifierConfig
 from odeformer.tasks.text.model import TextModel
+from odeformer.transformer.products import Linear
 
 
-class DeepHead(nn.Linear):
+class DeepHead(Linear):
     """Logits for classes, behind a square matrix and an activation."""
 
     def __init__(self, dim: int, classes: int, bias: bool, activation: str) -> None:
         super().__init__(dim, classes, bias)
-        self.project, self.activation = nn.Linear(dim, dim), activation
+        self.project, self.activation = Linear(dim, dim), activation
 
     def forward(self, x: Tensor) -> Tensor:
         return super().forward(HEAD_ACTIVATIONS[self.activation](self.project(x)))
@@ -38,11 +39,11 @@ class TextClassifier(TextModel):
         activation, bias = self.config.head_activation, self.config.pooling != "last"  # as in Llama
         self.head: nn.Module
         if not classes:  # BERT's pooler is only kept, for the way back to transformers
-            self.head = nn.ModuleDict({"project": nn.Linear(dim, dim)} if activation else {})
+            self.head = nn.ModuleDict({"project": Linear(dim, dim)} if activation else {})
         elif activation:
             self.head = DeepHead(dim, classes, bias, activation)
         else:
-            self.head = nn.Linear(dim, classes, bias)
+            self.head = Linear(dim, classes, bias)
 
     def forward(self, ids: Tensor, attention_mask: Tensor | None = None) -> Tensor:
         if not self.config.num_classes:
