@@ -123,6 +123,7 @@ class To6(Step):
         if task == "Reasoning":
             for name in _WITHOUT_EFFECT.get(settings.get("answers", "one"), ()):
                 settings.pop(name, None)
+            _fill(settings, verify=settings.get("answers") == "many")  # where it is not read
 
     def training(self, task: str | None, settings: Values) -> None:
         if task == "Reasoning":
@@ -131,10 +132,20 @@ class To6(Step):
     def description(self, described: Values) -> None:
         if described["task"] == "Reasoning":
             described["calibration"] = _take_calibration(described["settings"])
+        if notation := described.get("notation"):
+            whole = [
+                one for one in notation["outputs"] if re.fullmatch(r"0|-?[1-9][0-9]{0,17}", one)
+            ]
+            notation["literals"] = whole if notation.get("lists", [0, 0])[1] else []
+            if notation["kind"] == "graph":
+                notation["literals"] = notation["outputs"] if notation.pop("numbers") else []
+                notation["simple"] = True
 
     def checkpoint(self, checkpoint: Values) -> None:
         if _task_of("", settings := checkpoint.get("hyper_parameters", {})) == "Reasoning":
             checkpoint["calibration"] = _take_calibration(settings)
+        for pool in filter(None, checkpoint.get("pools", ())):
+            pool["groups"] = [{name: pool.pop(name) for name in ("examples", "state", "rounds")}]
 
     def data(self, name: str, settings: Values) -> None:
         if name == "LabelledText":
@@ -265,7 +276,10 @@ def _fill(settings: Values, **values: Any) -> None:
 
 def _take_calibration(settings: Values) -> Values:
     names = ("caution", "caution_when_larger", "trained_cells")
-    return {name: settings.pop(name) for name in names if name in settings}
+    calibration = {name: settings.pop(name) for name in names if name in settings}
+    if settings.get("answers") != "many":  # the size of its validation inputs was not noted
+        calibration["tested_cells"] = calibration.get("trained_cells") or 0
+    return calibration
 
 
 def _may_hold(suffixes: tuple[str, ...], settings: Values) -> bool:

@@ -6,6 +6,7 @@ model:
     rounds: 40
     jitter: 0.3
     lr: 0.004
+    verify: false
 data:
   class_path: Puzzles
   init_args:

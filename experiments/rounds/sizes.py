@@ -12,6 +12,7 @@ import json
 import random
 import re
 import time
+from collections import Counter
 from collections.abc import Callable, Sequence
 from pathlib import Path
 from typing import Any, NamedTuple
@@ -30,17 +31,22 @@ class Study(NamedTuple):
     trained: Sequence[int]
     tests: list[tuple[str, int, int]]
     check: Callable[[Any, Any], bool] | None = None
+    flags: str = ""
 
 
 def _at(name: str, counts: dict[int, int]) -> list[tuple[str, int, int]]:
     return [(name, size, count) for size, count in counts.items()]
 
 
-_SUMS = [*_at("sums", {12: 500, 100: 300, 1000: 30}), ("carries", 100, 30)]
+_SUMS = _at("sums", {12: 500, 100: 300, 1000: 30}) + _at("carries", {6: 200, 12: 200, 100: 30})
+_LATIN = [(maker, 6, 100) for maker in ("latin", "clashing_clues", "dead_ends")]
+_SEARCHED = "--model.answers searched --model.reach all --data.grid [6,6]"
 STUDIES = {
     "sums": Study(range(1, 13), _SUMS),
     "mazes": Study([11], _at("mazes", {11: 100, 21: 100, 41: 50})),
     "colouring": Study([24], _at("colouring", {24: 200, 100: 100}), problems.is_colouring),
+    "latin": Study([6], _LATIN, flags=_SEARCHED),
+    "latin_halved": Study([6], _LATIN, flags=f"{_SEARCHED} --trainer.max_steps 1500"),
     "parity": Study([32], _at("parity", {32: 1000, 500: 50})),
     "sorting": Study(range(8, 25), _at("sorting", {8: 300, 16: 300, 24: 300, 48: 50})),
     "products": Study(range(1, 7), _at("products", {2: 200, 6: 200})),
@@ -60,7 +66,7 @@ def data_flags(name: str, folder: Path) -> list[object]:
     folder.mkdir(parents=True, exist_ok=True)
     if name == "mazes":
         return ["--data", "Mazes", "--data.size", *STUDIES[name].trained]
-    pairs = examples(name, STUDIES[name].trained, ROWS, "train")
+    pairs = examples(STUDIES[name].tests[0][0], STUDIES[name].trained, ROWS, "train")
     if isinstance(pairs[0][0], dict):
         path = folder / "graphs.jsonl"
         lines = [json.dumps(graph | {"target": target}) for graph, target in pairs]
@@ -80,8 +86,13 @@ def scores(model: Any, pairs: list[problems.Pair], check: Any, told: bool) -> Ro
         check(given, answer.output) if check else answer.output == target
         for (given, target), answer in zip(pairs, answers, strict=True)
     ]
-    sure = [one for one, answer in zip(right, answers, strict=True) if not answer.unsure]
-    counts = {"right": sum(right), "sure_right": sum(sure), "sure_wrong": len(sure) - sum(sure)}
+    found = Counter(zip([answer.verdict for answer in answers], right, strict=True))
+    counts = {"right": sum(right)}
+    for verdict in ("sure", "likely"):
+        counts |= {
+            f"{verdict}_right": found[verdict, True],
+            f"{verdict}_wrong": found[verdict, False],
+        }
     return {name: round(100 * count / len(pairs), 1) for name, count in counts.items()} | {
         "rounds": round(sum(answer.rounds for answer in answers) / len(pairs), 1),
         "answering_seconds": round(time.process_time() - start),
@@ -92,7 +103,12 @@ def measure(name: str, seed: int, trial: str | None, runs: Path) -> list[Row]:
     folder = runs / re.sub(r"\W+", "-", f"{name} {seed} {trial or ''}").strip("-")
     run, clock, study = folder / "run", folder / "seconds", STUDIES[name]
     if not clock.exists():
-        flags = [*data_flags(name, folder), *(trial or "").split(), "--seed_everything", seed]
+        flags = [
+            *data_flags(name, folder),
+            *f"{study.flags} {trial or ''}".split(),
+            "--seed_everything",
+            seed,
+        ]
         start = time.process_time()
         odeformer("fit", "--model", "Reasoning", *flags, "--out", run, "--overwrite")
         clock.write_text(str(round(time.process_time() - start)))

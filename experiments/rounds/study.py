@@ -21,7 +21,7 @@ from odeformer.training.optimizing import rate
 _LAYERS = {"block": "sequential", "time_conditioning": False}
 # One pass cannot come to rest, so no contender is asked to.
 _RESTLESS: dict[str, Any] = {"settle": None, "doubts": None, "hold": 0, "jitter": 0}
-_RESTLESS |= {"test_rounds": 64, "time_conditioning": True, "zero_init": False}
+_RESTLESS |= {"test_rounds": 64, "time_conditioning": True, "zero_init": False, "verify": False}
 _ONCE = {"rounds": 1, "test_rounds": 1}
 CONTENDERS: dict[str, dict[str, Any]] = {
     "a shared field, in rounds": {},

@@ -72,7 +72,7 @@ TASKS = {
 Reasoning (by default, short trials choose the first two):
   --model.layout NAME           cells, free or ends: where the answer is written
   --model.reach NAME            near for any size, or all to attend too
-  --model.answers many          if an input has several right answers
+  --model.answers NAME          many if there are several, searched if it takes guessing
   --check MODULE.FUNCTION       your function(problem, output): is it right?""",
     ),
 }

@@ -1,7 +1,9 @@
 """The examples that are in the batch, each with its state and the rounds that it has had."""
 
 from collections.abc import Callable, Mapping
-from dataclasses import dataclass
+from dataclasses import dataclass, field
+from functools import partial
+from operator import itemgetter
 from typing import Any
 
 import torch
@@ -9,40 +11,21 @@ import torch.nn.functional as F
 from torch import Tensor
 
 from odeformer.errors import UsageError
+from odeformer.internals import map_tensors
 from odeformer.transformer.scope import tensors_in
 
 
 @dataclass
-class Pool:
-    """Between updates it holds only the examples that stay.
+class Group:
+    """Examples that make their round together.
 
     Attributes:
-        size: The most examples that a batch has offered.
         examples: A tensor, or tuples, lists and dicts of them, with a row for each example.
     """
 
-    size: int = 0
-    examples: Any = None
-    state: Any = None
-    rounds: Any = None
-
-    def admit(self, batch: Any, padding: int | None) -> None:
-        """Fill the free places with some of the batch, each at a state of zero."""
-        offered = _length(batch)
-        self.size = max(self.size, offered)
-        device = tensors_in(batch)[0].device
-        staying = 0 if self.examples is None else len(self.rounds)
-        # At random, or a loader that does not shuffle would never show the ends of its batches.
-        rows = torch.randperm(offered)[: self.size - staying].to(device)
-        new = _each(lambda part: part[rows], batch)
-        if not staying:
-            self.examples, self.state, self.rounds = new, None, torch.zeros_like(rows)
-            return
-        self.examples = _each(lambda new, old: _joined(old, new, padding), new, self.examples)
-        self.state, self.rounds = (
-            _each(lambda old: resized(old.to(device), [staying + len(rows)], 0), part)
-            for part in (self.state, self.rounds)
-        )
+    examples: Any
+    state: Any
+    rounds: Tensor
 
     def advance(self, state: Any, solved: Tensor | None, most_rounds: int) -> None:
         """Note a round's result, and let go of the examples that are done."""
@@ -60,10 +43,47 @@ class Pool:
             lambda part: part.detach()[stays], (self.examples, state, self.rounds + 1)
         )
 
+
+@dataclass
+class Pool:
+    """Between updates it holds only the examples that stay.
+
+    Attributes:
+        size: The most examples that a batch has offered.
+    """
+
+    size: int = 0
+    groups: list[Group] = field(default_factory=list)
+
+    def admit(self, batches: list[Any], join: Callable[[Any, Any], Any]) -> None:
+        """Fill the free places with some of the batches' examples, each at a state of zero.
+
+        They go into the first group for which `join(its examples, them)` is not None.
+        """
+        offered, device = list(map(length, batches)), tensors_in(batches)[0].device
+        self.size = max(self.size, sum(offered))
+        held = [vars(group).values() for group in self.groups if len(group.rounds)]
+        self.groups = [Group(*map_tensors(lambda part: part.to(device), [*own])) for own in held]
+        # At random, or a loader that does not shuffle would never show the ends of its batches.
+        free = self.size - sum(len(group.rounds) for group in self.groups)
+        chosen = torch.randperm(sum(offered))[:free].to(device)
+        for batch, count in zip(batches, offered, strict=True):
+            rows, chosen = chosen[chosen < count], chosen[chosen >= count] - count
+            if len(rows):
+                self._place(_each(itemgetter(rows), batch), torch.zeros_like(rows), join)
+
+    def _place(self, new: Any, rounds: Tensor, join: Callable[[Any, Any], Any]) -> None:
+        for group in self.groups:
+            if (examples := join(group.examples, new)) is not None:
+                group.examples, group.rounds = examples, torch.cat([group.rounds, rounds])
+                grown = partial(resized, sizes=[len(group.rounds)], fill=0)
+                group.state = map_tensors(grown, group.state)
+                return
+        self.groups.append(Group(new, None, rounds))
+
     def stored(self) -> dict[str, Any]:
         """Plain values, which load under `weights_only`."""
-        held = {"examples": self.examples, "state": self.state, "rounds": self.rounds}
-        return {} if self.examples is None else {"size": self.size, **_plain(held)}
+        return {"size": self.size, "groups": [_plain(vars(group)) for group in self.groups]}
 
 
 def resized(tensor: Tensor, sizes: Any, fill: int) -> Tensor:
@@ -72,6 +92,11 @@ def resized(tensor: Tensor, sizes: Any, fill: int) -> Tensor:
     extra += [0] * (tensor.ndim - len(extra))
     ends = [n for more in reversed(extra) for n in (0, more)]
     return F.pad(tensor, ends, value=fill) if any(extra) else tensor
+
+
+def joined(old: Any, new: Any, padding: int | None = None) -> Any:
+    """Two batches as one, in the form of the new. With `padding`, their sizes may differ."""
+    return _each(lambda new, old: _joined(old, new, padding), new, old)
 
 
 def _joined(old: Tensor, new: Tensor, padding: int | None) -> Tensor:
@@ -86,7 +111,7 @@ def _joined(old: Tensor, new: Tensor, padding: int | None) -> Tensor:
     return torch.cat([old.to(new), new])
 
 
-def _length(batch: Any) -> int:
+def length(batch: Any) -> int:
     lengths = {part.shape[:1] for part in tensors_in(batch)}
     if len(lengths) != 1 or lengths == {()}:
         raise UsageError("To train in rounds, each tensor of a batch needs a row for each example.")

@@ -1,6 +1,6 @@
 """Training with an update after every round."""
 
-from collections.abc import Callable, Mapping
+from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass
 from functools import cached_property
 from typing import Any, ClassVar, NamedTuple
@@ -11,7 +11,7 @@ from torch import Tensor, nn
 from odeformer import checks
 from odeformer.errors import UsageError
 from odeformer.export.signature import OnExample
-from odeformer.training.pool import Pool
+from odeformer.training.pool import Group, Pool, joined, length
 from odeformer.training.task import Metrics, Task, parts_of
 from odeformer.transformer.halting import checked_halt, until_halted
 from odeformer.transformer.modes import without_dropout
@@ -20,11 +20,10 @@ from odeformer.transformer.scope import tensors_in
 
 @dataclass
 class _Turn:
-    """The pool's examples in one round. `step` moves the state on."""
+    """The pool's examples in one round. `step` notes what each group `made`."""
 
-    examples: Any
-    state: Any
-    solved: Tensor | None = None
+    groups: list[Group]
+    made: Sequence["_Round"] = ()
 
 
 class _Round(NamedTuple):
@@ -56,6 +55,15 @@ def _last_round(
     return made, counts
 
 
+def weighted(parts: list[Metrics]) -> Metrics:
+    """The means over parts of a batch, each of which has its `count`."""
+    if len(parts) == 1:
+        return parts[0]
+    count = sum(part["count"] for part in parts)
+    means = {name: sum(part[name] * part["count"] for part in parts) / count for name in parts[0]}
+    return means | {"count": count}
+
+
 class RoundTask(Task):
     """Trains a `Loop` round by round. The subclass defines `round`.
 
@@ -69,7 +77,6 @@ class RoundTask(Task):
     """
 
     budget: ClassVar[Mapping[str, int]] = {"max_steps": 3000}
-    padding: ClassVar[int | None] = None  # which lets batches of different shapes share a round
 
     def __init__(self, *, rounds: int = 16, test_rounds: int = 64, **kwargs: Any) -> None:
         super().__init__(**kwargs)
@@ -98,13 +105,23 @@ class RoundTask(Task):
         """
         raise NotImplementedError(f"{type(self).__name__} must define round(self, batch, state).")
 
+    def split(self, batch: Any) -> list[Any]:
+        """The parts of a batch that make their rounds apart."""
+        return [batch]
+
+    def join(self, old: Any, new: Any) -> Any:
+        """Examples that stay and new ones as one batch, or None to keep them apart."""
+        return joined(old, new)
+
     def step(self, batch: Any) -> Metrics:
         if isinstance(batch, _Turn):
-            made = self._round(batch.examples, batch.state)
-            batch.state, batch.solved = made.state, made.solved
-            return {"count": len(self._pool.rounds)} | made.metrics
+            batch.made = [self._round(group.examples, group.state) for group in batch.groups]
+            pairs = zip(batch.groups, batch.made, strict=True)
+            return weighted([{"count": len(one.rounds)} | made.metrics for one, made in pairs])
         if self.training:
-            return self._round(batch, None).metrics | {"rounds": 1}
+            parts = self.split(batch)
+            means = [{"count": length(part)} | self._round(part, None).metrics for part in parts]
+            return weighted(means) | {"rounds": 1}
         made, counts = _last_round(self._round, batch, self.test_rounds)
         metrics = made.metrics | {"rounds": counts.float().mean()}
         if made.halt is not None:
@@ -178,10 +195,10 @@ class RoundTask(Task):
         return _Round(metrics, state, solved, metrics.pop("halt", None))
 
     def training_step(self, batch: Any, batch_idx: int) -> Tensor:
-        self._pool.admit(batch, self.padding)
-        turn = _Turn(self._pool.examples, self._pool.state)
-        loss = super().training_step(turn, batch_idx)
-        self._pool.advance(turn.state, turn.solved, self.rounds)
+        self._pool.admit(self.split(batch), self.join)
+        loss = super().training_step(turn := _Turn(self._pool.groups), batch_idx)
+        for group, made in zip(turn.groups, turn.made, strict=True):
+            group.advance(made.state, made.solved, self.rounds)
         return loss
 
     def on_save_checkpoint(self, checkpoint: dict[str, Any]) -> None:
@@ -195,4 +212,5 @@ class RoundTask(Task):
         """A device that the earlier run lacked starts with new examples."""
         super().on_load_checkpoint(checkpoint)
         pools = checkpoint.get("pools", [])[self.global_rank :]
-        self._pool = Pool(**pools[0]) if pools else Pool()
+        stored = pools[0] if pools else {}
+        self._pool = Pool(stored.get("size", 0), [Group(**one) for one in stored.get("groups", ())])

@@ -14,7 +14,7 @@ from odeformer.tasks.problems.drawings import draw_answer
 _SUDOKU = """
 --model Reasoning --model.dim 72 --model.heads 3 --model.activation relu2
 --model.solver.method leapfrog --model.solver.gradient reversible --model.patience 16
---data Sudoku --trainer.max_steps 1500 --trainer.devices 1
+--model.verify false --data Sudoku --trainer.max_steps 1500 --trainer.devices 1
 """
 
 _ROUNDS = (1, 2, 4, 8, 16, 64, 256)

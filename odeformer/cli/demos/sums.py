@@ -37,8 +37,8 @@ def show(arguments: Namespace, out: Path) -> None:
         problems, targets = zip(*[_sum(digits, rng) for _ in range(count)], strict=True)
         answers = model.answers(problems)
         right = np.array([one.output for one in answers]) == targets
-        sure = ~np.array([one.unsure for one in answers])
-        shares = {"right": right, "sure": sure, "sure and wrong": sure & ~right}
+        confident = ~np.array([one.unsure for one in answers])
+        shares = {"right": right, "confident": confident, "confident and wrong": confident & ~right}
         row = {f"percent {name}": 100 * float(cases.mean()) for name, cases in shares.items()}
         results.append({"digits": digits, "sums": count, **row})
     report(arguments, results)

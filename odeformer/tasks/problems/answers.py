@@ -2,10 +2,9 @@
 
 import json
 import warnings
-from collections.abc import Iterator, Sequence
+from collections.abc import Sequence
 from typing import Any, NamedTuple
 
-import numpy as np
 from torch import Tensor
 
 from odeformer import checks
@@ -14,18 +13,20 @@ from odeformer.files.report import shortened
 from odeformer.tasks.common.checker import Check
 from odeformer.tasks.problems.batches import CELLS_AT_ONCE, collated
 from odeformer.tasks.problems.notation.symbols import Encoded, Notation
+from odeformer.tasks.problems.shapes import like_shaped
 
 _TRIES_PER_SAMPLE = 4
 
 
 class Answer(NamedTuple):
-    """`unsure` marks one that the model never became sure of, or that never passed the check."""
+    """`verdict` is sure, likely or unsure. Likely is confident at an untested size."""
 
     input: Any
     output: Any
     rounds: int
     confidence: float
     unsure: bool
+    verdict: str
 
 
 class Reader(NamedTuple):
@@ -74,22 +75,28 @@ class Answering:
         check: Check | None = None,
         **how: Any,
     ) -> list[Answer]:
-        """For each input its `input`, `output`, `rounds`, `confidence`, and whether it is `unsure`.
+        """For each input its `input`, `output`, `rounds`, `confidence`, `unsure` and `verdict`.
 
         `places` name the inputs in messages. `check(problem, output)` says whether an answer is
         right; one that fails tries again. `how` is the `solver` and the `seed` of `think`.
         """
-        texts, bar, found = _as_texts(inputs, self.notation), self.bar(confidence), {}
-        problems = _encoded(texts, self.notation, places)
-        for rows in _like_sized(problems):
-            reader = Reader(self.notation, [texts[n] for n in rows], check)
+        notation, bar = self.notation, self.bar(confidence, check is not None)
+        texts, found = _as_texts(inputs, notation), {}
+        problems = _encoded(texts, notation, places)
+        for rows in like_shaped([one.shape for one in problems], CELLS_AT_ONCE):
+            reader = Reader(notation, [texts[n] for n in rows], check)
             ids, edges = _as_batch([problems[n] for n in rows], self.head.weight.device)
             how |= {"edges": edges, "passes": reader.passes if check else None}
             logits, counts, chances = self.think(ids, rounds, confidence, **how)
             for row, cells in enumerate(self.answer_cells(logits, ids)):
-                given, output = self.notation.problem(reader.texts[row]), reader.output(row, cells)
-                chance, unsure = float(chances[row]), not chances[row] >= bar
-                found[rows[row]] = Answer(given, output, int(counts[row]), chance, unsure)
+                given, output = notation.problem(reader.texts[row]), reader.output(row, cells)
+                chance, confident = float(chances[row]), bool(chances[row] >= bar)
+                tested = bool(check) or int((cells >= 0).sum()) <= self.calibration.tested_cells
+                if check is None and (passed := notation.keeps_rules(given, output)) is not None:
+                    chance, confident, tested = float(passed), passed, True
+                verdict = ("sure" if tested else "likely") if confident else "unsure"
+                facts = int(counts[row]), chance, not confident, verdict
+                found[rows[row]] = Answer(given, output, *facts)
         return [found[n] for n in range(len(texts))]
 
     def samples(
@@ -149,15 +156,3 @@ def _encoded(texts: list[str], notation: Notation, places: Sequence[str] | None)
 def _as_batch(problems: Sequence[Encoded], device: Any) -> tuple[Tensor, Tensor | None]:
     ids, *edges = collated([(one.ids, one.edges) for one in problems])
     return ids.to(device), edges[0].to(device) if edges else None
-
-
-def _like_sized(inputs: Sequence[Encoded]) -> Iterator[list[int]]:
-    """The places of inputs that go into one batch."""
-    sizes, rows = [np.prod(one.size) for one in inputs], list[int]()
-    for n in sorted(range(len(sizes)), key=sizes.__getitem__):
-        if rows and (len(rows) + 1) * sizes[n] > CELLS_AT_ONCE:
-            yield rows
-            rows = []
-        rows.append(n)
-    if rows:
-        yield rows

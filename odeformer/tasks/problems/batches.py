@@ -1,4 +1,7 @@
-"""A batch of problems: (ids, targets), then the edges of graphs. -1 is padding."""
+"""A batch of problems: (ids, targets), then the edges of graphs. -1 is padding.
+
+Where padding would swamp the real cells, a loader may give a list of such batches in place of one.
+"""
 
 from collections.abc import Sequence
 from typing import Any, NamedTuple
@@ -9,7 +12,7 @@ from torch import Tensor
 
 from odeformer.errors import UsageError
 from odeformer.tasks.problems.notation.layouts import PADDING
-from odeformer.training.pool import resized
+from odeformer.tasks.problems.shapes import box_of, cut, like_shaped, shapes_in
 
 CELLS_AT_ONCE = 8192  # outside training
 
@@ -20,12 +23,18 @@ class Written(NamedTuple):
     texts: list[str]
     targets: list[list[Any]]
 
+    def among(self, rows: Sequence[int]) -> "Written":
+        return Written([self.texts[n] for n in rows], [self.targets[n] for n in rows])
+
 
 class Batch(NamedTuple):
     ids: Tensor
-    targets: Tensor  # (batch, cells)
+    targets: Tensor
     edges: Tensor | None
     written: Written | None
+
+    def plain(self) -> tuple[Any, ...]:
+        return tuple(part for part in self if part is not None)
 
 
 def collated(examples: Sequence[Sequence[Any]]) -> tuple[Tensor, ...]:
@@ -41,7 +50,6 @@ def collated(examples: Sequence[Sequence[Any]]) -> tuple[Tensor, ...]:
 
 
 def checked_batch(batch: Any, model: Any) -> Batch:
-    """Without the padding that only examples which have left needed."""
     parts, config = list(batch) if isinstance(batch, list | tuple) else [], model.config
     written = parts.pop() if parts and isinstance(parts[-1], Written) else None
     usable = [isinstance(part, Tensor) for part in parts] == [True] * (2 + config.graph)
@@ -53,9 +61,23 @@ def checked_batch(batch: Any, model: Any) -> Batch:
         )
     if (highest := int(parts[1].max())) >= config.num_classes:
         raise UsageError(f"With num_classes={config.num_classes}, a target cannot be {highest}.")
-    sizes = list(real.shape)
-    if isinstance(config.grid, bool) and real.any():
-        sizes[1:] = (real.nonzero()[:, 1:].amax(0) + 1).tolist()
-    targets = resized(parts[1].long().masked_fill(~real, PADDING), sizes, PADDING).flatten(1)
-    edges = parts[2] if config.graph else None
-    return Batch(resized(parts[0], sizes, PADDING), targets, edges, written)
+    targets = parts[1].long().masked_fill(~real, PADDING)
+    return Batch(parts[0], targets, parts[2] if config.graph else None, written)
+
+
+def listed(batch: Any) -> list[Any]:
+    """The batches that a loader gave as one."""
+    return batch if isinstance(batch, list) and isinstance(batch[0], list | tuple) else [batch]
+
+
+def trimmed(batch: Any, model: Any, *, split: bool) -> list[Batch]:
+    """Without needless padding. With `split`, in as many batches as that takes."""
+    ids, targets, edges, written = checked_batch(batch, model)
+    shapes, batches = shapes_in(model.real_cells(ids), edges), []
+    for rows in like_shaped(shapes) if split else [list(range(len(ids)))]:
+        box = box_of([shapes[n] for n in rows])
+        box = box if isinstance(model.config.grid, bool) else [*model.config.grid, 0]
+        own_ids, own_edges = cut(ids, edges, rows, box)
+        own_targets, _ = cut(targets, None, rows, box)
+        batches.append(Batch(own_ids, own_targets, own_edges, written and written.among(rows)))
+    return batches

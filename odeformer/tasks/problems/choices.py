@@ -7,9 +7,13 @@ from odeformer import checks
 from odeformer.errors import UsageError
 from odeformer.tasks.problems.data.base import Choices
 from odeformer.tasks.problems.notation.layouts import LAYOUTS
+from odeformer.tasks.problems.notation.symbols import MOST_ATTENDED, MOST_CELLS
 from odeformer.tasks.problems.ways import way_of
 from odeformer.training.trials import AUTO, Settings
 from odeformer.transformer.config import OF_ATTENTION
+
+_MOST_CELLS = {"near": MOST_CELLS, "all": MOST_ATTENDED}
+_MOST_WASTE = 16  # a layout with so many times the cells of another is not tried
 
 
 def open_choices(
@@ -18,7 +22,7 @@ def open_choices(
     """Those that the data and the user's settings allow. `near` and the likeliest layout lead."""
     given = {name: value for name, value in given.items() if value != AUTO}
     checks.one_of("layout", given.get("layout", "cells"), LAYOUTS)
-    answers = "many" if checked or (choices and choices.several_targets) else "one"
+    answers = "many" if checked or (choices and choices.many) else "one"
     if choices is None:  # the user's own tensors
         usual = {"layout": "cells", "backwards": False, "answers": answers}
         own = {name: given.get(name, value) for name, value in usual.items()}
@@ -27,11 +31,11 @@ def open_choices(
     # Under `free` a symbol has no cell of its own that could be decided.
     by_cell = way_of(given.get("answers", "one"), {}).by_cell
     usable = [one for one in choices.layouts if one.name != "free" or not by_cell]
-    layouts: list[Settings] = [
-        {"layout": one.name, "backwards": one.backwards, "tracks": one.tracks}
-        | {"answers": given.get("answers", "one" if one.name == "free" else answers)}
-        for one in usable
-        if given.get("layout", one.name) == one.name
+    layouts = [
+        (one, *cells)
+        for one, cells in zip(choices.layouts, choices.cells, strict=True)
+        if one in usable
+        and given.get("layout", one.name) == one.name
         and given.get("backwards", one.backwards) == one.backwards
     ]
     if not layouts:
@@ -41,14 +45,22 @@ def open_choices(
             f"A model with {', '.join(f'{name}={given[name]}' for name in names)} cannot hold this "
             f"data. Give {cure}{', without backwards' * ('backwards' in given)}."
         )
-    for layout in layouts:  # so that no trial starts with a setting that a later one refuses
-        way_of(layout["answers"], given)
-    reaches = _reaches(given, choices.reaches)
-    return [layout | {"reach": reach} for reach in reaches for layout in layouts]
+    leanest, reaches = min(mean for _, mean, _ in layouts), _reaches(given, choices.reaches)
+    lean = [(one, most) for one, mean, most in layouts if mean <= _MOST_WASTE * leanest]
+    pairs = [(one, reach) for reach in reaches for one, most in lean if most <= _MOST_CELLS[reach]]
+    candidates: list[Settings] = [
+        {"layout": one.name, "backwards": one.backwards, "tracks": one.tracks, "reach": reach}
+        | {"answers": given.get("answers", "one" if one.name == "free" else answers)}
+        for one, reach in pairs or [(lean[0][0], reaches[0])]  # of which the model says why not
+    ]
+    for one in candidates:  # so that no trial starts with a setting that a later one refuses
+        way_of(one["answers"], given)
+    return candidates
 
 
 def _reaches(given: Settings, usable: list[str]) -> list[str]:
     if "reach" in given:
+        checks.one_of("reach", given["reach"], _MOST_CELLS)
         return [given["reach"]]
     if "block" in given:
         return ["near" if given["block"] == "near" else "all"]

@@ -78,7 +78,7 @@ def _read(arguments: Namespace, notation: Notation) -> tuple[Table, int, list[st
 
 
 def _write(out: Path, table: Table, column: int, rows: list[Result], notation: Notation) -> None:
-    added = ["prediction", "rounds", "confidence", "unsure", "outputs"][: len(rows[0]) - 1]
+    added = ["prediction", *list(rows[0])[2:]]
     names = ["input" if n == column else f"column_{n + 1}" for n in range(table.width)]
     lines, found = [names_apart(table.header or names, added) + added], iter(rows)
     for _, cells in table.rows:
@@ -95,11 +95,11 @@ def _as_texts(row: Result) -> Result:
 
 
 def _printed(row: Result) -> Result:
-    shown = _as_texts(row) | {"unsure": "unsure" if row["unsure"] else None}
+    shown = _as_texts(row) | {"unsure": None}
     is_graph = isinstance(row["input"], dict)
     return shown | {"input": shortened(str(shown["input"]))} if is_graph else shown
 
 
 def _cells(row: Result) -> list[str]:
-    _, output, rounds, confidence, unsure, *outputs = _as_texts(row).values()
-    return [output, str(rounds), f"{confidence:.6g}", str(unsure).lower(), *outputs]
+    _, output, rounds, confidence, unsure, *others = _as_texts(row).values()
+    return [output, str(rounds), f"{confidence:.6g}", str(unsure).lower(), *others]

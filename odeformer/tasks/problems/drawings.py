@@ -28,7 +28,7 @@ class Frame(NamedTuple):
 def draw_answer(area: SubFigure, model: Reasoner, answer: Answer, **how: Any) -> None:
     """The input, then the answer after some of its rounds. A darker blue is a surer cell."""
     config = model.config
-    verdict = "UNSURE" if answer.unsure else "sure"
+    verdict = "UNSURE" if answer.unsure else answer.verdict
     count = f"{answer.rounds} round{'s' * (answer.rounds > 1)}"
     area.suptitle(f"{verdict} after {count}", color="C3" if answer.unsure else "k", weight="bold")
     if config.graph:

@@ -1,5 +1,6 @@
 """A model that improves its answer round by round, and knows when to stop."""
 
+from collections.abc import Sequence
 from dataclasses import asdict
 from typing import Any, Self
 
@@ -25,6 +26,8 @@ from odeformer.tasks.problems.notation.layouts import LAYOUTS, Cells
 from odeformer.tasks.problems.notation.sudoku import SudokuNotation
 from odeformer.tasks.problems.notation.symbols import MOST_ATTENDED, Notation
 from odeformer.tasks.problems.search import Each, Passes, Problems, Result, Search, Watch
+from odeformer.tasks.problems.shapes import in_parts
+from odeformer.tasks.problems.verifier import Verifier
 from odeformer.tasks.problems.ways import WAY_DEFAULTS, way_of
 from odeformer.transformer.config import NEAR_BLOCKS, square
 from odeformer.transformer.loop import check_halting, one_round
@@ -68,6 +71,8 @@ class Reasoner(Answering, Model):
         self.feedback = nn.Linear(config.num_classes, dim, bias=False)
         self.halting = Halting(dim)
         self.way, self.calibration = way_of(config.answers, of_way), Calibration()
+        verifies = self.way.has_verifier and config.layout != "free"  # whose cells shift
+        self.verifier = Verifier(config, self.encoder.config.kinds_of_edge) if verifies else None
 
     @property
     def settings(self) -> dict[str, Any]:
@@ -138,16 +143,25 @@ class Reasoner(Answering, Model):
             seed: Another one leads to another answer, where there are several.
         """
         check_halting(self)
-        problems = self.embed(ids, edges)._replace(solver=solver)
-        cells = problems.real.sum(1)
-        limits = self.most_rounds(cells, rounds, checked=passes is not None)
-        each = Each(problems=problems, limits=limits, cautions=self.calibration.cautions(cells))
+        bar, real = self.bar(confidence, passes is not None), self.real_cells(ids)
         halts = (self.config.confidence if confidence is None else confidence) < 1
-        search = Search(self, self.bar(confidence), halts, seed, passes, watch)
+        edges = self._checked_edges(edges, real)
+
+        def run(ids: Tensor, edges: Tensor | None, rows: Sequence[int]) -> Result:
+            problems = self.embed(ids, edges)._replace(solver=solver)
+            cells, places = problems.real.sum(1), torch.tensor(rows, device=ids.device)
+            each = Each(problems=problems, places=places, cautions=self.calibration.cautions(cells))
+            each.limits = self.most_rounds(cells, rounds, checked=passes is not None)
+            result = self.way.think(Search(self, bar, halts, seed, passes, watch), each)
+            return result._replace(logits=result.logits.unflatten(1, problems.shape))
+
         with without_dropout(self.modules()), recording() as record:
-            result = self.way.think(search, each)
+            if watch is not None or not isinstance(self.config.grid, bool):
+                result = run(ids, edges, range(len(ids)))
+            else:
+                result = Result(*in_parts(run, ids, edges, real))
         self.encoder.stats = Stats(record.nfe)
-        return result._replace(logits=result.logits.unflatten(1, problems.shape))
+        return result
 
     def real_cells(self, ids: Tensor) -> Tensor:
         """False for padding, in the shape of the cells."""
@@ -159,12 +173,12 @@ class Reasoner(Answering, Model):
         real = self.real_cells(ids)
         return self.layout.answer(logits.flatten(1, -2), real.flatten(1)).view_as(real)
 
-    def bar(self, confidence: float | None = None) -> float:
-        """What counts as sure, even with halting off."""
+    def bar(self, confidence: float | None = None, checked: bool = False) -> float:
+        """What counts as sure, even with halting off. With a checker, only passing does."""
         if confidence is not None:
             probability("confidence", confidence)
         bars = confidence, self.config.confidence, ReasonerConfig.confidence
-        return next(bar for bar in bars if bar is not None and bar < 1)
+        return 1 if checked else next(bar for bar in bars if bar is not None and bar < 1)
 
     def most_rounds(self, cells: Tensor, rounds: int | None, checked: bool) -> Tensor:
         """For inputs of so many cells."""
@@ -183,12 +197,9 @@ class Reasoner(Answering, Model):
                 f"An input has {real.shape[1]:,} cells. With reach=all each looks at every other, "
                 f"so the most is {MOST_ATTENDED:,}. Train with --model.reach near."
             )
-        if config.graph:
-            check_edges(edges, real.shape[0], real.shape[1], self.encoder.config.kinds_of_edge)
-            edges = edges.to(ids.device).expand(ids.shape[0], -1, -1)  # type: ignore[union-attr]
-        elif edges is not None:
-            raise UsageError("edges are for a model that was built with graph=True.")
-        return Problems(self.embedding(ids.clamp(min=0)).flatten(1, -2), real, edges, shape)
+        edges = self._checked_edges(edges, real)
+        inputs = self.embedding(ids.clamp(min=0)).flatten(1, -2)
+        return Problems(ids.flatten(1, len(shape)), inputs, real, edges, shape)
 
     def advance(
         self, problems: Problems, state: Tensor, answer: Tensor, moving: Tensor | None = None
@@ -227,6 +238,14 @@ class Reasoner(Answering, Model):
             stored["layout"] = model.layout(**stored["layout"])
             model.notation = _NOTATIONS[stored.pop("kind")](**stored)
         return model
+
+    def _checked_edges(self, edges: Any, real: Tensor) -> Tensor | None:
+        if self.config.graph:
+            check_edges(edges, real.shape[0], real.shape[1], self.encoder.config.kinds_of_edge)
+            return edges.to(real.device).expand(real.shape[0], -1, -1)
+        if edges is not None:
+            raise UsageError("edges are for a model that was built with graph=True.")
+        return None
 
 
 def _is_eager(tensor: Tensor) -> bool:

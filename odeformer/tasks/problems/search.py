@@ -23,6 +23,7 @@ _PATTERNS = 4099  # a prime
 class Problems(NamedTuple):
     """A batch as each round reads it. The cells, of that `shape`, lie along one axis."""
 
+    ids: Tensor
     inputs: Tensor  # (batch, cells, dim)
     real: Tensor  # (batch, cells): false for padding
     edges: Tensor | None
@@ -39,8 +40,8 @@ class Result(NamedTuple):
 class Each(SimpleNamespace):
     """What a search keeps between rounds. Each tensor has a row for each input that still runs.
 
-    It starts with their `problems`, the `limits` of their rounds, and the `cautions`, the powers to
-    which their confidences are raised.
+    It starts with their `problems`, their `places` in the caller's batch, the `limits` of their
+    rounds, and the `cautions`, the powers to which their confidences are raised.
     """
 
 
@@ -86,7 +87,7 @@ class Search:
             return confidence
         answers = self.model.layout.answer(logits, each.problems.real)
         for n in (answers != each.checked).any(1).nonzero()[:, 0].tolist():
-            each.passed[n] = self.passes(int(each.rows[n]), answers[n].view(self.shape))
+            each.passed[n] = self.passes(int(each.places[n]), answers[n].view(self.shape))
         each.checked = answers
         return each.passed.to(confidence.dtype)
 

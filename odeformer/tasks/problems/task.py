@@ -16,16 +16,17 @@ from odeformer.settings import keywords_of, values_of
 from odeformer.tasks.common.checker import Check
 from odeformer.tasks.common.task import ModelTask, task_keywords
 from odeformer.tasks.problems.answers import Reader
-from odeformer.tasks.problems.batches import checked_batch
-from odeformer.tasks.problems.calibration import Calibration
+from odeformer.tasks.problems.batches import Batch, checked_batch, listed, trimmed
+from odeformer.tasks.problems.calibration import Calibration, Outcomes
 from odeformer.tasks.problems.choices import following, open_choices
 from odeformer.tasks.problems.data.base import ProblemData
 from odeformer.tasks.problems.model import Reasoner
 from odeformer.tasks.problems.notation.layouts import PADDING
+from odeformer.tasks.problems.shapes import like_shaped, shapes_in
 from odeformer.tasks.problems.trials import LayoutTrials
 from odeformer.tasks.problems.ways import WAY_DEFAULTS, WAYS, way_of
-from odeformer.training.pool import resized
-from odeformer.training.round_task import RoundTask
+from odeformer.training.pool import joined, resized
+from odeformer.training.round_task import RoundTask, weighted
 from odeformer.training.task import Metrics, parts_of
 from odeformer.training.trials import AUTO, Trials
 
@@ -56,7 +57,6 @@ class Reasoning(RoundTask, ModelTask):
     model_class = Reasoner
     metric = "accuracy"
     higher_is_better = True
-    padding = PADDING
     forward, exportable = ModelTask.forward, ModelTask.exportable  # the model's call is a round
     defaults: ClassVar[Mapping[str, Any]] = {
         "heads": 4,
@@ -175,11 +175,24 @@ class Reasoning(RoundTask, ModelTask):
         logits, counts, confidence = self.model.think(ids, rounds, edges=edges)
         return logits, counts, confidence >= self.model.bar()
 
-    def inputs_of(self, batch: Any) -> tuple[Any, ...]:
-        return (batch,)
+    def predict_step(self, batch: Any, batch_idx: int = 0, dataloader_idx: int = 0) -> Any:
+        """What `think` gives, or a list of that for a list of batches."""
+        results = list(map(self.think, batches := listed(batch)))
+        return results if batches is batch else results[0]
+
+    def split(self, batch: Any) -> list[Any]:
+        parts = [trimmed(one, self.model, split=True) for one in listed(batch)]
+        return [one.plain() for own in parts for one in own]
+
+    def join(self, old: Any, new: Any) -> Any:
+        batches = [trimmed(one, self.model, split=False)[0] for one in (old, new)]
+        shapes = [shapes_in(self.model.real_cells(one.ids), one.edges) for one in batches]
+        if len(like_shaped(shapes[0] + shapes[1])) > 1:
+            return None
+        return joined(batches[0].plain(), batches[1].plain(), PADDING)
 
     def round(self, batch: Any, state: Any) -> Metrics:
-        ids, targets, edges, _ = checked_batch(batch, self.model)
+        ((ids, targets, edges, _),) = trimmed(batch, self.model, split=False)
         problems = self.model.embed(ids, edges)
         shape = problems.shape
 
@@ -187,7 +200,7 @@ class Reasoning(RoundTask, ModelTask):
             return resized(part, [len(ids), *shape], 0).flatten(1, len(shape))
 
         state = internals.map_tensors(flat, state)
-        metrics = self.model.way.training_round(self.model, problems, targets, state)
+        metrics = self.model.way.training_round(self.model, problems, targets.flatten(1), state)
         state = internals.map_tensors(lambda part: part.unflatten(1, shape), metrics["state"])
         return metrics | {"state": state}
 
@@ -197,26 +210,36 @@ class Reasoning(RoundTask, ModelTask):
     def step(self, batch: Any) -> Metrics:
         if self.training:
             return super().step(batch)
-        model, (ids, targets, edges, written) = self.model, checked_batch(batch, self.model)
+        results = [self._evaluated(checked_batch(one, self.model)) for one in self.split(batch)]
+        outcomes = torch.cat([metrics.pop("preds") for metrics in results])
+        return weighted(results) | {"preds": outcomes}
+
+    def _evaluated(self, batch: Batch) -> Metrics:
+        model, (ids, targets, edges, written) = self.model, batch
         if self.check is not None and written is None:
             raise UsageError("A check needs the problems' texts, as Puzzles and Graphs give them.")
         reader = written and Reader(model.notation, written.texts, self.check)
         passes = reader.passes if reader and self.check else None
         logits, rounds, confidence = model.think(ids, edges=edges, passes=passes)
-        real = model.real_cells(ids).flatten(1)
-        metrics, right = model.layout.scores(logits.flatten(1, -2), targets, real)
+        real, answers = model.real_cells(ids).flatten(1), model.answer_cells(logits, ids)
+        metrics, right = model.layout.scores(logits.flatten(1, -2), targets.flatten(1), real)
         if passes:
             right = confidence == 1
         elif reader and written:
-            cells = model.answer_cells(logits, ids)
-            right = right.new_tensor(list(map(reader.is_among, count(), cells, written.targets)))
+            right |= right.new_tensor(list(map(reader.is_among, count(), answers, written.targets)))
         metrics["accuracy"], metrics["rounds"] = right.float().mean(), rounds.float().mean()
         # An input that has halted takes no part in the batch's further evaluations.
         metrics["nfe"] = model.stats.nfe * float(metrics["rounds"] / rounds.max())
-        metrics["preds"] = torch.stack([confidence.float(), right.float()], 1)
+        suspicion = torch.zeros_like(confidence)
+        if model.verifier is not None:
+            suspicion = model.verifier(model.embed(ids, edges), answers.flatten(1))
+        outcomes = Outcomes(confidence, right, real.sum(1), suspicion)
         if not model.way.one_answer:
-            metrics["loss"] = self._training_loss(batch)
-        return metrics
+            metrics["loss"] = self._training_loss(batch.plain())
+        return metrics | {
+            "count": len(ids),
+            "preds": torch.stack([one.float() for one in outcomes], 1),
+        }
 
     def _training_loss(self, batch: Any) -> Tensor:
         """With the same draws at every evaluation."""
@@ -247,19 +270,26 @@ class Reasoning(RoundTask, ModelTask):
             self.model.calibration = Calibration(trained_cells=self.model.calibration.trained_cells)
 
     def summarise(self, means: dict[str, Any]) -> dict[str, Any]:
-        model, bar = self.model, self.model.config.confidence
-        confidence, right = torch.tensor(means.pop("outcomes")).view(-1, 2).T
+        model = self.model
+        outcomes = Outcomes(*torch.tensor(means.pop("outcomes")).view(-1, 4).T)
+        confidence, bar = outcomes.confidence, model.bar(checked=self.check is not None)
         if self._calibrates:
-            fitted = model.calibration.fitted(confidence, right > 0, model.bar(), model.way.guesses)
-            model.calibration, confidence = fitted, confidence**fitted.caution
-        halted = (confidence >= bar) & (bar < 1)
+            model.calibration, confidence = model.calibration.fitted(
+                outcomes, bar, model.way.guesses
+            )
+        halted = (confidence >= bar) & (model.config.confidence < 1)
         means["halted"] = halted.float().mean()
         if model.way.one_answer or self.check:
-            means["halted_wrong"] = (halted & (right == 0)).float().mean()
+            means["halted_wrong"] = (halted & (outcomes.right == 0)).float().mean()
         return means
 
+    def on_train_start(self) -> None:
+        if not (self._calibrates and self.trainer.enable_validation):  # an earlier test goes stale
+            self.model.calibration = replace(self.model.calibration, tested_cells=0)
+
     def on_train_batch_end(self, outputs: Any, batch: Any, batch_idx: int) -> None:
-        cells = int(self.model.real_cells(batch[0]).flatten(1).sum(1).max())
+        real = [self.model.real_cells(one[0]).flatten(1) for one in listed(batch)]
+        cells = max(int(own.sum(1).max()) for own in real)
         if cells > (self.model.calibration.trained_cells or 0):
             self.model.calibration = replace(self.model.calibration, trained_cells=cells)
 

@@ -4,6 +4,8 @@ import math
 from dataclasses import dataclass
 from typing import Any
 
+import numpy as np
+
 from odeformer.training.trials import Settings, Trial, Trials
 
 _CHEAP_ATTENTION = 200  # cells, up to which `all` costs no more than `near`
@@ -30,7 +32,11 @@ class LayoutTrials(Trials):
         return sum(one["reach"] == self.candidates[0]["reach"] for one in self.candidates)
 
     def next(self, done: list[Trial]) -> Settings:
-        return self.candidates[len(done) + (winner(done) if len(done) == self._layouts else 0)]
+        if len(done) < self._layouts:
+            return self.candidates[len(done)]
+        others = self.candidates[self._layouts :]  # which lack a layout with too many cells
+        same = self.candidates[winner(done)] | {"reach": others[0]["reach"]}
+        return same if same in others else others[0]
 
     def pick(self, done: list[Trial]) -> Trial:
         best = done[winner(done)]
@@ -45,7 +51,8 @@ class LayoutTrials(Trials):
         task.test_rounds = task.rounds * (1 if task.model.way.one_answer else 4)
         if candidate["reach"] != "all" or "max_steps" not in limit:
             return limit
-        cost = max(1.0, max(self.data.part("train").lengths) / _CHEAP_ATTENTION)
+        cells = np.array(self.data.part("train").lengths)
+        cost = max(1.0, np.average(cells, weights=cells) / _CHEAP_ATTENTION)
         return {"max_steps": math.ceil(limit["max_steps"] / cost)}
 
     def flags(self, candidate: Settings) -> str:

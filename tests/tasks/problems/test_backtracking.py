@@ -26,7 +26,7 @@ def knowing_only(model, answer, doubt=0.0):
         said = (~out).int().argmax(-1).tolist()
         met.extend(tuple(one) for one in itertools.compress(said, done))
         wrong = done & torch.tensor([one != answer for one in said])
-        return searched._among(torch.zeros(out.shape), out), -3 * (9.0 * wrong + doubt)
+        return searched._among(torch.zeros(out.shape), out), -(9.0 * wrong[:, None] + doubt) * real
 
     model.way = type("Knowing", (searched.Searched,), {"deduce": deduce})()
     return met
@@ -80,6 +80,20 @@ def test_training_shows_wrong_guesses_and_finished_answers_with_one_wrong_cell()
     wrong = (finished != targets).sum(1)
     assert wrong.max() == 1
     assert 0.35 < wrong.float().mean() < 0.55
+
+
+def test_training_gives_a_blank_a_wrong_clue_but_leaves_an_input_that_dictates_its_answer():
+    torch.manual_seed(0)
+    targets, rows = torch.randint(4, (200, 12)), torch.arange(200)
+    ids = (targets + 1) * (torch.rand(200, 12) < 0.5)  # 0 is a blank
+    changed, answers = searched._spoiled(ids, targets, rows)
+    assert (answers != targets).sum(1).unique().tolist() == [0, 1]
+    wrong_clue = changed != ids
+    assert wrong_clue.any(1).sum() > 15
+    assert (ids[wrong_clue] == 0).all()
+    assert torch.equal(changed[wrong_clue] - 1, answers[wrong_clue])
+    assert (answers != targets)[wrong_clue].all()
+    assert torch.equal(searched._spoiled(targets, targets, rows)[0], targets)
 
 
 def test_it_learns_and_is_stored_with_its_way_of_answering(tmp_path):

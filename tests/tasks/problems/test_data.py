@@ -1,4 +1,6 @@
+import itertools
 import json
+import pickle
 import random
 import re
 
@@ -10,6 +12,7 @@ from scipy import ndimage, optimize
 
 import odeformer as of
 from odeformer.errors import UsageError
+from odeformer.tasks.problems.choices import open_choices
 from odeformer.tasks.problems.data import sudoku_grids
 from odeformer.tasks.problems.notation.symbols import Notation
 
@@ -103,12 +106,55 @@ def test_a_held_out_example_without_room_counts_as_wrong(tmp_path, row):
 def test_a_large_input_rules_attention_out_and_one_past_the_limit_is_refused(tmp_path):
     rows = [f"{letter * 5000},{letter * 5000}" for letter in "ab"]
     described = of.Puzzles(table(tmp_path, *rows)).describe()
-    assert described["choices"].reaches == ["near"]
+    assert {one["reach"] for one in open_choices(described["choices"], {}, False)} == {"near"}
     task = of.Reasoning(**described, reach="all", dim=8, heads=2)
     with pytest.raises(UsageError, match="most is 4,096.* --model.reach near"):
         task.model(torch.zeros(1, 5000, dtype=torch.long))
     with pytest.raises(UsageError, match="from 1 to 2,097,152"):
         Notation().board("a" * (2**21 + 1), "The input")
+
+
+@pytest.mark.parametrize(
+    ("longest", "wanted"),
+    [
+        (2100, {("free", "near")}),
+        (700, {("free", "near"), ("free", "all")}),  # the others would give every input 1,400 cells
+        (9, {(layout, reach) for layout in ("free", "cells", "ends") for reach in ("near", "all")}),
+    ],
+)
+def test_auto_passes_over_what_cannot_hold_the_data_or_is_mostly_empty(tmp_path, longest, wanted):
+    words = ["".join(word) for word in itertools.permutations("abcde", 3)] + [
+        ("abc" * 700)[:longest]
+    ]
+    table(tmp_path, *[f"{w},{w * 3}" for w in words], name="train.csv")
+    table(tmp_path, "ab,ababab", name="valid.csv")
+    choices = of.Puzzles(str(tmp_path)).describe()["choices"]
+    assert {(one["layout"], one["reach"]) for one in open_choices(choices, {}, False)} == wanted
+
+
+def test_a_slip_is_named_and_only_frequent_other_targets_mean_many_answers(tmp_path):
+    rows = [f"{n:03},{n % 7:03}" for n in range(200)]
+    with pytest.warns(UserWarning, match="several targets, such as in line 7 .* line 202"):
+        described = of.Puzzles(table(tmp_path, *rows, "005,006")).describe()
+    assert of.Reasoning(**described).model.config.answers == "one"
+    others = [f"{n:03},{(n + 1) % 7:03}" for n in range(20)]
+    described = of.Puzzles(table(tmp_path, *rows, *others)).describe()
+    assert of.Reasoning(**described).model.config.answers == "many"
+
+
+@pytest.mark.parametrize("kind", ["Puzzles", "Sudoku", "Mazes"])
+def test_a_spawned_worker_gets_the_examples_and_not_their_module(tmp_path, kind):
+    settings = {"Puzzles": {"path": table(tmp_path, *[f"{n},{n}" for n in range(30)])}, "Mazes": {}}
+    table(tmp_path, f"{PUZZLE},{SOLUTION}", name="train.csv")
+    if kind == "Sudoku":
+        other = "".join(map(str, sudoku_grids.random_solution(random.Random(0))))
+        table(tmp_path, f"{other},{other}", name="valid.csv")
+    data = getattr(of, kind)(**settings.get(kind, {"path": str(tmp_path)}))
+    data.is_checked, data.trainer_holds = True, lambda: "what cannot be pickled"
+    for loader in (data.train_dataloader(), data.val_dataloader()):
+        sent = pickle.loads(pickle.dumps(loader.dataset))
+        assert sent.batch([0, 0])[0].shape == loader.dataset.batch([0, 0])[0].shape
+    assert len(sent.batch([0])[-1].texts) == 1
 
 
 def test_targets_cannot_grow_an_input_past_the_limit(tmp_path):
@@ -136,13 +182,20 @@ def test_spaces_that_only_lay_a_text_out_are_no_symbols(tmp_path):
 
 @pytest.mark.parametrize(
     ("given", "cells"),
-    [([10, "a", 10], [["10", "a", "10"]]), ([[0, " "], [10, "/"]], [["0", " "], ["10", "/"]])],
+    [
+        ([10, "a", "7"], [["10", "a", "7"]]),
+        ([True, 0.5, None, "false"], [["true", "0.5", "null", "false"]]),
+        ([[0, " "], [10, "/"]], [["0", " "], ["10", "/"]]),
+    ],
 )
 def test_a_json_list_is_a_sequence_and_a_list_of_lists_a_grid(tmp_path, given, cells):
     (path := tmp_path / "a.jsonl").write_text(json.dumps({"input": given, "target": given}))
     data = of.Puzzles(str(path))
     assert data.found["train"][0][:2] == (cells, cells)
-    assert json.loads(data.notation.written(cells, json.dumps(given))) == given
+    assert data.notation.written(cells, json.dumps(given)) == json.dumps(given)
+    path.write_text(json.dumps({"input": [1, "1"], "target": [0, 0]}))
+    with pytest.raises(UsageError, match='both 1 and "1"'):
+        of.Puzzles(str(path)).describe()
     path.write_text(json.dumps({"input": [[given]], "target": given}))
     with pytest.raises(UsageError, match="line 1 .* must be a JSON list of symbols"):
         of.Puzzles(str(path)).describe()

@@ -1,5 +1,6 @@
 import itertools
 from dataclasses import replace
+from functools import partial
 
 import numpy as np
 import pytest
@@ -7,7 +8,9 @@ import torch
 from hypothesis import given, strategies as st
 
 import odeformer as of
+from odeformer.diagnostics.memory import peak_bytes
 from odeformer.errors import UsageError
+from odeformer.tasks.problems.notation import ctc
 from odeformer.tasks.problems.notation.layouts import Free
 from odeformer.tasks.problems.notation.symbols import Notation
 
@@ -53,6 +56,37 @@ def test_the_free_loss_sums_over_every_alignment():
         total += chances[range(4), path].prod() * (said == [2, 2])
     (loss,) = Free.losses(logits, torch.tensor([[2, 2, 0, 0]]), real)
     assert float(loss) == pytest.approx(-np.log(float(total)))
+
+
+def test_the_free_loss_of_long_rows_is_torchs_with_its_gradient(monkeypatch):
+    logits = torch.randn(3, 30, 4, dtype=torch.double, requires_grad=True)
+    real = torch.arange(30) < torch.tensor([[30], [21], [9]])
+    targets = torch.randint(1, 4, (3, 30)) * (torch.arange(30) < torch.tensor([[12], [7], [1]]))
+    found = []
+    for most in (2**22, 0):
+        monkeypatch.setattr(ctc, "_MOST_AT_ONCE", most)
+        losses = Free.losses(logits, targets, real)
+        found.append((losses, *torch.autograd.grad(losses.sum(), logits)))
+    torch.testing.assert_close(*found)
+
+
+def test_the_free_loss_of_a_long_row_needs_no_table_of_cells_by_symbols():
+    logits, targets = torch.randn(1, 3000, 3), torch.arange(3000)[None] % 2 + 1
+    targets[:, 1500:] = 0
+    losses = partial(Free.losses, logits, targets, targets >= 0)
+    assert peak_bytes(losses, torch.device("cpu")) < 3000 * 1500
+
+
+def test_the_free_loss_needs_no_kernel_on_a_device_such_as_apples():
+    class OnDevice(torch.Tensor):
+        @classmethod
+        def __torch_function__(cls, function, types, args=(), kwargs=None):
+            assert function is not torch.nn.functional.ctc_loss
+            result = super().__torch_function__(function, types, args, kwargs)
+            return result.as_subclass(torch.Tensor) if function is torch.Tensor.cpu else result
+
+    parts = torch.randn(1, 4, 3), torch.tensor([[2, 1, 0, 0]]), torch.ones(1, 4, dtype=torch.bool)
+    assert Free.losses(*(part.as_subclass(OnDevice) for part in parts)) == Free.losses(*parts)
 
 
 def test_a_layout_that_cannot_hold_the_data_is_refused_with_one_that_can(tmp_path):

@@ -41,11 +41,19 @@ def test_predict_writes_draws_and_marks_what_it_is_unsure_of(run, tmp_path):
     assert of.load(run).predict(["ab$a", "bb"], rounds=3) == ["AB$A.", "BB."]
     doubting = ["predict", run, "ab", "--confidence", 1 - 1e-7, "--rounds", 2]
     assert command(*doubting, "--json").json[0] | {"confidence": 0} == {
-        **{"input": "ab", "output": "AB.", "rounds": 2, "confidence": 0, "unsure": True}
+        **{"input": "ab", "output": "AB.", "rounds": 2, "confidence": 0, "unsure": True},
+        "verdict": "unsure",
     }
     assert "unsure" in command(*doubting).out.splitlines()[-1]
     with pytest.warns(UserWarning, match="unsure of 1 of 1"):
         of.load(run).predict(["ab"], confidence=1 - 1e-7)
+
+
+def test_a_confident_answer_is_sure_only_up_to_the_size_that_validation_tested(run):
+    rows = command("predict", run, "ab$a", "ab$aab$a", "--json", "--rounds", 64).json
+    assert [(row["verdict"], row["unsure"]) for row in rows] == [("sure", False), ("likely", False)]
+    (checked,) = of.load(run).answers(["ab$aab$a"], check=lambda given, output: "." in output)
+    assert checked.verdict == "sure"
 
 
 def test_predict_takes_a_table_and_names_a_bad_line(run, tmp_path):
@@ -99,6 +107,17 @@ def test_a_sudoku_is_answered_as_it_was_written(tmp_path, monkeypatch):
     (row,) = command("predict", tmp_path / "run", rows, "--json", "--plot", tmp_path / "a.svg").json
     assert [len(part) for part in row["output"].split(" / ")] == [9] * 9
     assert row["unsure"]
+    model, puzzle = of.load(tmp_path / "run"), "." + SOLUTION[1:]
+    swapped = SOLUTION.translate(str.maketrans("12", "21"))  # which keeps all rules but the clues
+    for output, confidence, verdict in [
+        (SOLUTION, 0, "sure"),
+        (swapped, 1, "unsure"),
+        ("1" * 81, 1, "unsure"),
+    ]:
+        logits = torch.eye(9)[[int(digit) - 1 for digit in output]].view(1, 9, 9, 9)
+        result = logits, torch.ones(1), torch.tensor([confidence])
+        monkeypatch.setattr(model, "think", lambda *_, result=result, **__: result)
+        assert model.answers([puzzle])[0].verdict == verdict
     (tmp_path / "mine.csv").write_text(f"puzzle,solution\n{rows},{SOLUTION}\n")
     mine = command("test", tmp_path / "run", "--data.path", tmp_path / "mine.csv", "--json")
     assert mine.json["count"] == 1

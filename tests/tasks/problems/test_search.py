@@ -77,6 +77,39 @@ def test_the_most_rounds_grow_with_the_input_and_all_count_as_evaluations(settin
     assert of.Reasoning.from_model(model).inference_settings()["rounds"] == wanted[0]
 
 
+@pytest.mark.parametrize("answers", ["one", "many", "searched"])
+@pytest.mark.parametrize("confidence", [0, 0.9, 1])
+def test_with_a_checker_only_the_very_answer_that_passed_is_sure(answers, confidence):
+    model, ids, first = shaken(near_model(answers=answers), 0.5), torch.randint(3, (12, 9)), {}
+
+    def passes(row, cells):
+        return row > 0 and first.setdefault(row, cells.tolist()) == cells.tolist()
+
+    result = model.think(ids, 6, confidence, passes=passes)
+    wanted = [passes(row, cells) for row, cells in enumerate(result.logits.argmax(-1))]
+    assert (result.confidence >= model.bar(confidence, checked=True)).tolist() == wanted
+
+
+def test_the_verifier_rejects_a_long_run_of_mistakes_that_training_never_showed():
+    """Each cell holds the parity so far. From some cell on, a wrong answer holds the opposite."""
+    torch.manual_seed(0)
+    model = near_model()
+    optimizer = torch.optim.Adam(model.verifier.parameters(), 0.01)
+    for bits in torch.randint(2, (150, 32, 6)):
+        optimizer.zero_grad()
+        model.verifier.loss(model.embed(bits, None), bits.cumsum(1) % 2).backward()
+        optimizer.step()
+    bits = torch.randint(2, (20, 50))
+    right, problems = bits.cumsum(1) % 2, model.embed(bits, None)
+    wrong = right ^ (torch.arange(50) >= torch.randint(1, 50, (20, 1)))
+    assert model.verifier(problems, right).max() < 1 < model.verifier(problems, wrong).min()
+
+    nn.init.constant_(model.halting.out.bias, 30)  # so it is confident of its random answers
+    assert model.think(bits).confidence.min() > 0.9
+    model.calibration = Calibration(most_suspicion=1)
+    assert model.think(bits).confidence.max() == 0
+
+
 def test_with_many_answers_a_cell_that_is_not_fixed_is_in_doubt():
     logits, _, confidence = near_model(answers="many")(torch.randint(3, (4, 6)))
     assert (confidence <= logits.softmax(-1).amax(-1).amin(1)).all()

@@ -11,9 +11,10 @@ from torch.utils.data import DataLoader, TensorDataset
 import odeformer as of
 from odeformer.diagnostics.memory import peak_bytes
 from odeformer.errors import UsageError
-from odeformer.tasks.problems.calibration import Calibration
+from odeformer.tasks.problems.calibration import Calibration, Outcomes
 
-RESTLESS = {"settle": None, "zero_init": False}  # for random weights, which never come to rest
+# For random weights, which never come to rest.
+RESTLESS = {"settle": None, "zero_init": False, "verify": False}
 
 
 def trainer(steps, **settings):
@@ -170,8 +171,18 @@ def test_compiled_it_trains_and_halts_as_it_does_eagerly():
 def test_validation_sets_how_far_the_confidence_is_trusted(strict, usual, wanted):
     """Wrong answers halt below a caution of 2, and right ones up to `usual`."""
     confidence = 0.9 ** (1 / torch.tensor([1.7] * 5 + [1.1 * usual] * 95))
-    fitted = Calibration().fitted(confidence, torch.arange(100) >= 5, 0.9, strict)
-    assert (fitted.caution, fitted.caution_when_larger) == wanted
+    right, cells = torch.arange(100) >= 5, torch.tensor([9] * 5 + [7] * 95)
+    fitted, _ = Calibration().fitted(
+        Outcomes(confidence, right, cells, 0 * confidence), 0.9, strict
+    )
+    assert (fitted.caution, fitted.caution_when_larger, fitted.tested_cells) == (*wanted, 7)
+
+
+def test_a_verifier_that_suspects_right_answers_is_trusted_less():
+    ones, suspicion = torch.ones(101), torch.linspace(0, 10, 101)
+    fitted, confidence = Calibration().fitted(Outcomes(ones, ones, ones, suspicion), 0.9, False)
+    assert fitted.most_suspicion == pytest.approx(9.9)
+    assert confidence[-1] == 0 < confidence[-3]
 
 
 def test_the_calibration_is_stored_with_a_model_and_a_checkpoint(tmp_path):

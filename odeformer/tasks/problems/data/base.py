@@ -1,6 +1,5 @@
 """What the data modules of `Reasoning` share."""
 
-from collections import defaultdict
 from collections.abc import Sequence
 from dataclasses import replace
 from functools import cached_property, partial
@@ -13,22 +12,23 @@ from torch.utils.data import DataLoader
 from odeformer.errors import UsageError
 from odeformer.tasks.common.data import Data, Examples
 from odeformer.tasks.common.spec import InputSpec
-from odeformer.tasks.problems.batches import CELLS_AT_ONCE, Written, collated
-from odeformer.tasks.problems.notation.layouts import Cells, NoRoom
-from odeformer.tasks.problems.notation.symbols import EMPTY, MOST_ATTENDED, Notation
+from odeformer.tasks.problems.batches import CELLS_AT_ONCE
+from odeformer.tasks.problems.data.encoding import EncodedExamples
+from odeformer.tasks.problems.notation.layouts import Cells
+from odeformer.tasks.problems.notation.symbols import Notation
 from odeformer.tasks.problems.notation.table import Example
 
 _EPOCH = 1000  # updates at least
 _CELLS_IN_UPDATE = 2000
-_UNWRITABLE = -2  # in a held-out target: a cell that no output gets right
 
 
 class Choices(NamedTuple):
     """What the data leaves open for a model. The first of each list is the one that it suggests."""
 
     layouts: list[Cells]
+    cells: list[tuple[float, float]]  # of an input under each layout: the mean and the most
     reaches: list[str]
-    several_targets: bool
+    many: bool
 
 
 class ProblemData(Data):
@@ -42,7 +42,7 @@ class ProblemData(Data):
 
     own_notation: Notation
     is_checked = False
-    several_targets = False
+    several_targets = has_many_answers = False
     _layout: Cells | None = None
 
     def __init__(self, batch_size: int | None, workers: int) -> None:
@@ -94,9 +94,15 @@ class ProblemData(Data):
 
     def choices(self) -> Choices:
         layouts = [self.given.notation.layout] if self.given.notation else self.layouts
-        largest = max(max(self.part(part).lengths or [0]) for part in self.part_names)
-        reaches = ["near", "all"] if largest <= MOST_ATTENDED else ["near"]
-        return Choices(layouts, reaches, self.several_targets)
+        for part in self.part_names:  # to fail before training
+            self.part(part)
+        cells = [self.cells_under(layout) for layout in layouts]
+        return Choices(layouts, cells, ["near", "all"], self.has_many_answers)
+
+    def cells_under(self, layout: Cells) -> tuple[float, float]:
+        """The mean and the most."""
+        lengths = [n for part in self.part_names for n in self.part(part).lengths or [0]]
+        return fmean(lengths), max(lengths)
 
     def describe(self) -> dict[str, Any]:
         notation = self.notation
@@ -107,35 +113,13 @@ class ProblemData(Data):
 
     def encoded(self, examples: Sequence[Example], held_out: bool = False) -> Examples:
         """A held-out example that the model has no room for is one that it gets wrong."""
-        notation, rows, lacking = self.notation, [], []
-        for one in examples:
-            given = None
-            try:
-                given = notation.encoded(one.input, f"The input in {one.where}")
-                wanted = notation.target_ids(one.target, given.size, f"The target in {one.where}")
-            except NoRoom as error:
-                if not held_out:
-                    raise
-                lacking.append(error)
-                empty = [[EMPTY] * len(row) for row in notation.cells_of(one.input)]
-                given = given or notation.encoded(empty, f"The input in {one.where}")
-                wanted = np.full(given.size if notation.grid else given.size[1:], _UNWRITABLE)
-            rows.append((given.ids, wanted, given.edges))
-        if lacking:
+        encoded = EncodedExamples(examples, self.notation, held_out)
+        if lacking := encoded.lacking:
             self.report.note(
-                f"{len(lacking):,} of {len(rows):,} held-out example(s) count as wrong, since "
+                f"{len(lacking):,} of {len(examples):,} held-out example(s) count as wrong, since "
                 f"training had none like them. {lacking[0]}"
             )
-        written = _written(examples) if held_out else None
-        return Examples(
-            len(rows), partial(self._collated, rows, written), [row[1].size for row in rows]
-        )
-
-    def _collated(self, rows: list[Any], written: Written | None, indices: list[int]) -> Any:
-        batch = collated([rows[n] for n in indices])
-        if written and (self.is_checked or self.several_targets):
-            return (*batch, Written._make([part[n] for n in indices] for part in written))
-        return batch
+        return Examples(len(examples), encoded, [row[1].size for row in encoded.rows])
 
     def train_dataloader(self) -> DataLoader[Any]:
         """An update has room for few new examples, so a small set is offered many times over."""
@@ -145,16 +129,12 @@ class ProblemData(Data):
 
     def in_order(self, examples: Examples, batch_size: int | None = None) -> DataLoader[Any]:
         """In large batches, since they shrink as their inputs halt."""
-        size = max(1, CELLS_AT_ONCE // max(examples.lengths or [CELLS_AT_ONCE]))
-        return super().in_order(examples, batch_size or max(size, self._batch_size or 1))
-
-
-def _written(examples: Sequence[Example]) -> Written:
-    by_input = defaultdict(list)
-    for one in examples:
-        by_input[str(one.input)].append(one.target)
-    texts, targets = [one.text for one in examples], [by_input[str(one.input)] for one in examples]
-    return Written(texts, targets)
+        lengths, given = examples.lengths or [CELLS_AT_ONCE], batch_size or self._batch_size
+        size = max(1, int(CELLS_AT_ONCE / min(max(lengths), 2 * fmean(lengths))))
+        options: dict[str, Any] = {"with_texts": self.is_checked or self.several_targets}
+        options |= {} if given else {"most": CELLS_AT_ONCE}
+        examples = Examples(len(examples), partial(examples.batch, **options), lengths)
+        return super().in_order(examples, batch_size or max(size, given or 1))
 
 
 def _repeated(examples: Examples, indices: list[int]) -> Any:

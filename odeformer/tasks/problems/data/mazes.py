@@ -9,6 +9,7 @@ from odeformer import checks
 from odeformer.errors import UsageError
 from odeformer.tasks.common.data import Examples
 from odeformer.tasks.problems.data.base import ProblemData
+from odeformer.tasks.problems.data.encoding import EncodedExamples
 from odeformer.tasks.problems.data.maze_grids import PATH, SQUARES, fingerprint, random_maze
 from odeformer.tasks.problems.notation.symbols import EMPTY, MOST_CELLS, Notation
 from odeformer.tasks.problems.notation.table import Example
@@ -45,17 +46,25 @@ class Mazes(ProblemData):
         self.size, self.seed = size, seed
 
     def read(self, part: str) -> Examples:
-        return Examples(_COUNTS[part], partial(self._batch, part), [self.size**2] * _COUNTS[part])
+        batch = partial(_batch, partial(_example, self.size, self.seed, part), self.notation)
+        return Examples(_COUNTS[part], batch, [self.size**2] * _COUNTS[part])
 
     def example(self, part: str, index: int) -> Example:
-        rng = random.Random(f"maze {self.seed} {part} {index}")
-        winding, far = (index % 4 > 0, index % 5 < 2) if part == "train" else (False, False)
-        while True:
-            maze, marked = random_maze(self.size, rng, winding, far)
-            if _HELD_OUT.get(fingerprint(maze) % 8, "train") == part:
-                text = "/".join(map("".join, maze))
-                return Example(maze.tolist(), marked.tolist(), "a generated maze", text)
+        return _example(self.size, self.seed, part, index)
 
-    def _batch(self, part: str, indices: list[int]) -> Any:
-        examples = self.encoded([self.example(part, index) for index in indices], part != "train")
-        return examples.batch(list(range(len(indices))))
+
+def _example(size: int, seed: int, part: str, index: int) -> Example:
+    rng = random.Random(f"maze {seed} {part} {index}")
+    winding, far = (index % 4 > 0, index % 5 < 2) if part == "train" else (False, False)
+    while True:
+        maze, marked = random_maze(size, rng, winding, far)
+        if _HELD_OUT.get(fingerprint(maze) % 8, "train") == part:
+            text = "/".join(map("".join, maze))
+            return Example(maze.tolist(), marked.tolist(), "a generated maze", text)
+
+
+def _batch(example: Any, notation: Notation, indices: list[int], **options: Any) -> Any:
+    examples = EncodedExamples(list(map(example, indices)), notation, held_out=bool(options))
+    if examples.lacking:
+        raise UsageError(examples.lacking[0])
+    return examples(list(range(len(indices))), **options)

@@ -1,9 +1,13 @@
 """Problems and their answers, from a table."""
 
 import json
+import math
+from collections import defaultdict
+from dataclasses import replace
 from functools import cached_property
 from itertools import chain
 from pathlib import Path
+from statistics import fmean
 from typing import Any
 
 from odeformer import checks
@@ -20,6 +24,7 @@ from odeformer.tasks.problems.notation.symbols import Board, Notation
 from odeformer.tasks.problems.notation.table import Example, Problem, read_problems
 
 TABLES = "a table, or a folder with tables named train, valid and test"
+_DISPUTED, _FEWEST_DISPUTED = 0.02, 3  # inputs with several targets that are no slips: share, count
 
 
 class ProblemTable(ProblemData, ListedData):
@@ -43,7 +48,20 @@ class ProblemTable(ProblemData, ListedData):
 
     @cached_property
     def layouts(self) -> list[Cells]:
-        return self.own_notation.layouts(self._training_pairs)
+        """One that needs too many cells for some input is passed over, if another is left."""
+        layouts = self.own_notation.layouts(self._training_pairs)
+        return [one for one in layouts if self.cells_under(one)[1] < math.inf] or layouts
+
+    def cells_under(self, layout: Cells) -> tuple[float, float]:
+        if (key := repr(layout)) not in self._cells:
+            notation = replace(self.given.notation or self.own_notation, layout=layout)
+            cells = [notation.cells_needed(one.input) for one in chain(*self.found.values())]
+            self._cells[key] = fmean(cells), max(cells)
+        return self._cells[key]
+
+    @cached_property
+    def _cells(self) -> dict[str, tuple[float, float]]:
+        return {}
 
     @property
     def _training_pairs(self) -> list[tuple[Board, Board]]:
@@ -51,8 +69,29 @@ class ProblemTable(ProblemData, ListedData):
         return [(one.input, one.target) for one in examples]
 
     @cached_property
+    def _disputed(self) -> list[list[str]]:
+        """The places of each input that has several targets."""
+        places = defaultdict(list)
+        for part, examples in self.found.items():
+            for one in examples:
+                places[part, str(one.input)].append(one.where)
+        return [own for own in places.values() if len(own) > 1]
+
+    @property
     def several_targets(self) -> bool:  # type: ignore[override]
-        return any(len({str(one.input) for one in own}) < len(own) for own in self.found.values())
+        return bool(self._disputed)
+
+    @cached_property
+    def has_many_answers(self) -> bool:  # type: ignore[override]
+        """A few inputs with several targets are likelier to be slips."""
+        count, examples = len(self._disputed), sum(map(len, self.found.values()))
+        many = count >= max(_FEWEST_DISPUTED, _DISPUTED * examples)
+        if count and not many and not self.serves_trained:
+            self.report.note(
+                f"{count:,} input(s) have several targets, such as in {self._disputed[0][0]} and "
+                f"{self._disputed[0][1]}. If those are no slips, --model.answers many suits them."
+            )
+        return many
 
     def parse(self, problem: Problem, notation: Notation) -> Example:
         where, given, wanted = problem

@@ -1,6 +1,7 @@
 """How a graph and its answer are written in JSON."""
 
 import json
+from collections import Counter
 from collections.abc import Sequence
 from dataclasses import dataclass, replace
 from pathlib import Path
@@ -10,10 +11,18 @@ import numpy as np
 
 from odeformer.errors import UsageError
 from odeformer.files.text import read_lines
-from odeformer.tasks.problems.notation.layouts import NoRoom
-from odeformer.tasks.problems.notation.symbols import MOST_CELLS, Board, Notation
+from odeformer.tasks.problems.notation.layouts import PADDING, NoRoom
+from odeformer.tasks.problems.notation.symbols import (
+    EMPTY,
+    MOST_CELLS,
+    Board,
+    Notation,
+    as_symbol,
+    symbols_in,
+)
 
 _EXAMPLE = '{"edges": [[0, 1], [1, 2]], "nodes": 3}'
+_KEYS = ("edges", "nodes", "input", "target", "directed")
 _MOST_EDGE_SYMBOLS = 32  # each has a matrix of its own
 
 
@@ -24,12 +33,14 @@ class GraphNotation(Notation):
     Attributes:
         directed: Whether an edge runs one way. Its two ends then read each other differently.
         edge_symbols: Those of training. An edge without one has the empty text.
-        numbers: Whether the targets' symbols are numbers, and not texts.
+        ignored_keys: Those that a graph may have although they are not read.
+        simple: Whether a repeated edge counts once, null is a symbol, and any key is ignored.
     """
 
     directed: bool = False
     edge_symbols: Sequence[str] = ()
-    numbers: bool = False
+    ignored_keys: Sequence[str] = ()
+    simple: bool = False
 
     @property
     def edge_kinds(self) -> int:
@@ -37,8 +48,10 @@ class GraphNotation(Notation):
 
     def board(self, text: str, where: str, *, answer: bool = False) -> Board:
         if answer:
-            return [_symbols(json.loads(text), where)]
+            return [self._target(json.loads(text), where)]
         graph = graph_in(text, where)
+        if not self.simple:
+            self._check_keys(graph, where)
         count = graph.get("nodes")
         if "input" in graph:
             nodes = _symbols(graph["input"], where)
@@ -51,14 +64,21 @@ class GraphNotation(Notation):
                 f'{where} needs "input", with a symbol for each node, or "nodes", their count '
                 f"from 1 to {MOST_CELLS:,}."
             )
-        edges = {self._edge(edge, len(nodes), where) for edge in graph["edges"]}
-        return [nodes, *map(list, sorted(edges))]
+        listed = Counter(self._edge(edge, len(nodes), where) for edge in graph["edges"])
+        edges: Counter[tuple[str, str, str]] = Counter()
+        for (start, end, symbol), count in listed.items():  # listing both ways makes one edge
+            ends = (start, end) if self.directed else sorted((start, end))
+            edge = str(ends[0]), str(ends[1]), symbol
+            edges[edge] = 1 if self.simple else max(edges[edge], count)
+        return [nodes, *map(list, sorted(edges.elements()))]
 
     def cells_of(self, given: Board) -> Board:
         return given[:1]
 
     def fitted(self, pairs: Sequence[tuple[Board, Board]]) -> Self:
-        symbols = sorted({symbol for given, _ in pairs for _, _, symbol in given[1:]})
+        named = [[symbol for _, _, symbol in given[1:]] for given, _ in pairs]
+        symbols_in([named], "edges")
+        symbols = sorted({str(symbol) for own in named for symbol in own})
         if len(symbols) > _MOST_EDGE_SYMBOLS:
             raise UsageError(
                 f"The edges have {len(symbols)} different symbols, and the most is "
@@ -80,9 +100,36 @@ class GraphNotation(Notation):
         return {name: value for name, value in json.loads(text).items() if name != "target"}
 
     def written(self, answer: Board, given: str) -> Any:
-        return list(map(json.loads, answer[0])) if self.numbers else answer[0]
+        return list(map(self.value, answer[0]))
 
-    def _edge(self, edge: Any, nodes: int, where: str) -> tuple[str, str, str]:
+    def target_ids(self, wanted: Board, size: tuple[int, int], where: str) -> np.ndarray:
+        """A node without a label is padding, which no loss and no score counts."""
+        labelled = [[symbol or self.outputs[0] for symbol in wanted[0]]]
+        ids = super().target_ids(labelled, size, where)
+        return np.where([symbol == EMPTY for symbol in wanted[0]], PADDING, ids)
+
+    def _target(self, items: Any, where: str) -> list[str]:
+        symbols = _symbols(items, where)
+        if self.simple:
+            return symbols
+        if items.count(None) == len(items):
+            raise UsageError(f"{where} is all null. Label a node, or leave the graph out.")
+        return [EMPTY if item is None else one for item, one in zip(items, symbols, strict=True)]
+
+    def _check_keys(self, graph: dict[str, Any], where: str) -> None:
+        if unread := [name for name in graph if name not in (*_KEYS, *self.ignored_keys)]:
+            raise UsageError(
+                f"{where} has the key {unread[0]!r}, which no model reads. Put what it says into "
+                '"input" or into the edges\' symbols, remove it, or train with '
+                f'--data.ignored_keys "[{",".join([*self.ignored_keys, *unread])}]".'
+            )
+        if graph.get("directed", self.directed) is not self.directed:
+            raise UsageError(
+                f'{where} says "directed": {json.dumps(graph["directed"])}, but its edges are read '
+                f"with --data.directed {str(self.directed).lower()}. The two must agree."
+            )
+
+    def _edge(self, edge: Any, nodes: int, where: str) -> tuple[int, int, str]:
         ends: list[Any] = edge[:2] if isinstance(edge, list) and len(edge) in (2, 3) else [None]
         if any(type(end) is not int for end in ends):
             raise UsageError(
@@ -93,8 +140,7 @@ class GraphNotation(Notation):
             raise UsageError(
                 f"{where} has the edge {json.dumps(edge)}, but its nodes are 0 to {nodes - 1}."
             )
-        start, end = ends if self.directed else sorted(ends)
-        return str(start), str(end), _symbols(edge[2:], where)[0] if edge[2:] else ""
+        return ends[0], ends[1], _symbols(edge[2:], where)[0] if edge[2:] else ""
 
 
 def graph_lines(path: Path, encoding: str) -> list[tuple[str, str]]:
@@ -117,4 +163,4 @@ def _symbols(items: Any, where: str) -> list[str]:
     is_list = isinstance(items, list) and items
     if not is_list or any(isinstance(item, list | dict) or item == "" for item in items):
         raise UsageError(f'{where} needs a list of symbols, such as ["a", "b"] or [0, 1].')
-    return [item if isinstance(item, str) else json.dumps(item) for item in items]
+    return list(map(as_symbol, items))

@@ -14,11 +14,13 @@ import torch.nn.functional as F
 from torch import Tensor
 
 from odeformer.errors import UsageError
+from odeformer.tasks.problems.notation.ctc import ctc_losses
 
 Pairs = Sequence[tuple[np.ndarray, np.ndarray]]  # inputs with their targets
 
 PADDING = -1
 _MOST_STRETCH = 8
+_MOST_SPELT = 20_000  # symbols of a target under CTC, whose time grows with their square
 _MOST_PARTS = 5
 
 
@@ -104,7 +106,8 @@ class Free(Cells):
         lengths, needed = np.array([(given.size, _spelt(wanted)) for given, wanted in pairs]).T
         stretch = max(2, math.ceil(np.quantile(needed / lengths, 0.99)))
         spare = max(0, int((needed - stretch * lengths).max()))
-        return [cls(spare=(0, spare), tracks=stretch)] if stretch <= _MOST_STRETCH else []
+        holds = stretch <= _MOST_STRETCH and max(one.size for _, one in pairs) <= _MOST_SPELT
+        return [cls(spare=(0, spare), tracks=stretch)] if holds else []
 
     def size(self, given: np.ndarray) -> tuple[int, int]:
         return 1, self.tracks * given.size + self.spare[1]
@@ -114,6 +117,11 @@ class Free(Cells):
         return _filled(cells, (self.size(given)[1], self.tracks))[None]
 
     def target_cells(self, wanted: np.ndarray, size: tuple[int, int]) -> np.ndarray | None:
+        if wanted.size > _MOST_SPELT:
+            raise UsageError(
+                f"A target has {wanted.size:,} symbols, and under layout=free the most for a loss "
+                f"is {_MOST_SPELT:,}. Leave it out, or give its input to odeformer predict."
+            )
         return _filled(wanted, size) if _spelt(wanted) <= size[1] else None
 
     @staticmethod
@@ -125,8 +133,8 @@ class Free(Cells):
 
     @staticmethod
     def losses(logits: Tensor, targets: Tensor, real: Tensor) -> Tensor:
-        chances, lengths = logits.log_softmax(-1).transpose(0, 1), (targets > 0).sum(1)
-        losses = F.ctc_loss(chances, targets.clamp(min=0), real.sum(1), lengths, reduction="none")
+        lengths = (targets > 0).sum(1)
+        losses = ctc_losses(logits.log_softmax(-1), targets.clamp(min=0), real.sum(1), lengths)
         return torch.where(lengths > 0, losses, 0)
 
 

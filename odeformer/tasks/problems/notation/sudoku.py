@@ -43,6 +43,13 @@ class SudokuNotation(Notation):
         _check_rules(cells, where)
         return [cells[start : start + 9] for start in range(0, 81, 9)]
 
+    def keeps_rules(self, given: str, output: str) -> bool:
+        try:
+            check_solution(self.board(given, ""), self.board(output, "", answer=True), "")
+        except UsageError:
+            return False
+        return True
+
     def written(self, answer: Board, given: str) -> str:
         digits = (digit for row in answer for digit in row)
         return _CELL.sub(lambda _: next(digits), given.strip())

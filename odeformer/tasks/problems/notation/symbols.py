@@ -4,7 +4,7 @@ import json
 import math
 import re
 import unicodedata
-from collections.abc import Sequence
+from collections.abc import Iterable, Sequence
 from dataclasses import dataclass, replace
 from functools import cached_property
 from typing import Any, ClassVar, NamedTuple, Self
@@ -23,7 +23,12 @@ MOST_SYMBOLS = 4096
 EMPTY = ""  # a cell beyond the end of the input, or of the answer
 _MOST_GROWTH = 10  # of an input by its spare cells, once they are many
 _ROW_END = re.compile(r"[/\n]")
-_WHOLE = re.compile(r"0|-?[1-9][0-9]{0,17}")
+
+
+class JsonValue(str):
+    """A symbol that stood in a JSON list as a number, true, false or null, and not as a text."""
+
+    __slots__ = ()
 
 
 class Encoded(NamedTuple):
@@ -32,6 +37,10 @@ class Encoded(NamedTuple):
     ids: np.ndarray
     edges: np.ndarray | None
     size: tuple[int, int]  # of its cells
+
+    @property
+    def shape(self) -> list[int]:
+        return [*self.size, 0 if self.edges is None else len(self.edges)]
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -47,6 +56,7 @@ class Notation:
         layout: Where the ids lie.
         spaces: For inputs and for targets, whether a space at the end of a row is a symbol.
         lists: For inputs and for targets, whether they are written as JSON lists.
+        literals: The outputs that such a list holds as JSON values, and not as texts.
         symmetric: Whether turned and mirrored copies of a grid count as one problem.
     """
 
@@ -60,6 +70,7 @@ class Notation:
     layout: Cells = Cells()
     spaces: Sequence[bool] = (False, False)
     lists: Sequence[bool] = (False, False)
+    literals: Sequence[str] = ()
     symmetric: bool = False
 
     @classmethod
@@ -119,12 +130,11 @@ class Notation:
 
     def fitted(self, pairs: Sequence[tuple[Board, Board]]) -> Self:
         """With the symbols of these inputs and targets."""
-        inputs, outputs, growth = set[str](), set[str](), set[tuple[int, int]]()
-        for board, wanted in pairs:
-            given = self.cells_of(board)
-            inputs.update(*given)
-            outputs.update(*wanted)
+        givens, growth = [self.cells_of(given) for given, _ in pairs], set[tuple[int, int]]()
+        for given, (_, wanted) in zip(givens, pairs, strict=True):
             growth.add((len(wanted) - len(given), len(wanted[0]) - len(given[0])))
+        inputs, _ = symbols_in(givens, "inputs")
+        outputs, literals = symbols_in([wanted for _, wanted in pairs], "targets")
         if (count := max(len(inputs), len(outputs))) > MOST_SYMBOLS:
             raise UsageError(
                 f"The problems have {count} different symbols, and the most is {MOST_SYMBOLS}. "
@@ -132,15 +142,17 @@ class Notation:
             )
         if not (self.grid or self.edge_kinds) or len(growth) > 1 or min(*growth.pop()) < 0:
             outputs.add(EMPTY)
-        return replace(self, inputs=(EMPTY, *sorted(inputs)), outputs=tuple(sorted(outputs)))
+        known, written = (EMPTY, *sorted(inputs)), tuple(sorted(outputs))
+        return replace(self, inputs=known, outputs=written, literals=tuple(sorted(literals)))
 
     def layouts(self, pairs: Sequence[tuple[Board, Board]]) -> list[Cells]:
         """Those that can hold these examples. The first is the one that their shape suggests."""
+        if self.edge_kinds:
+            return [Cells(spare=[0, 0])]
         ids = [
-            (self._ids(self.cells_of(given), False, ""), self._ids(wanted, True, ""))
-            for given, wanted in pairs
+            (self._ids(given, False, ""), self._ids(wanted, True, "")) for given, wanted in pairs
         ]
-        if self.grid or self.edge_kinds:
+        if self.grid:
             return Cells.fitted(ids, self.inputs)
         cells, free, ends = (kind.fitted(ids, self.inputs) for kind in LAYOUTS.values())
         if len({wanted.size - given.size for given, wanted in ids}) == 1:
@@ -158,8 +170,7 @@ class Notation:
     def encoded(self, given: Board, where: str) -> Encoded:
         ids = self._ids(self.cells_of(given), False, where)
         size = self.layout.size(ids)
-        most = min(MOST_CELLS, max(MOST_ATTENDED, _MOST_GROWTH * ids.size))
-        if math.prod(size) > most:
+        if math.prod(size) > (most := _most_cells(ids)):
             raise UsageError(
                 f"{where} needs {math.prod(size):,} cells, with room for the longest and tallest "
                 f"targets of training, and the most for it is {most:,}. Leave out the rows whose "
@@ -167,6 +178,13 @@ class Notation:
             )
         cells = self.layout.input_cells(ids, where)
         return Encoded(cells if self.grid else cells[0], self.edge_ids(given, where), size)
+
+    def cells_needed(self, given: Board) -> float:
+        """Infinite if the layout needs more than such an input may have."""
+        numbers = self._numbers[0]
+        ids = np.array([[numbers.get(symbol, 0) for symbol in row] for row in self.cells_of(given)])
+        cells = math.prod(self.layout.size(ids))
+        return cells if cells <= _most_cells(ids) else math.inf
 
     def target_ids(self, wanted: Board, size: tuple[int, int], where: str) -> np.ndarray:
         """For an input with cells of that size."""
@@ -191,12 +209,20 @@ class Notation:
         """An input as a checker gets it."""
         return text
 
+    def keeps_rules(self, given: Any, output: Any) -> bool | None:
+        """None unless the problem's rules are built in."""
+        return None
+
+    def value(self, symbol: str) -> Any:
+        """An output as a JSON list holds it."""
+        return json.loads(symbol) if symbol in self.literals else symbol
+
     def written(self, answer: Board, given: str) -> Any:
         """The answer as a text, in the manner of the input."""
         gap = " " * self.words[1]
         rows = [kept for row in answer if (kept := [symbol for symbol in row if symbol])]
         if self.lists[1]:
-            items = [[int(s) if _WHOLE.fullmatch(s) else s for s in row] for row in rows] or [[]]
+            items = [list(map(self.value, row)) for row in rows] or [[]]
             return json.dumps(items if self.grid else items[0], ensure_ascii=False)
         row_end = r"/\n?|\n" if self.spaces[0] else r"\s*[/\n]\s*"
         between = re.search(row_end, given.strip().strip("/")) if self.grid else None
@@ -238,6 +264,10 @@ class Notation:
             ) from None
 
 
+def _most_cells(ids: np.ndarray) -> int:
+    return min(MOST_CELLS, max(MOST_ATTENDED, _MOST_GROWTH * ids.size))
+
+
 def _holds_lists(texts: Sequence[str]) -> bool:
     """Whether any cell was stored as a list or an object, or most spell a list."""
     if any(isinstance(text, Typed) and isinstance(text.value, list | dict) for text in texts):
@@ -257,4 +287,21 @@ def _list_rows(text: str) -> Board | None:
     rows = items if all(isinstance(item, list) for item in items) else [items]
     if any(isinstance(item, list | dict) or item == EMPTY for row in rows for item in row):
         return None
-    return [[item if isinstance(item, str) else json.dumps(item) for item in row] for row in rows]
+    return [list(map(as_symbol, row)) for row in rows]
+
+
+def as_symbol(item: Any) -> str:
+    return item if isinstance(item, str) else JsonValue(json.dumps(item))
+
+
+def symbols_in(boards: Iterable[Board], what: str) -> tuple[set[str], set[str]]:
+    """All but the empty one, and those of them that are JSON values."""
+    found = {(type(symbol), str(symbol)) for board in boards for row in board for symbol in row}
+    literals = {symbol for kind, symbol in found if kind is JsonValue}
+    texts = {symbol for kind, symbol in found if kind is not JsonValue} - {EMPTY}
+    if both := literals & texts:
+        raise UsageError(
+            f'The {what} hold both {min(both)} and "{min(both)}", which would be one symbol. Write '
+            "it one way, or give the two different names."
+        )
+    return literals | texts, literals

@@ -37,6 +37,10 @@ class Way:
     def __post_init__(self) -> None:
         check_settings(self)
 
+    @property
+    def has_verifier(self) -> bool:
+        return False
+
     def state_width(self, model: Any) -> int:
         return model.encoder.config.dim
 
@@ -80,6 +84,10 @@ class Way:
 def doubts_setting() -> Any:
     text = "The confidence is a product over so many of the least sure cells; null for all."
     return setting(8, text, lambda name, v: None if v is None else checks.whole(name, v))
+
+
+def verify_setting() -> Any:
+    return setting(True, "Whether training spoils answers, so that a wrong one is recognised.")
 
 
 def least_sure(log_right: Tensor, count: int | None) -> Tensor:

@@ -8,11 +8,17 @@ from torch import Tensor
 
 from odeformer import checks
 from odeformer.settings import setting
-from odeformer.tasks.problems.search import Each, Problems, Search
-from odeformer.tasks.problems.ways.base import confidence_loss, doubts_setting, least_sure
+from odeformer.tasks.problems.search import Each, Problems, Result, Search
+from odeformer.tasks.problems.ways.base import (
+    confidence_loss,
+    doubts_setting,
+    least_sure,
+    verify_setting,
+)
 from odeformer.tasks.problems.ways.refining import Refining, calm_rounds, movement
 
 _AT_REST, _STUCK = 8, 24  # rounds in a row that leave an answer as it is
+_VERIFYING = 0.03  # the weight of the verifier's loss
 _STILL = 0.1  # a state that moves by less than this and its noise gains nothing from more rounds
 
 
@@ -22,10 +28,15 @@ class One(Refining):
     tries_again: ClassVar[bool] = False
 
     doubts: int | None = doubts_setting()
+    verify: bool = verify_setting()
     noise: float = setting(1.5, "The size of the noise that a restart adds.", checks.non_negative)
     boldness: float = setting(
         2.0, "After a restart, logits are fed back as this many times larger.", checks.positive
     )
+
+    @property
+    def has_verifier(self) -> bool:
+        return self.verify
 
     def call(
         self, model: Any, problems: Problems, state: Tensor, fixed: Tensor | None = None
@@ -45,7 +56,16 @@ class One(Refining):
         solved = stuck | (right & (log_confidence.exp() > 0.5))
         penalty, solved = self.resting(before, after, real, right & was_right, solved)
         penalty = penalty + confidence_loss(log_confidence, right)
+        if model.verifier is not None:
+            penalty = penalty + _VERIFYING * model.verifier.loss(problems, targets)
         return metrics | {"penalty": penalty, "state": after, "solved": solved}
+
+    def think(self, search: Search, each: Each) -> Result:
+        result, model = super().think(search, each), search.model
+        most = model.calibration.most_suspicion
+        if model.verifier is not None and most is not None and search.passes is None:
+            result.confidence[model.verifier(each.problems, result.logits.argmax(-1)) > most] = 0
+        return result
 
     def start(self, search: Search, each: Each) -> None:
         super().start(search, each)

@@ -15,13 +15,21 @@ from torch import Tensor
 
 from odeformer.tasks.problems.cells import marked
 from odeformer.tasks.problems.search import Each, Problems, Search
-from odeformer.tasks.problems.ways.base import Way, confidence_loss, doubts_setting, least_sure
+from odeformer.tasks.problems.ways.base import (
+    Way,
+    confidence_loss,
+    doubts_setting,
+    least_sure,
+    verify_setting,
+)
 
 _UNLIKELY = 0.002  # a symbol is ruled out when it has less than this of its cell's best chance
 _STALLED = 0.1  # symbols ruled out in a round, for each cell
 _GUESSED_RIGHT = 0.6  # the share of training's guesses that are taken from the target
 _SLIPS, _SLIPS_AT_END = 0.03, 0.6  # the chance that training spoils a cell before a round
-_POSSIBLE = 0.99  # what the confidence of a cell's candidates starts from
+_POSSIBLE, _FINISHED = 0.99, 0.9999  # what the confidence of a cell's candidates starts from
+_SPOILED = 0.6  # the share of those finished answers that are wrong
+_VERIFIED = 4  # examples of a round for each finished answer that training adds
 _DOOMED = 0.2  # candidates are given up when they hold the answer with a lower chance
 _SPREAD = 0.3  # of the noise on the logits when a guess is drawn
 
@@ -41,6 +49,7 @@ class Searched(Way):
     guesses: ClassVar[bool] = True
 
     doubts: int | None = doubts_setting()
+    verify: bool = verify_setting()
 
     def state_width(self, model: Any) -> int:
         return model.config.num_classes
@@ -48,31 +57,53 @@ class Searched(Way):
     def call(
         self, model: Any, problems: Problems, state: Tensor, fixed: Tensor | None
     ) -> tuple[Tensor, Tensor, Tensor]:
-        logits, log_possible = self.deduce(model, problems, state > 0)
-        return logits, _narrowed(logits).to(state.dtype), log_possible
+        logits, log_right = self.deduce(model, problems, state > 0)
+        return logits, _narrowed(logits).to(state.dtype), least_sure(log_right, self.doubts)
 
     def deduce(self, model: Any, problems: Problems, out: Tensor) -> tuple[Tensor, Tensor]:
-        """The logits and the log of the confidence, from nothing but what is ruled out."""
+        """The logits, and for each cell the log of the chance that its symbol is not ruled out."""
         left = (~out).to(problems.inputs.dtype)
         left = 3 * left * left.sum(-1, keepdim=True).clamp(min=1).rsqrt()
         state = model.advance(problems, torch.zeros_like(problems.inputs), left)
         prior = torch.full_like(problems.real, _POSSIBLE, dtype=torch.float32)
+        if self.verify:  # which tells the head that no guess is left that could be wrong unseen
+            prior = torch.where(_decided(out, problems.real)[:, None], _FINISHED, prior)
         log_right = torch.where(problems.real, model.halting(state, prior), 0)
-        return _among(model.head(state), out), least_sure(log_right, self.doubts)
+        return _among(model.head(state), out), log_right
 
     def training_round(self, model: Any, problems: Problems, targets: Tensor, state: Any) -> dict:
         """After a wrong guess no symbol is right, so only the confidence learns from that round."""
         out = _nothing_out(model, problems) if state is None else state > 0
-        logits, log_possible = self.deduce(model, problems, out)
-        possible = _holds(out, targets)
+        if self.verify:
+            logits, log_right, penalty = self._with_finished(model, problems, out, targets)
+        else:
+            (logits, log_right), penalty = self.deduce(model, problems, out), torch.zeros(())
+        possible, log_possible = _holds(out, targets), least_sure(log_right, self.doubts)
         taught = targets.masked_fill(~possible[:, None], -1)
         noticed = ~possible & (log_possible.exp() < _DOOMED)
         return {
             "loss": model.layout.scores(logits, taught, problems.real)[0]["loss"],
-            "penalty": 2 * confidence_loss(log_possible, possible),
+            "penalty": penalty + 2 * confidence_loss(log_possible, possible),
             "state": _next_in_training(logits.detach(), out, targets).float(),
             "solved": noticed | _decided(out, targets >= 0),
         }
+
+    def _with_finished(
+        self, model: Any, problems: Problems, out: Tensor, targets: Tensor
+    ) -> tuple[Tensor, Tensor, Tensor]:
+        """`deduce`, in one batch with some finished answers, and the loss of their confidence."""
+        count, edges = len(out), problems.edges
+        rows = torch.randperm(count, device=out.device)[: -(-count // _VERIFIED)]
+        ids, answers = _spoiled(problems.ids, targets, rows)
+        ids = torch.cat([problems.ids, ids]).unflatten(1, problems.shape)
+        both = model.embed(ids, None if edges is None else torch.cat([edges, edges[rows]]))
+        finished = ~marked(answers, out.shape[-1]) & (answers >= 0)[..., None]
+        logits, log_right = self.deduce(model, both, torch.cat([out, finished]))
+        # A spoiled cell must notice by itself, which teaches far more than a verdict on the whole.
+        spoiled = answers != targets[rows]
+        right = ~spoiled.any(1)
+        blamed = least_sure(log_right[count:] * (spoiled | right[:, None]), self.doubts)
+        return logits[:count], log_right[:count], 2 * confidence_loss(blamed, right)
 
     def start(self, search: Search, each: Each) -> None:
         each.out = _nothing_out(search.model, each.problems)
@@ -83,7 +114,8 @@ class Searched(Way):
         each.has_guessed = torch.zeros_like(each.rows, dtype=torch.bool)
 
     def round_in_use(self, search: Search, each: Each) -> Tensor:
-        logits, log_possible = self.deduce(search.model, each.problems, each.out)
+        logits, log_right = self.deduce(search.model, each.problems, each.out)
+        log_possible = least_sure(log_right, self.doubts)
         decided, possible = _decided(each.out, each.problems.real), log_possible.exp()
         confidence = torch.where(decided, (each.cautions * log_possible).exp(), 0)
         each.confidence = search.verified(each, logits, confidence)
@@ -97,6 +129,31 @@ class Searched(Way):
         search.show(each.logits, each.confidence)
         _move_on(each, logits, search.noise(logits), ~sure, decided | (possible < _DOOMED))
         return sure
+
+
+def _spoiled(ids: Tensor, targets: Tensor, rows: Tensor) -> tuple[Tensor, Tensor]:
+    """Those rows' inputs and answers, in most of which one cell has the answer of another.
+
+    It also gets the other's input if the batch shows that its own input leaves that answer open.
+    So a blank gets a wrong clue, with which the problem has no solution.
+    """
+    own_ids, answers, known = ids[rows], targets[rows], targets[rows] >= 0
+    each = torch.arange(len(rows), device=rows.device)
+    cell = (torch.rand(known.shape, device=rows.device) + known).argmax(1)
+    differs = known & (answers != answers[each, cell, None])
+    unlike = (own_ids != own_ids[each, cell, None]).view(*known.shape, -1).any(2)
+    unlike &= torch.rand(len(rows), 1, device=rows.device) < 0.5  # then a blank picks a clue
+    other = (torch.rand(known.shape, device=rows.device) + 2 * differs + unlike).argmax(1)
+    chance, symbol = torch.rand(len(rows), device=rows.device), answers[each, other]
+    spoils = differs.any(1) & (chance < _SPOILED)
+    answers[each, cell] = torch.where(spoils, symbol, answers[each, cell])
+    if ids.ndim == 2:  # with several tracks, a cell is more than one symbol
+        same = ids == own_ids[each, cell][:, None, None]
+        is_open = (same & (targets == symbol[:, None, None])).flatten(1).any(1)
+        own_ids[each, cell] = torch.where(
+            spoils & is_open, own_ids[each, other], own_ids[each, cell]
+        )
+    return own_ids, answers
 
 
 def _nothing_out(model: Any, problems: Problems) -> Tensor:
