@@ -73,6 +73,12 @@ def test_a_node_without_a_label_is_no_class_and_is_left_out_of_the_loss(tmp_path
         assert gap(metrics["loss"], -logits[0, 1].log_softmax(0)[1]) < 1e-5
 
 
+def test_an_accent_is_the_same_however_it_is_stored_and_nan_is_no_label(tmp_path):
+    data = graphs(tmp_path, input=["\u00e9", "e\u0301"], target=[float("nan"), "b"])
+    ids, targets, _ = data.part("train").batch([0])
+    assert (ids[0, 0], targets[0, 0]) == (ids[0, 1], -1)
+
+
 def test_each_output_has_the_type_of_its_target(tmp_path):
     notation = graphs(tmp_path, target=[1, True]).notation
     assert json.dumps(notation.written([["1", "true", "a"]], "")) == '[1, true, "a"]'

@@ -6,6 +6,7 @@ from collections.abc import Sequence
 from dataclasses import dataclass, replace
 from pathlib import Path
 from typing import Any, Self
+from unicodedata import normalize
 
 import numpy as np
 
@@ -16,12 +17,14 @@ from odeformer.tasks.problems.notation.symbols import (
     EMPTY,
     MOST_CELLS,
     Board,
+    JsonValue,
     Notation,
     as_symbol,
     symbols_in,
 )
 
 _EXAMPLE = '{"edges": [[0, 1], [1, 2]], "nodes": 3}'
+_MISSING = ("null", "NaN")
 _KEYS = ("edges", "nodes", "input", "target", "directed")
 _MOST_EDGE_SYMBOLS = 32  # each has a matrix of its own
 
@@ -34,7 +37,8 @@ class GraphNotation(Notation):
         directed: Whether an edge runs one way. Its two ends then read each other differently.
         edge_symbols: Those of training. An edge without one has the empty text.
         ignored_keys: Those that a graph may have although they are not read.
-        simple: Whether a repeated edge counts once, null is a symbol, and any key is ignored.
+        simple: Whether a repeated edge counts once, symbols are taken as they stand, null too, and
+            any key is ignored.
     """
 
     directed: bool = False
@@ -54,7 +58,7 @@ class GraphNotation(Notation):
             self._check_keys(graph, where)
         count = graph.get("nodes")
         if "input" in graph:
-            nodes = _symbols(graph["input"], where)
+            nodes = self._symbols(graph["input"], where)
             if count not in (None, len(nodes)):
                 raise UsageError(f"{where} has {len(nodes)} input symbols for {count} nodes.")
         elif type(count) is int and 0 < count <= MOST_CELLS:
@@ -108,13 +112,24 @@ class GraphNotation(Notation):
         ids = super().target_ids(labelled, size, where)
         return np.where([symbol == EMPTY for symbol in wanted[0]], PADDING, ids)
 
+    def _symbols(self, items: Any, where: str) -> list[str]:
+        is_list = isinstance(items, list) and items
+        if not is_list or any(isinstance(item, list | dict) or item == "" for item in items):
+            raise UsageError(f'{where} needs a list of symbols, such as ["a", "b"] or [0, 1].')
+        if not self.simple:
+            items = [normalize("NFC", one) if isinstance(one, str) else one for one in items]
+        return list(map(as_symbol, items))
+
     def _target(self, items: Any, where: str) -> list[str]:
-        symbols = _symbols(items, where)
-        if self.simple:
-            return symbols
-        if items.count(None) == len(items):
+        """A missing label is null, or NaN as pandas has it."""
+        symbols = self._symbols(items, where)
+        if not self.simple:
+            symbols = [
+                EMPTY if isinstance(one, JsonValue) and one in _MISSING else one for one in symbols
+            ]
+        if not any(symbols):
             raise UsageError(f"{where} is all null. Label a node, or leave the graph out.")
-        return [EMPTY if item is None else one for item, one in zip(items, symbols, strict=True)]
+        return symbols
 
     def _check_keys(self, graph: dict[str, Any], where: str) -> None:
         if unread := [name for name in graph if name not in (*_KEYS, *self.ignored_keys)]:
@@ -140,7 +155,7 @@ class GraphNotation(Notation):
             raise UsageError(
                 f"{where} has the edge {json.dumps(edge)}, but its nodes are 0 to {nodes - 1}."
             )
-        return ends[0], ends[1], _symbols(edge[2:], where)[0] if edge[2:] else ""
+        return ends[0], ends[1], self._symbols(edge[2:], where)[0] if edge[2:] else ""
 
 
 def graph_lines(path: Path, encoding: str) -> list[tuple[str, str]]:
@@ -157,10 +172,3 @@ def graph_in(text: str, where: str) -> dict[str, Any]:
     if not isinstance(graph, dict) or not isinstance(graph.get("edges"), list):
         raise UsageError(f"{where} is no graph. Write each on one line of JSON, as: {_EXAMPLE}")
     return graph
-
-
-def _symbols(items: Any, where: str) -> list[str]:
-    is_list = isinstance(items, list) and items
-    if not is_list or any(isinstance(item, list | dict) or item == "" for item in items):
-        raise UsageError(f'{where} needs a list of symbols, such as ["a", "b"] or [0, 1].')
-    return list(map(as_symbol, items))
