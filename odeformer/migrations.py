@@ -117,13 +117,16 @@ class To5(Step):
 
 
 class To6(Step):
-    """A reasoner's calibration was among its settings, as were those of every way of answering."""
+    """A reasoner's settings held its calibration, and those of every way of answering.
+
+    It verified no answer, read graphs loosely, and kept the pool's examples in one group.
+    """
 
     def model(self, task: str | None, settings: Values) -> None:
         if task == "Reasoning":
             for name in _WITHOUT_EFFECT.get(settings.get("answers", "one"), ()):
                 settings.pop(name, None)
-            _fill(settings, verify=settings.get("answers") == "many")  # where it is not read
+            _fill(settings, verify=False)
 
     def training(self, task: str | None, settings: Values) -> None:
         if task == "Reasoning":

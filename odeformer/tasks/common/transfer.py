@@ -25,7 +25,7 @@ def transfer(source: Model, folder: Path, target: Model) -> None:
         if name.startswith("head.") and not same_head:
             continue
         if name not in old:
-            if name.startswith("decoder.") or name.startswith("target_"):
+            if name.startswith(("decoder.", "target_", "verifier.")):
                 continue
             raise _mismatch(source, target, name)
         value = old[name]

@@ -56,6 +56,17 @@ def test_a_confident_answer_is_sure_only_up_to_the_size_that_validation_tested(r
     assert checked.verdict == "sure"
 
 
+def test_a_model_without_a_verifier_gets_one_by_training_on(run, tmp_path):
+    first, data = tmp_path / "first", ["--data", "Puzzles", "--data.path", run.parent / "a.csv"]
+    short = ["--trainer.max_steps", 1, "--model.test_rounds", 1]
+    command(*FIT, *data, *short, "--model.verify", "false", "--out", first)
+    command(
+        "fit", "--init", first, *data, *short, "--model.verify", "true", "--out", tmp_path / "b"
+    )
+    assert of.load(first).verifier is None
+    assert of.load(tmp_path / "b").verifier is not None
+
+
 def test_predict_takes_a_table_and_names_a_bad_line(run, tmp_path):
     (tmp_path / "new.csv").write_text("note;question\nx;ba\ny;\nz;aab\n")
     command("predict", run, "--table", tmp_path / "new.csv", "--out", tmp_path / "out.csv")

@@ -17,10 +17,11 @@ WAY_DEFAULTS = {name: value for way in WAYS.values() for name, value in values_o
 
 
 def way_of(answers: str, settings: Mapping[str, Any]) -> Way:
-    """With its own among the settings. Those of other ways must be at their defaults."""
+    """With its own among the settings. Those of other ways must be at their defaults, or false."""
     checks.one_of("answers", answers, WAYS)
     own = {declared.name for declared in fields(WAYS[answers])}
     for name, default in WAY_DEFAULTS.items():
-        if name not in own and settings.get(name, default) != default:
+        value = settings.get(name, default)
+        if name not in own and value != default and value is not False:
             raise UsageError(f"{name} has no effect under answers={answers}. Leave it out.")
     return WAYS[answers](**{name: settings[name] for name in own & settings.keys()})
