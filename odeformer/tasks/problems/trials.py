@@ -40,9 +40,8 @@ class LayoutTrials(Trials):
 
     def pick(self, done: list[Trial]) -> Trial:
         best = done[winner(done)]
-        if best["reach"] == "all" and best["accuracy"] < _SOLVED and self.free_size:
-            return done[0]
-        return best
+        far_ahead = best["accuracy"] >= max(_SOLVED, 2 * done[0]["accuracy"])
+        return done[0] if self.free_size and best["reach"] == "all" and not far_ahead else best
 
     def prepare_data(self, candidate: Settings) -> None:
         self.data.use_layout(candidate["layout"], candidate["backwards"])

@@ -12,7 +12,7 @@ from torch.utils.data import DataLoader, TensorDataset
 import odeformer as of
 from odeformer.runs import trials as race
 from odeformer.runs.stopping import Stopped
-from odeformer.tasks.problems.trials import winner
+from odeformer.tasks.problems.trials import LayoutTrials, winner
 
 FIT = ["fit", "--model", "Reasoning", "--model.dim", 16, "--model.depth", 2, "--model.lr", 0.02]
 FIT += ["--trainer.enable_progress_bar", "false"]
@@ -213,6 +213,15 @@ def test_a_setting_without_effect_is_refused_before_any_trial(reversing, tmp_pat
 def test_near_wins_unless_it_is_clearly_behind(near, far, chosen):
     same = {"layout": "cells", "backwards": False, "count": 400}
     assert winner([same | {"accuracy": a, "loss": b} for a, b in (near, far)]) == chosen
+
+
+@pytest.mark.parametrize(
+    ("near", "far", "chosen"), [(0.6, 0.95, "near"), (0.1, 0.8, "near"), (0.1, 0.95, "all")]
+)
+def test_on_grids_of_any_size_attention_must_be_far_ahead(near, far, chosen):
+    same = {"layout": "cells", "backwards": False, "count": 400}
+    done = [same | {"reach": "near", "accuracy": near}, same | {"reach": "all", "accuracy": far}]
+    assert LayoutTrials(done, data=None, free_size=True).pick(done)["reach"] == chosen
 
 
 def test_targets_may_be_words_and_any_of_several_counts_as_right(tmp_path):
