@@ -12,8 +12,16 @@ import numpy as np
 import torch
 
 from experiments.measure import Work, device_name, in_new_process, interleaved, peak_megabytes
-from experiments.speed.contenders import CONTENDERS, Shape, useful_flops
+from experiments.speed.contenders import (
+    CONTENDERS,
+    IN_BF16,
+    SWITCHED,
+    Shape,
+    torchs_switch,
+    useful_flops,
+)
 from experiments.tables import Row, publish, write_rows
+from odeformer.transformer.products import linear
 
 SHAPES = {
     "tiny": Shape(2, 8, 32, 2),
@@ -33,11 +41,12 @@ _MAIN = [
 ]
 
 
-def usual_contenders(shape: str, compiled: bool) -> list[str]:
-    if shape not in ("tiny", "base") or compiled:
+def usual_contenders(shape: str, options: argparse.Namespace) -> list[str]:
+    if shape not in ("tiny", "base") or options.compile:
         return _MAIN
-    others = ["parallel, checkpoint", "parallel, adjoint", "sas-p, backprop"]
-    return [*_MAIN, *others, "encoder, checkpointed", "glue, odeint", "glue, odeint_adjoint"]
+    others = ["parallel, checkpoint", "parallel, adjoint", "tasks, adjoint", "sas-p, backprop"]
+    others += ["encoder, checkpointed", "glue, odeint", "glue, odeint_adjoint"]
+    return _MAIN + others + ([SWITCHED, *IN_BF16] if options.device == "cpu" else [])
 
 
 def passes(name: str, shape: Shape, options: argparse.Namespace) -> tuple[Work, Work]:
@@ -47,7 +56,9 @@ def passes(name: str, shape: Shape, options: argparse.Namespace) -> tuple[Work, 
     if options.compile:
         model.compile()
     x = torch.randn(shape.batch, shape.tokens, shape.dim, device=options.device)
-    autocast = partial(torch.autocast, options.device, torch.bfloat16, options.bf16)
+    autocast = partial(
+        torch.autocast, options.device, torch.bfloat16, options.bf16 or name in IN_BF16
+    )
 
     def train() -> None:
         model.train().zero_grad()
@@ -59,6 +70,8 @@ def passes(name: str, shape: Shape, options: argparse.Namespace) -> tuple[Work, 
         with torch.no_grad(), autocast():
             model.eval()(x)
 
+    if name == SWITCHED:
+        return torchs_switch()(train), torchs_switch()(infer)
     return train, infer
 
 
@@ -73,11 +86,13 @@ def training_memory(name: str, shape: Shape, options: argparse.Namespace) -> flo
 def compare(shape: Shape, names: list[str], options: argparse.Namespace) -> list[Row]:
     side, dtype = 1024 if options.device == "cpu" else 8192, options.bf16 and torch.bfloat16
     square = torch.randn(side, side, device=options.device, dtype=dtype or None)
-    works: dict[object, Work] = {"product": lambda: square @ square}
+    works: dict[object, Work] = {"torch": lambda: square @ square.T}
+    works["ours"] = lambda: linear(square, square)
     for name in names:
         works[name, "train"], works[name, "infer"] = passes(name, shape, options)
     seconds = interleaved(works, options.rounds)
-    machine = 2 * side**3 / seconds["product"].min()
+    rates = {f"{k}_gflops": 2e-9 * side**3 / seconds[k].min() for k in ("torch", "ours")}
+    machine = 1e9 * max(rates.values())  # at a bare product
     rows = []
     for name in names:
         row: Row = {"contender": name}
@@ -89,7 +104,7 @@ def compare(shape: Shape, names: list[str], options: argparse.Namespace) -> list
         row["matmul_share"] = useful_flops(name, shape) / (row["train_ms"] / 1000) / machine
         if shape != SHAPES["tiny"] and not options.no_memory:
             row["train_mb"] = in_new_process(training_memory, name, shape, options)
-        rows.append(row)
+        rows.append(row | rates)
     return rows
 
 
@@ -108,7 +123,7 @@ def main() -> None:
     stem = options.device + "-bf16" * options.bf16 + "-compiled" * options.compile
     out, rows = options.out or Path(__file__).with_name(f"{stem}.csv"), []
     for name in options.shapes or usual:
-        names = options.only or usual_contenders(name, options.compile)
+        names = options.only or usual_contenders(name, options)
         found = compare(SHAPES[name], list(dict.fromkeys(["encoder", *names])), options)
         rows += [{"shape": name, **row, "device": device_name(options.device)} for row in found]
         write_rows(out, rows)  # an interrupted run keeps the shapes so far

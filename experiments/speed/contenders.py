@@ -1,6 +1,7 @@
 """Stacks that each take tokens (batch, tokens, dim) through the same number of layers."""
 
-from collections.abc import Callable
+from collections.abc import Callable, Iterator
+from contextlib import contextmanager
 from dataclasses import dataclass
 from functools import partial
 
@@ -89,6 +90,21 @@ CONTENDERS: dict[str, Callable[[Shape], nn.Module]] = {
     for gradient in ("backprop", "checkpoint", "adjoint", "reversible")
     if "sas" not in block or gradient in ("backprop", "checkpoint")
 }
+
+# These differ in how they are run.
+SWITCHED, IN_BF16 = "encoder, oneDNN", ("encoder, bf16", "tasks, backprop, bf16")
+CONTENDERS |= {name: CONTENDERS[name.rpartition(",")[0]] for name in (SWITCHED, *IN_BF16)}
+
+
+@contextmanager
+def torchs_switch() -> Iterator[None]:
+    """It sends torch's products to oneDNN, which may round to bf16 where that is faster."""
+    setting = torch.backends.mkldnn.matmul
+    before, setting.fp32_precision = setting.fp32_precision, "bf16"
+    try:
+        yield
+    finally:
+        setting.fp32_precision = before
 
 
 def useful_flops(name: str, shape: Shape) -> int:
