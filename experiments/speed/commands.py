@@ -21,7 +21,6 @@ from statistics import median
 import numpy as np
 from PIL import Image
 
-from experiments.measure import device_name
 from experiments.tables import Row, publish
 
 ROOT = Path(__file__).parents[2]
@@ -128,6 +127,8 @@ def main() -> None:
             row |= {f"{side}_mb": median(mb for _, mb in found[side]) for side in packages}
             rows.append(row | {"ratio": row["now_s"] / row["before_s"]})
             print(f"{name}: {row['before_s']:.1f} s, now {row['now_s']:.1f}", file=sys.stderr)
+    from experiments.measure import device_name  # only now: a child's peak starts at its parent's
+
     publish(options.out, [row | {"device": device_name("cpu")} for row in rows])
 
 

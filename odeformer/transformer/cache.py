@@ -109,7 +109,7 @@ class Slot:
     def reorder(self, rows: Tensor) -> None:
         used = [store[:, :, : self.ring.used] for pair in self.stores.values() for store in pair]
         for part in *used, *self.inputs.values():
-            part.copy_(part[rows])
+            part.copy_(part.index_select(0, rows))
 
     def _next_turn(self) -> int:
         self.turn += 1

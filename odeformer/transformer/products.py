@@ -27,6 +27,7 @@ _LEAST_WORK = 2**21  # multiplications, from which oneDNN wins on many rows
 # The weights in a matrix from which it wins on a few rows, wins in pieces, and gains from packing.
 _FOR_FEW_ROWS, _FOR_PIECES, _FOR_PACKING = 2**18, 2**15, 2**14
 _ROWS_FOR_PACKING = 256
+_LEAST_PIECE = 128  # rows, of any but the first
 
 
 def linear(x: Tensor, weight: Tensor, bias: Tensor | None = None) -> Tensor:
@@ -69,10 +70,12 @@ def batched_product(a: Tensor, b: Tensor) -> Tensor:
 
 def _linear(x: Tensor, weight: Tensor, bias: Tensor | None, same_weight: Tensor) -> Tensor:
     """`same_weight` is the one that oneDNN reads, which may be stored otherwise."""
-    if ZEN_5 and torch.compiler.is_compiling() and _worth_a_call_out(x, weight):
-        return _called_out(x, weight, bias)
-    usable = _MKL_ON_AMD and _may_use_onednn(x) and _fits(x, weight, bias)
-    if not usable or not (pieces := _pieces(x.shape, weight.numel())):
+    if not _MKL_ON_AMD or type(x) is not Tensor:
+        return F.linear(x, weight, bias)
+    if torch.compiler.is_compiling():
+        return (_called_out if _worth_a_call_out(x, weight) else F.linear)(x, weight, bias)
+    pieces = [] if torch.jit.is_tracing() or x.is_nested else _pieces(x.shape, weight.numel())
+    if not pieces or not _may_use_onednn(x) or not _fits(x, weight, bias):
         return F.linear(x, weight, bias)
     if torch.is_grad_enabled():
         return _Linear.apply(x, weight, bias, same_weight.detach(), pieces)
@@ -110,8 +113,8 @@ def _pieces(shape: torch.Size, weights: int) -> list[int]:
         return []
     if len(shape) == 3 and shape[0] % 8 == 0 and math.isqrt(shape[1]) ** 2 == shape[1]:
         return [rows]
-    pieces = []
-    while rows >= _FEW_ROWS and rows * weights >= _LEAST_WORK:
+    pieces: list[int] = []
+    while not pieces or (rows >= _LEAST_PIECE and rows * weights >= _LEAST_WORK):
         lower_bits = rows.bit_length() - 2
         pieces.append(rows >> lower_bits << lower_bits)
         rows -= pieces[-1]
@@ -134,6 +137,8 @@ def _summed_over_rows(a: Tensor, b: Tensor, pieces: Sequence[int]) -> Tensor:
     """aᵀ·b."""
     if a.shape[1] > b.shape[1]:  # the first is copied
         return _summed_over_rows(b, a, pieces).T
+    if pieces[0] == a.shape[0]:
+        return internals.onednn_linear(_transposed(a), b.T, None)
     sizes = [*pieces, a.shape[0] - sum(pieces)]
     *large, (a_rest, b_rest) = zip(
         a.split_with_sizes(sizes), b.split_with_sizes(sizes), strict=True
@@ -174,8 +179,9 @@ class _Linear(torch.autograd.Function):
 
 def _worth_a_call_out(x: Tensor, weight: Tensor) -> bool:
     """From a compiled graph, which would use MKL. It asks nothing of sizes that may vary."""
-    ours = all([type(one) in (Tensor, nn.Parameter) for one in (x, weight)])  # noqa: C419
-    if not ours or not internals.only_compiling() or torch.is_autocast_enabled("cpu"):
+    if not ZEN_5 or not internals.only_compiling() or torch.is_autocast_enabled("cpu"):
+        return False
+    if type(weight) not in (Tensor, nn.Parameter):
         return False
     is_large = x.ndim > 1 and x.shape[-2] > 1 and weight.numel() >= _FOR_PIECES
     return is_large and x.is_cpu and x.dtype == weight.dtype == torch.float32

@@ -21,11 +21,13 @@ def suits(q: Tensor, keys: int, mask: Tensor | None) -> bool:
     """For queries (batch, heads, tokens, width)."""
     return (
         products.ZEN_5
-        and not internals.intercepted()
-        and internals.is_plain_float32(q)
-        and keys <= _MOST_KEYS
+        and not internals.traced()
         and q.shape[2] > 1
+        and keys <= _MOST_KEYS
+        and type(q) is Tensor
         and q.shape[:3].numel() * keys >= _FEWEST_SCORES
+        and internals.is_plain_float32(q)
+        and not internals.intercepted()
         and torch.get_num_threads() > 1
         and torch.backends.cuda.flash_sdp_enabled()  # or the user has picked one of torch's kernels
         and not torch.is_autocast_enabled("cpu")

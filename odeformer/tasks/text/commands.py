@@ -18,7 +18,7 @@ from odeformer.tasks.common.labelling import CUT, FOR_OTHERS, label_inputs, labe
 from odeformer.tasks.text.classification.table import read_texts
 from odeformer.tasks.text.model import ids_and_mask, padded
 
-_BATCH = 32
+_BATCH, _SORTED_TOGETHER = 32, 2048
 
 
 def predict(arguments: Namespace, model: Any) -> None:
@@ -63,9 +63,16 @@ class _Reader:
 
     @torch.no_grad()
     def outputs(self, texts: list[str]) -> Iterator[Tensor]:
-        for start in range(0, len(texts), _BATCH):
-            ids = padded([self.ids[text] for text in texts[start : start + _BATCH]])
-            yield from self.work(*ids_and_mask(ids.to(self.device))).cpu()
+        """In their order. A batch holds texts of similar length, so that little is padding."""
+        for start in range(0, len(texts), _SORTED_TOGETHER):
+            some = texts[start : start + _SORTED_TOGETHER]
+            found: dict[str, Tensor] = {}
+            by_length = sorted(some, key=lambda text: len(self.ids[text]))
+            for first in range(0, len(some), _BATCH):
+                batch = by_length[first : first + _BATCH]
+                ids = padded([self.ids[text] for text in batch]).to(self.device)
+                found.update(zip(batch, self.work(*ids_and_mask(ids)).cpu(), strict=True))
+            yield from map(found.__getitem__, some)
 
 
 def translate(arguments: Namespace, model: Any) -> None:
