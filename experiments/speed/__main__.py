@@ -20,7 +20,7 @@ from experiments.speed.contenders import (
     torchs_switch,
     useful_flops,
 )
-from experiments.tables import Row, publish, write_rows
+from experiments.tables import Row, publish, read_rows, write_rows
 from odeformer.transformer.products import linear
 
 SHAPES = {
@@ -77,6 +77,7 @@ def passes(name: str, shape: Shape, options: argparse.Namespace) -> tuple[Work, 
 
 def training_memory(name: str, shape: Shape, options: argparse.Namespace) -> float:
     """What the weights and a training step add to the peak of a process that has run a tiny one."""
+    torch.set_num_threads(options.threads)
     passes(name, SHAPES["tiny"], options)[0]()
     before = peak_megabytes(options.device)
     passes(name, shape, options)[0]()
@@ -118,11 +119,14 @@ def main() -> None:
     parser.add_argument("--rounds", type=int, default=21)
     parser.add_argument("--no_memory", action="store_true", help="measure time alone")
     parser.add_argument("--out", type=Path, help="by default a CSV file beside this script")
+    parser.add_argument("--threads", type=int, default=2)
     options = parser.parse_args()
+    torch.set_num_threads(options.threads)
     usual = [name for name in SHAPES if options.device != "cpu" or name not in _GPU_ONLY]
     stem = options.device + "-bf16" * options.bf16 + "-compiled" * options.compile
-    out, rows = options.out or Path(__file__).with_name(f"{stem}.csv"), []
-    for name in options.shapes or usual:
+    out, shapes = options.out or Path(__file__).with_name(f"{stem}.csv"), options.shapes or usual
+    rows = [row for row in read_rows(out) if row["shape"] not in shapes]
+    for name in shapes:
         names = options.only or usual_contenders(name, options)
         found = compare(SHAPES[name], list(dict.fromkeys(["encoder", *names])), options)
         rows += [{"shape": name, **row, "device": device_name(options.device)} for row in found]
