@@ -4,8 +4,9 @@ import torch
 import torch.nn.functional as F
 from torch import Tensor, nn
 
+from odeformer.internals import has_hooks
 from odeformer.transformer import products
-from odeformer.transformer.activations import ACTIVATIONS, GATED
+from odeformer.transformer.activations import ACTIVATIONS, GATED, relu2
 from odeformer.transformer.config import TransformerConfig
 from odeformer.transformer.convolution import Convolution
 from odeformer.transformer.scope import WAVES, Scope
@@ -47,7 +48,10 @@ class MLP(nn.Module):
         self.down = output_matrix(config, hidden, bias)
 
     def forward(self, x: Tensor) -> Tensor:
-        return self.down(self.activation(self.up(x)))
+        hidden = self.up(x)
+        if self.activation is relu2 and type(self.up) is Linear and not has_hooks(self.up):
+            return self.down(relu2(hidden, overwrite=True))  # nobody else has seen it
+        return self.down(self.activation(hidden))
 
 
 class TimedNorm(nn.Module):
