@@ -10,7 +10,7 @@ from torch import Tensor
 from torch.autograd.function import once_differentiable
 
 from odeformer import internals
-from odeformer.transformer import products
+from odeformer.transformer import onednn
 from odeformer.transformer.masks import causal_mask
 
 _MOST_KEYS = 128
@@ -20,7 +20,7 @@ _FEWEST_SCORES = 2**15
 def suits(q: Tensor, keys: int, mask: Tensor | None) -> bool:
     """For queries (batch, heads, tokens, width)."""
     return (
-        products.ZEN_5
+        onednn.ZEN_5
         and not internals.traced()
         and q.shape[2] > 1
         and keys <= _MOST_KEYS
@@ -53,6 +53,7 @@ class _Attention(torch.autograd.Function):
     """It keeps the weights only if they take no more memory than the queries."""
 
     @staticmethod
+    @torch.amp.custom_fwd(device_type="cpu")
     def forward(ctx: Any, q: Tensor, k: Tensor, v: Tensor, bias: Tensor | None) -> Tensor:
         q, k, v = q.contiguous(), k.contiguous(), v.contiguous()
         weights = _weights(q, k, bias)
@@ -60,6 +61,7 @@ class _Attention(torch.autograd.Function):
         return weights @ v
 
     @staticmethod
+    @torch.amp.custom_bwd(device_type="cpu")
     @once_differentiable
     def backward(ctx: Any, grad: Tensor) -> tuple[Tensor, Tensor, Tensor, None]:
         (q, k, v, bias, weights), grad = ctx.saved_tensors, grad.contiguous()

@@ -9,7 +9,7 @@ from torch.utils.flop_counter import FlopCounterMode
 import odeformer as of
 from odeformer import internals
 from odeformer.training.muon import orthogonalised
-from odeformer.transformer import products, short_attention
+from odeformer.transformer import onednn, products, short_attention
 from odeformer.transformer.products import linear
 
 pytestmark = pytest.mark.skipif(not torch.backends.mkldnn.is_available(), reason="needs oneDNN")
@@ -18,12 +18,12 @@ pytestmark = pytest.mark.skipif(not torch.backends.mkldnn.is_available(), reason
 @pytest.fixture(autouse=True)
 def calls(monkeypatch):
     """The rows of each product that goes through oneDNN."""
-    rows, onednn = [], internals.onednn_linear
-    monkeypatch.setattr(products, "_MKL_ON_AMD", True)
-    monkeypatch.setattr(products, "ZEN_5", True)
+    rows, kernel = [], internals.onednn_linear
+    monkeypatch.setattr(onednn, "MKL_ON_AMD", True)
+    monkeypatch.setattr(onednn, "ZEN_5", True)
     monkeypatch.setattr(torch, "get_num_threads", lambda: 2)
     monkeypatch.setattr(
-        internals, "onednn_linear", lambda x, *a: rows.append(x.shape[:-1].numel()) or onednn(x, *a)
+        internals, "onednn_linear", lambda x, *a: rows.append(x.shape[:-1].numel()) or kernel(x, *a)
     )
     return rows
 
@@ -45,6 +45,8 @@ def wide(tensors):
         ((8, 81, 64), 64),
         ((231, 128), 300),
         ((3, 512), 512),
+        ((8192, 256), 1),
+        ((8192, 1), 256),
     ],
 )
 def test_values_and_gradients_are_those_of_float64(calls, shape, outputs):
@@ -55,7 +57,7 @@ def test_values_and_gradients_are_those_of_float64(calls, shape, outputs):
         assert torch.equal(linear(*ours), got)
     grads = torch.autograd.grad(got.mul_(2).sin().sum(), ours)
     for grad, true in zip(grads, torch.autograd.grad((2 * wanted).sin().sum(), exact), strict=True):
-        assert gap(grad, true) < 1e-4
+        assert gap(grad, true) < 1e-4 and grad.is_contiguous()
 
 
 def test_second_derivatives_and_batches_of_gradients_are_torchs():
@@ -94,9 +96,9 @@ def test_what_the_private_operator_cannot_serve_stays_with_torch(calls):
 
 
 def test_other_processors_take_onednn_only_where_it_wins(calls, monkeypatch):
-    monkeypatch.setattr(products, "ZEN_5", False)
+    monkeypatch.setattr(onednn, "ZEN_5", False)
     linear(*inputs((256, 512), 512)), linear(*inputs((3, 512), 512))
-    monkeypatch.setattr(products, "_MKL_ON_AMD", False)
+    monkeypatch.setattr(onednn, "MKL_ON_AMD", False)
     linear(*inputs((4, 512), 512))
     assert calls == [3]
 
