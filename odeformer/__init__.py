@@ -31,6 +31,11 @@ if TYPE_CHECKING:
     from odeformer.tasks.problems.data.puzzles import Puzzles as Puzzles
     from odeformer.tasks.problems.data.sudoku import Sudoku as Sudoku
     from odeformer.tasks.problems.task import Reasoning as Reasoning
+    from odeformer.tasks.series.data import Series as Series
+    from odeformer.tasks.series.task import (
+        Forecasting as Forecasting,
+        SeriesClassification as SeriesClassification,
+    )
     from odeformer.tasks.text.classification.data import LabelledText as LabelledText
     from odeformer.tasks.text.classification.task import TextClassification as TextClassification
     from odeformer.tasks.text.language.data import TextCorpus as TextCorpus
@@ -44,6 +49,7 @@ if TYPE_CHECKING:
     from odeformer.training.task import Task as Task
     from odeformer.transformer.loop import Loop as Loop
     from odeformer.transformer.model import ODETransformer as ODETransformer
+    from odeformer.transformer.pairs import PairSum as PairSum
 
 __version__ = "0.1.0"
 
@@ -53,6 +59,7 @@ _HOMES = {
     **{name: f"tasks.{module}" for name, module in DATA.items()},
     "Loop": "transformer.loop",
     "ODETransformer": "transformer.model",
+    "PairSum": "transformer.pairs",
     "RoundTask": "training.round_task",
     "Run": "runs.run",
     "Solution": "integrate.solution",

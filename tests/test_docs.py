@@ -9,10 +9,12 @@ from unittest.mock import patch
 
 import pytest
 from helpers import TINY, command, write_corpus, write_pairs, write_photos, write_table
+from measurements import patients, saved, tank, waves
 from originals import write, write_gpt2, write_vit
 
 from odeformer.integrate.gradients import MODES
 from odeformer.integrate.methods import METHODS
+from odeformer.tasks.series.charges import charged_bodies
 
 ROOT = Path(__file__).parents[1]
 PAGES = [ROOT / "README.md", *sorted((ROOT / "docs").glob("*.md"))]
@@ -37,6 +39,11 @@ def home(tmp_path, monkeypatch):
     shutil.copy("more/0.png", "new.jpg")
     write_corpus(Path("book.txt"))
     write_table(Path("reviews.csv"))
+    saved(waves().rename(columns={"a": "north", "b": "south"}), "demand.csv")
+    saved(tank(), "tank.csv")
+    saved(tank(40).assign(level=tank(20)["level"]), "plan.csv")
+    saved(charged_bodies(2, 3, 41, 0, start=0), "bodies.csv")
+    saved(patients(20).rename(columns={"sick": "died"}), "patients.csv")
     Path("sums.csv").write_text("input,target\n" + "".join(f"{n}+{n},{2 * n}\n" for n in range(30)))
     Path("mazes.csv").write_text("input,target\nS.E/###,SoE/###\nS#/E.,S#/E.\nS./#E,So/#E\n")
     graphs = [{"nodes": n, "edges": [[0, 1]], "target": [0] + [1] * (n - 1)} for n in (2, 3, 4)]
@@ -76,7 +83,7 @@ def test_the_page_works_as_written(page, home):
             continue
         for words in map(shlex.split, code.replace("\\\n", "").splitlines()):
             if words[:2] == ["odeformer", "fit"]:
-                command(*words[1:], *SHORT, *([] if "--init" in words else TINY))
+                command(*words[1:], *SHORT, *([] if {"--init", "Series"} & {*words} else TINY))
             elif words[0] == "odeformer":
                 command(*words[1:])
 

@@ -39,7 +39,8 @@ def printed(*flags):
 
 
 def test_every_task_has_a_run_of_the_last_format():
-    assert {run[2:].partition("-")[0] for run in RUNS if run.startswith("5/")} == set(TASKS)
+    last = [run[2:] for run in RUNS if run.startswith(f"{migrations.FORMAT}/")]
+    assert {run.partition("-")[0] for run in last} == set(TASKS)
 
 
 @pytest.mark.parametrize("name", RUNS)
@@ -68,7 +69,7 @@ def test_a_stopped_run_scores_and_resumes_as_it_did(name, copy):
     assert total == pytest.approx(scores["weights"], rel=1e-5)
 
 
-@pytest.mark.parametrize("version", "12345")
+@pytest.mark.parametrize("version", "123456")
 def test_lightning_opens_an_old_checkpoint(version):
     run = STOPPED / version / "MaskedLanguageModeling"
     task = of.MaskedLanguageModeling.load_from_checkpoint(

@@ -20,6 +20,7 @@ PROMISED = {
     *("ImageFolder", "Digits", "FashionMNIST", "CIFAR10", "CIFAR100"),
     *("TextCorpus", "LabelledText", "ParallelText"),
     *("Loop", "Reasoning", "RoundTask", "Puzzles", "Graphs", "Sudoku", "Mazes", "Run", "fit"),
+    *("Series", "Forecasting", "SeriesClassification", "PairSum"),
 }
 
 

@@ -27,6 +27,8 @@ TABLE_FLAGS = (
     "quotes",
     "sheet",
     "formats",
+    "decimal",
+    "date_format",
     "encoding",
 )
 
@@ -126,8 +128,9 @@ def _parser() -> argparse.ArgumentParser:
     predict = add("predict", "using", "give the model's answers for new inputs", data=False)
     _add_inputs(predict)
     _add_rounds(predict)
+    predict.add_argument("--plot", type=_picture, help="a .png or .svg file that draws the answers")
     predict.add_argument(
-        "--plot", type=_picture, help="a .png or .svg file of answers as they form"
+        "--horizon", help="for a series, forecast this far ahead, such as 12 or 96h"
     )
     predict.add_argument(
         "--samples", type=int, help="for a problem, up to so many different answers"

@@ -185,6 +185,8 @@ def _describe(data: Data, summary: dict[str, Any]) -> None:
         f"Read {summary['train']:,} {data.unit} to train on, {summary['val']:,} to validate{test}. "
         f"Left out {left_out}."
     )
+    if line := data.summary_line():
+        print(line)
     if columns := summary.get("columns"):
         print("Columns: " + ", ".join(f"{k} from {shortened(v)!r}" for k, v in columns.items()))
     if classes := summary.get("classes"):

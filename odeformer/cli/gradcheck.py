@@ -28,7 +28,7 @@ def run(arguments: Namespace) -> None:
     solvers = dict.fromkeys(
         explicit(base, opened.depth).replace(gradient=mode)
         for base in bases
-        for mode in gradients_of(base.method)
+        for mode in gradients_of(base.method, base.per_sample)
     )
     rows: list[dict[str, Any]] = []
     refusals: dict[str, None] = {}

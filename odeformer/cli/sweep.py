@@ -4,7 +4,6 @@ import statistics
 import time
 from argparse import Namespace
 from collections.abc import Callable
-from functools import partial
 from typing import Any, NamedTuple
 
 import torch
@@ -13,7 +12,15 @@ from matplotlib.figure import Figure
 from odeformer.cli.opening import open_run, save_plot
 from odeformer.diagnostics.gradients import first_examples
 from odeformer.diagnostics.plots import rounds_figure, sweep_figure
-from odeformer.diagnostics.sweep import Budget, Quality, Row, candidates, explicit, sweep
+from odeformer.diagnostics.sweep import (
+    Budget,
+    Quality,
+    Row,
+    TightSolve,
+    candidates,
+    explicit,
+    sweep,
+)
 from odeformer.errors import UsageError
 from odeformer.files.output import report
 from odeformer.integrate.solver import Solver, label
@@ -21,7 +28,8 @@ from odeformer.runs.run import Run
 from odeformer.transformer.saving import store_choice
 
 _REPEATS = 3  # of the timed batch
-_TIMED_EXAMPLES = 8  # where each takes many rounds
+_FEW_EXAMPLES = 8  # for a tight solve, and to time where each takes many rounds
+_MIXED = "as stored"
 _SETTLES = (0.3, 0.1)
 
 
@@ -31,6 +39,7 @@ class Point(NamedTuple):
     solver: Solver
     rounds: int | None = None
     settle: float | None = None
+    mixed: bool = False  # whether each transformer keeps its own solver, and those differ
 
     def in_use(self) -> dict[str, Any]:
         settings = {"rounds": self.rounds, "settle": self.settle}
@@ -42,7 +51,7 @@ class Point(NamedTuple):
     def name(self, depth: int) -> str:
         rounds = f", at most {self.rounds} round(s)" if self.rounds else ""
         settle = f", settle {self.settle:g}" if self.settle else ""
-        return label(self.solver, depth) + rounds + settle
+        return (_MIXED if self.mixed else label(self.solver, depth)) + rounds + settle
 
 
 def run(arguments: Namespace) -> None:
@@ -55,14 +64,14 @@ def run(arguments: Namespace) -> None:
     if budgeted and part == "test":
         raise UsageError("A budget picks by validation data. Leave --part test out.")
     opened = open_run(arguments)
-    task, batch = opened.task, opened.batch("val")
+    task = opened.task
     in_use = task.inference_settings()
     own = Point(explicit(task.solver, opened.depth), in_use.get("rounds"), in_use.get("settle"))
+    own = own._replace(mixed=len(set(task.solvers.values())) > 1)
     points = _points(arguments, own, opened.depth)
-    if own not in points and budget.max_drop is not None:
+    if own not in points and (budget.max_drop is not None or own.mixed):
         points.insert(0, own)
-    batch = first_examples(batch, _TIMED_EXAMPLES) if own.rounds else batch
-    rows = [_row(opened, batch, point, part) for point in points]
+    rows = list(map(_Scorer(opened, part, points).row, points))
     if all("error" in row for row in rows):
         report(arguments, rows)
         raise UsageError(f"Every solver failed. The first said: {rows[0]['error']}")
@@ -122,7 +131,7 @@ def _figure(opened: Run, points: list[Point], rows: list[Row]) -> Figure:
 
 
 def _conclude(arguments: Namespace, opened: Run, pick: Point) -> None:
-    if arguments.store:
+    if arguments.store and not pick.mixed:
         sure = {} if arguments.confidence is None else {"confidence": arguments.confidence}
         given = opened.task.stored_inference(**pick.in_use(), **sure)
         with opened.locked():  # or a fit that is under way would write over it
@@ -131,23 +140,41 @@ def _conclude(arguments: Namespace, opened: Run, pick: Point) -> None:
     print(f"The pick is {pick.name(opened.depth)}. {fate}")
 
 
-def _row(opened: Run, batch: object, point: Point, part: str) -> Row:
-    print(f"Scoring {point.name(opened.depth)}")
-    if point.rounds is not None:
-        opened.task.set_inference(**point.in_use())
-    (row,) = sweep(opened.task, partial(_score, opened, batch, part), [point.solver])
-    if point.rounds is None:
-        return row
-    return point.in_use() | {
-        ("mean_rounds" if name == "rounds" else name): row[name] for name in row
-    }
+class _Scorer:
+    """Rows for one part of a run's data. Time and distance are measured on one batch."""
 
+    def __init__(self, opened: Run, part: str, points: list[Point]) -> None:
+        self.opened, self.part, self.tight = opened, part, None
+        task, batch = opened.task, opened.batch("val")
+        self.few = first_examples(batch, _FEW_EXAMPLES)
+        self.timed = self.few if points[0].rounds else batch
+        if points[0].rounds is None or len({point.solver for point in points}) > 1:
+            if points[0].rounds:
+                task.set_inference(rounds=1)
+            with opened.placed(self.few) as step:
+                self.tight = TightSolve(task, step, task.solver.per_sample)
 
-def _score(opened: Run, batch: object, part: str) -> dict[str, float]:
-    metrics = opened.score(part)
-    with opened.placed(batch) as step, torch.no_grad():
-        seconds = statistics.median(_timed(step) for _ in range(_REPEATS))
-    return {"nfe": metrics.pop("nfe"), **metrics, "latency_ms": 1000 * seconds}
+    def row(self, point: Point) -> Row:
+        task = self.opened.task
+        print(f"Scoring {point.name(self.opened.depth)}")
+        if point.rounds is not None:
+            task.set_inference(**point.in_use())
+        if point.mixed:
+            row = {"method": _MIXED, "steps": None, "rtol": None} | self._metrics()
+        else:
+            (row,) = sweep(task, self._metrics, [point.solver])
+        if point.rounds is None:
+            return row
+        return point.in_use() | {("mean_rounds" if k == "rounds" else k): row[k] for k in row}
+
+    def _metrics(self) -> Row:
+        metrics: Row = self.opened.score(self.part)
+        if self.tight is not None:
+            with self.opened.placed(self.few) as step:
+                metrics["distance"] = self.tight.distance(step)
+        with self.opened.placed(self.timed) as step, torch.no_grad():
+            seconds = statistics.median(_timed(step) for _ in range(_REPEATS))
+        return {"nfe": metrics.pop("nfe"), **metrics, "latency_ms": 1000 * seconds}
 
 
 def _timed(step: Callable[[], torch.Tensor]) -> float:

@@ -6,11 +6,13 @@ from dataclasses import dataclass
 from importlib.util import find_spec
 from typing import Any
 
-from torch import nn
+import torch
+from torch import Tensor, nn
 
 from odeformer import checks
 from odeformer.errors import UsageError
 from odeformer.integrate.methods import METHODS
+from odeformer.integrate.recording import recording
 from odeformer.integrate.solution import SolveError
 from odeformer.integrate.solver import Solver, step_count, tolerances
 from odeformer.transformer.solvers import solving_with
@@ -51,7 +53,7 @@ def explicit(solver: Solver, depth: int) -> Solver:
 
 
 def sweep(
-    module: nn.Module, score: Callable[[], Mapping[str, float]], solvers: Iterable[Solver]
+    module: nn.Module, score: Callable[[], Mapping[str, Any]], solvers: Iterable[Solver]
 ) -> list[Row]:
     """A row for each solver with the metrics of `score()`, or the `error` that it met."""
     rows = []
@@ -64,6 +66,34 @@ def sweep(
             row["error"] = str(error)
         rows.append(row)
     return rows
+
+
+class TightSolve:
+    """How far the solves in `work` end from where they would at a tight tolerance."""
+
+    def __init__(self, module: nn.Module, work: Callable[[], object], per_sample: bool) -> None:
+        tight = Solver("dopri5", rtol=1e-6, atol=1e-6, per_sample=per_sample, max_nfe=100_000)
+        try:
+            with solving_with(module, tight):
+                self.wanted = _ends_of(work)
+        except SolveError:
+            self.wanted = []
+
+    def distance(self, work: Callable[[], object]) -> float | None:
+        """Relative, over all the solves; or if they have come to differ in number, the first."""
+        ends, wanted = _ends_of(work), self.wanted
+        if [end.shape for end in ends] != [end.shape for end in wanted]:
+            ends, wanted = ends[:1], wanted[:1]
+        if not ends or not wanted:
+            return None
+        got, tight = (torch.cat([end.flatten().cpu() for end in side]) for side in (ends, wanted))
+        return float((got - tight).norm() / tight.norm())
+
+
+def _ends_of(work: Callable[[], object]) -> list[Tensor]:
+    with torch.no_grad(), recording(ends=True) as record:
+        work()
+    return record.ends or []
 
 
 @dataclass(frozen=True)

@@ -7,7 +7,16 @@ from pathlib import Path
 from odeformer.errors import UsageError
 from odeformer.files.headers import Wanted, find_header, fits_in, is_full
 from odeformer.files.report import Report, shortened
-from odeformer.files.rows import TITLE_ROWS, Row, TableOptions, Typed, check_width, key, usual_width
+from odeformer.files.rows import (
+    TITLE_ROWS,
+    Row,
+    TableOptions,
+    Typed,
+    check_width,
+    is_number,
+    key,
+    usual_width,
+)
 from odeformer.files.tables import read_rows
 from odeformer.files.writing import PREDICTION, unguarded
 
@@ -100,16 +109,29 @@ def _rectangular(table: Table, width: int) -> Table:
     return table
 
 
-def read_named_table(path: Path, options: TableOptions, report: Report) -> Table:
-    """One whose every column has a name: its header is the first row that fills most cells."""
-    rows = read_rows(path, options, report, (), one_column=False)
-    filled = [sum(bool(cell.strip()) for cell in row.cells) for row in rows[:TITLE_ROWS]]
-    place = next(n for n, count in enumerate(filled) if 2 * count > max(filled))
-    if not isinstance(options.header, bool | None):
-        place = find_header(path, rows, Wanted({}, {}), options.header) or 0
-    return _rectangular(
-        _below(path, rows, 0 if rows[0].line == 0 else place, report), usual_width(rows)
-    )
+def read_named_table(
+    path: Path, options: TableOptions, report: Report, names: Collection[str] = ()
+) -> Table:
+    """One that must have a header. `names` are those that a column is likely to have."""
+    rows = read_rows(path, options, report, names)
+    place = named_header(path, rows, names, options.header)
+    return _rectangular(_below(path, rows, place, report), usual_width(rows))
+
+
+def named_header(
+    path: Path, rows: list[Row], names: Collection[str], header: bool | int | None
+) -> int:
+    """Its place: of the first rows that are not all numbers, the fullest with a likely name."""
+    if rows[0].line == 0 or not isinstance(header, bool | None):
+        return find_header(path, rows, Wanted({}, {}), header) or 0
+    merits = {}
+    for n, row in enumerate(rows[:TITLE_ROWS]):
+        cells = [key(cell) for cell in row.cells if cell.strip()]
+        if not all(map(is_number, cells)):
+            merits[n] = len(cells) > 1 and not set(cells).isdisjoint(names), len(cells)
+    if not merits or header is False:
+        raise UsageError(f"{path} needs a header: a first row with a name for each column.")
+    return max(merits, key=merits.__getitem__)
 
 
 def named_columns(table: Table, wanted: Wanted) -> dict[str, int]:

@@ -22,13 +22,11 @@ def separated_rows(
     path: Path, text: str, options: TableOptions, names: Collection[str], one_column: bool
 ) -> list[Row]:
     text = text.replace("\r", _RETURN)
-    separator = options.separator
+    separator = separator_in(path, text, options, names, one_column)
     if hint := _HINT.match(text):
-        separator = separator or hint[1]
         text = text[hint.end() :]
     csv.field_size_limit(max(csv.field_size_limit(), len(text)))
     lines = [line + "\n" for line in text.split("\n")]
-    separator = separator or _find_separator(path, text, names, one_column)
     rows = _read(path, lines, separator, options.quotes)
 
     later_cells = [cell for row in rows for cell in row.cells[1:] if cell]
@@ -36,6 +34,15 @@ def separated_rows(
         for row in rows:
             row.cells[1:] = [cell.removeprefix(" ") for cell in row.cells[1:]]
     return [Row(line, [cell.replace(_RETURN, "\n") for cell in cells]) for line, cells in rows]
+
+
+def separator_in(
+    path: Path, text: str, options: TableOptions, names: Collection[str], one_column: bool = False
+) -> str:
+    hint = _HINT.match(text)
+    return options.separator or (
+        hint[1] if hint else _find_separator(path, text, names, one_column)
+    )
 
 
 def _find_separator(path: Path, text: str, names: Collection[str], one_column: bool) -> str:

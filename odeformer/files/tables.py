@@ -11,9 +11,14 @@ from odeformer.files.separated import separated_rows
 from odeformer.files.text import opened, with_line_feeds
 from odeformer.files.workbooks import workbook_rows
 
-_JSON, _PARQUET, _WORKBOOK = (".jsonl", ".ndjson", ".json"), (".parquet", ".pq"), (".xlsx", ".xlsm")
+_JSON, PARQUET, _WORKBOOK = (".jsonl", ".ndjson", ".json"), (".parquet", ".pq"), (".xlsx", ".xlsm")
 _UNREAD = (".xls", ".xlsb", ".ods", ".numbers", ".gz", ".zip")
-SUFFIXES = (".csv", ".tsv", *_JSON, *_PARQUET, *_WORKBOOK)
+SUFFIXES = (".csv", ".tsv", *_JSON, *PARQUET, *_WORKBOOK)
+
+
+def is_separated(path: Path) -> bool:
+    """Whether it is read as CSV or TSV."""
+    return path.suffix.lower() not in (*_UNREAD, *_JSON, *PARQUET, *_WORKBOOK)
 
 
 def read_rows(
@@ -30,7 +35,7 @@ def read_rows(
     suffix = path.suffix.lower()
     if suffix in _UNREAD:
         raise UsageError(f"{path} is in a format that is not read. Save it as CSV or .xlsx.")
-    if suffix in _PARQUET:
+    if suffix in PARQUET:
         rows = parquet_rows(path)
     elif suffix in _WORKBOOK:
         rows = workbook_rows(path, options, names, report or Report())

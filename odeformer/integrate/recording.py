@@ -16,6 +16,7 @@ class Recording:
     kinetic: bool
     stats: list[Stats] = field(default_factory=list)
     energies: list[Tensor] = field(default_factory=list)
+    ends: list[Tensor] | None = None  # each solve's last state, where they are asked for
 
     @property
     def nfe(self) -> float:
@@ -30,15 +31,16 @@ _ACTIVE: ContextVar[Recording | None] = ContextVar("recording", default=None)
 
 
 @contextmanager
-def recording(*, kinetic: bool = False) -> Iterator[Recording]:
+def recording(*, kinetic: bool = False, ends: bool = False) -> Iterator[Recording]:
     """Collect each solve's statistics; with `kinetic`, make it give its kinetic energy too."""
-    record = Recording(kinetic)
+    outer = _ACTIVE.get()
+    record = Recording(kinetic, ends=[] if ends else outer.ends if outer else None)
     token = _ACTIVE.set(record)
     try:
         yield record
     finally:
         _ACTIVE.reset(token)
-        if (outer := _ACTIVE.get()) is not None:
+        if outer is not None:
             outer.stats += record.stats
 
 

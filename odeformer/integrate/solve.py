@@ -178,6 +178,8 @@ def integrate(
     if record is not None:
         record.stats.append(stats)
         record.energies += [] if energy is None else [energy]
+        if record.ends is not None:
+            record.ends.append(result.end)
     return Solution(result.end, stats, path, energy)
 
 

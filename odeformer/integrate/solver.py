@@ -127,8 +127,8 @@ def method_of(solver: Solver, **more: Any) -> Method:
     return replace(method, backend=solver.backend, **given, **more)
 
 
-def gradients_of(method: str) -> list[str]:
-    return [name for name in MODES if mode_for(name, METHODS[method], None)]
+def gradients_of(method: str, per_sample: bool = False) -> list[str]:
+    return [name for name in MODES if mode_for(name, METHODS[method], None, per_sample)]
 
 
 def label(solver: Solver, span: float) -> str:

@@ -88,7 +88,9 @@ class Assembly:
             settings |= {name: own[name] for name in (*self._following(settings), *left_open)}
         if self.task_name:
             settings |= {
-                name: getattr(task, name) for name in ("lr", "kinetic") if name in settings
+                name: getattr(task, name)
+                for name in ("lr", "weight_decay", "kinetic")
+                if name in settings
             }
         if "solver" in settings and len(set(task.solvers.values())) == 1:
             settings["solver"] = asdict(task.solver)

@@ -82,6 +82,7 @@ class BestModel(Checkpoint):
                 described = {"task": self.named["class_path"], "settings": self.named["init_args"]}
                 described["solvers"] = {name: asdict(own) for name, own in task.solvers.items()}
                 described["solver"] = next(iter(described["solvers"].values()), None)
+                described["extra_state"] = task.extra_state()
                 saving.save_module(task, described, self.path, notes, self._chosen)
 
 

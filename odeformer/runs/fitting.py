@@ -183,7 +183,7 @@ class FitCLI(CLI):
             "log_every_n_steps": 10,
         }
         if isinstance(data, Data):
-            batches = len(data.part("train")) // data.batch_size
+            batches = data.epoch_batches
             defaults["log_every_n_steps"] = max(1, min(10, batches, settings.get("max_steps", 10)))
             chosen = "val_check_interval" in settings or "check_val_every_n_epoch" in given
             if batches > _LONG_EPOCH and not chosen:

@@ -115,6 +115,8 @@ class ScoreCLI(CLI):
             task.model = odeformer.load(path)
         else:
             saving.load_weights(task, path)
+            if described.get("extra_state"):
+                task.load_extra_state(described["extra_state"])
             if "test_rounds" in chosen:
                 task.test_rounds = described["settings"]["test_rounds"]
         if "solvers" in described and "solver" not in chosen:

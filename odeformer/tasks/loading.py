@@ -24,8 +24,8 @@ def _restore(folder: Path, weights: bool) -> Any:
     if task not in (*TASKS, ODETransformer.task):
         raise UsageError(
             f"{folder} holds a {task}, a class from outside odeformer, which is never imported on "
-            f"a file's word. validate, test, predict, sweep, gradcheck and export take it as --model "
-            f"{task}. In Python, use of.Run({str(folder)!r}, {{'model': {task!r}}}).task"
+            "a file's word. validate, test, predict, sweep, gradcheck and export take it as "
+            f"--model {task}. In Python, use of.Run({str(folder)!r}, {{'model': {task!r}}}).task"
         )
     return saving.restore(
         imported(TASKS[task].model) if task in TASKS else ODETransformer, folder, weights

@@ -28,6 +28,24 @@ class Entry(NamedTuple):
 _PUBLIC_PICTURES = ("Digits", "FashionMNIST", "CIFAR10", "CIFAR100")
 _EMBED_TEXT = {"embed": "text.commands:embed"}
 TASKS = {
+    "Forecasting": Entry(
+        "series.task",
+        "series.model:Forecaster",
+        {"Series": "series.data"},
+        {"predict": "series.commands:forecast"},
+        """\
+Forecasting:
+  --data.horizon 96h            how far ahead, and .history how far back
+  --data.inputs [A,B]           variables that are known ahead
+  --data.object_column NAME     for things that act on each other
+  --model.rates "{x: vx}"       dx/dt is vx; .vectors says what turns with space""",
+    ),
+    "SeriesClassification": Entry(
+        "series.task",
+        "series.model:SeriesClassifier",
+        {"Series": "series.data"},
+        {"predict": "series.commands:label"},
+    ),
     "ImageClassification": Entry(
         "images.task",
         "images.model:ImageClassifier",
@@ -72,7 +90,7 @@ TASKS = {
 Reasoning (by default, short trials choose the first two):
   --model.layout NAME           cells, free or ends: where the answer is written
   --model.reach NAME            near for any size, or all to attend too
-  --model.answers NAME          many if there are several, searched if it takes guessing
+  --model.answers NAME          many if there are several; searched for guessing
   --check MODULE.FUNCTION       your function(problem, output): is it right?""",
     ),
 }

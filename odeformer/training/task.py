@@ -178,6 +178,13 @@ class Task(lightning.LightningModule):
         """Some of `inference_settings`, as the stored model's settings, for `sweep --store`."""
         return {"test_rounds" if name == "rounds" else name: v for name, v in settings.items()}
 
+    def extra_state(self) -> dict[str, Any]:
+        """Plain values that it has learned besides its weights. Checkpoints and runs keep them."""
+        return {}
+
+    def load_extra_state(self, state: dict[str, Any]) -> None:
+        """What `extra_state` gave."""
+
     @classmethod
     def trials(cls, data: Any, settings: dict[str, Any], checked: bool) -> Trials | None:
         """What `fit` is to try before it trains with those settings, and with a checker or none."""
@@ -370,12 +377,15 @@ class Task(lightning.LightningModule):
 
     def on_load_checkpoint(self, checkpoint: dict[str, Any]) -> None:
         migrations.checkpoint(checkpoint)
+        if checkpoint.get("extra_state"):
+            self.load_extra_state(checkpoint["extra_state"])
         for state in checkpoint.get("optimizer_states", ()):
             last = state["param_groups"][-1]
             self._muon_resumes_empty = last.get("muon", False) and not last["params"]
 
     def on_save_checkpoint(self, checkpoint: dict[str, Any]) -> None:
         checkpoint |= migrations.stamp({"solvers": {k: asdict(v) for k, v in self.solvers.items()}})
+        checkpoint["extra_state"] = self.extra_state()
         # A dataclass would make the checkpoint unloadable under `weights_only`.
         stored = checkpoint.get("hyper_parameters", {})
         stored |= {k: asdict(value) for k, value in stored.items() if isinstance(value, Solver)}

@@ -52,6 +52,23 @@ class Parallel(Block):
         return scope.drop(gated(dx, gate), "branches")
 
 
+class Bounded(Parallel):
+    """dX/dt = σ(pace)·(tanh(goal) − X), with both read off X + F(x) + G(x, X).
+
+    A state that starts between −1 and 1 stays there, however long it runs.
+    """
+
+    has_skip = False
+
+    def __init__(self, config: TransformerConfig, first: bool = False) -> None:
+        super().__init__(config)
+        self.gates = Linear(config.dim, 2 * config.dim)
+
+    def forward(self, t: Tensor, x: Tensor, scope: Scope) -> Tensor:
+        goal, pace = self.gates(x + super().forward(t, x, scope)).chunk(2, -1)
+        return (pace - 1).sigmoid() * (goal.tanh() - x)
+
+
 class Near(Block):
     """dX/dt = F(x + Σₖ Wₖ·(the sum over x's neighbours of kind k)), behind one norm."""
 
@@ -186,6 +203,7 @@ BLOCKS: dict[str, type[Block]] = {
     "post-norm": PostNorm,
     "sas": Simplified,
     "sas-p": SimplifiedParallel,
+    "bounded": Bounded,
     "near": Near,
     "near-attention": Near,
 }

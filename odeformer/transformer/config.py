@@ -43,7 +43,8 @@ class TransformerConfig:
         MISSING, "The interval's length. One unit is one ordinary layer.", checks.whole, live=True
     )
     block: str | Callable[[int], nn.Module] = setting(
-        "parallel", "parallel, sequential, macaron, post-norm, sas, sas-p, near or near-attention."
+        "parallel",
+        "parallel, sequential, macaron, post-norm, sas, sas-p, bounded, near or near-attention.",
     )
     weight_sets: int = setting(1, "Sets of weights along the depth, from 1 to depth.", checks.whole)
     basis: str = setting(

@@ -16,6 +16,7 @@ from odeformer.transformer.scope import tensors_in
 # These keywords of ours and of torch's layers have an axis for the batch from so many axes on.
 _BATCHED_FROM = {
     "attention_mask": 2,
+    "condition": 2,
     "context": 3,
     "context_mask": 2,
     "positions": 2,

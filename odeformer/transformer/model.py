@@ -272,7 +272,9 @@ def _block(config: TransformerConfig, place: int) -> Block:
 
 
 def _check_without_skip(solver: Solver, depth: int) -> None:
-    why = "The post-norm, sas and sas-p blocks have no skip, so their field holds a -X that"
+    why = (
+        "The post-norm, sas, sas-p and bounded blocks have no skip, so their field holds a -X that"
+    )
     method = METHODS[solver.method]
     longest = method.stable_step
     if solver.gradient == "backsolve" or not (method.adaptive or longest):

@@ -17,7 +17,7 @@ import torch
 
 from odeformer.cli.main import main
 
-SMALL = """--model.dim 8 --model.heads 2 --model.depth 2 --model.mlp_ratio 1 --model.dropout 0
+SMALL = """--model.dim 8 --model.heads 2 --model.depth 2 --model.dropout 0
 --trainer.max_steps 6 --trainer.val_check_interval 3 --trainer.check_val_every_n_epoch null
 --trainer.accelerator cpu"""
 CORPUS = "TextCorpus --data.path inputs/corpus.txt --data.context 8"
@@ -28,6 +28,13 @@ DATA = {
     "TextClassification": "LabelledText --data.path inputs/table.csv --data.tokenizer char",
     "Translation": "ParallelText --data.path inputs/pairs --data.tokenizer char --data.context 28",
     "Reasoning": "Puzzles --data.path inputs/bits.csv --model.rounds 2 --model.test_rounds 2",
+}
+SERIES = {  # from format 6 on
+    "Forecasting": "--data.path inputs/tank.csv --data.inputs [pump] --model.state hidden",
+    "Forecasting-season": "--data.path inputs/waves.csv --model.state hidden",
+    "Forecasting-observed": """--data.path inputs/bodies.csv --data.object_column body
+        --data.inputs [charge] --model.rates.x vx --model.vectors [[x,y,z],[vx,vy,vz]]""",
+    "SeriesClassification": "--data.path inputs/patients.csv --data.label_column sick",
 }
 SUMS = "--data.path inputs/sums.csv"
 WAYS = {  # of answering and of laying a problem out, from format 5 on
@@ -62,13 +69,14 @@ def make(name, version):
     run, resumed = Path(str(version), name), Path("resumed")
     task, _, way = name.partition("-")
     flags = CHECKPOINTS if version >= 4 else WHOLE_BATCHES
-    if way:
+    flags += f" {SERIES[name]}" if name in SERIES else " --model.mlp_ratio 1"
+    if task == "Reasoning" and way:
         flags += f" {WAYS[way]} --model.test_rounds null"
     elif (task, version >= 4) == ("Reasoning", True):
         flags += " --data.path inputs/grids.csv --data.grid [3,3]"
-    words = f"fit --model {task} --data {DATA[task]} {SMALL} {flags} --out {run}".split()
+    words = f"fit --model {task} --data {DATA.get(task, 'Series')} {SMALL} {flags} --out {run}"
     with suppress(KilledError):
-        main([*words, "--trainer.callbacks", "__main__.Kill"])
+        main([*words.split(), "--trainer.callbacks", "__main__.Kill"])
     config = run / "config.yaml"
     config.write_text(config.read_text().replace(f"{Path.cwd()}/", ""))
     shutil.copytree(run, resumed)
@@ -85,5 +93,6 @@ if __name__ == "__main__":
     version = int(sys.argv[1])
     tasks = [task for task in DATA if task != "Reasoning" or version >= 3]
     tasks += [f"Reasoning-{way}" for way in WAYS if version >= 5]
+    tasks += [name for name in SERIES if version >= 6]
     found = {task: make(task, version) for task in tasks}
     Path(str(version), "scores.json").write_text(json.dumps(found, indent=2) + "\n")

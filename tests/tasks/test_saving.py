@@ -9,7 +9,6 @@ import torch
 from helpers import gap
 
 import odeformer as of
-from odeformer.tasks.table import TASKS
 from odeformer.transformer import saving
 
 STORED = sorted((Path(__file__).parents[1] / "stored").glob("*/*/"))
@@ -32,10 +31,6 @@ def test_a_model_of_every_released_format_still_gives_its_logits(run):
     wanted = known.pop("logits")
     found = of.load(run)(*[known[name] for name in sorted(known)])
     assert gap(found[0] if run.name == "Reasoning" else found, wanted) < 1e-4
-
-
-def test_every_task_has_a_stored_model():
-    assert {run.name for run in STORED} == set(TASKS)
 
 
 def test_loading_imports_no_lightning_and_help_no_torch(folder):

@@ -100,6 +100,14 @@ def test_under_ddp_a_signal_to_one_device_stops_both_and_the_run_resumes_exactly
     assert outcome(folder / f"stopped {name}") == outcome(folder / name)
 
 
+@pytest.mark.parametrize("state", ["hidden", "observed"])
+def test_under_ddp_a_forecaster_is_scored_and_calibrated_on_every_window_once(folder, state):
+    run = of.Run(folder / state)
+    alone = run.score("val")
+    for name in ("mse", "coverage"):
+        assert run.best()[name] == pytest.approx(alone[name], rel=1e-4)
+
+
 def test_after_sharded_training_the_model_is_whole_and_can_be_sharded_again(folder):
     (earlier, later), (_, elsewhere) = both(folder, "twice")
     assert gap(*earlier) == gap(*later) == gap(later, elsewhere) == 0 < gap(earlier, later)

@@ -10,6 +10,7 @@ import torch.nn.functional as F
 from helpers import QUIET, command, gap, shaken, write_corpus
 
 import odeformer as of
+from odeformer.tasks.series.model import SeriesModel
 from odeformer.tasks.table import TASKS
 from odeformer.transformer.config import TransformerConfig
 
@@ -21,7 +22,8 @@ def test_each_field_is_a_keyword_and_a_flag_with_its_help(name):
     task, model = getattr(of, name), getattr(of, name).model_class
     text = " ".join(command("fit", "--model.help", name).out.split())
     keywords = inspect.signature(task).parameters
-    for declared in (*fields(TransformerConfig), *fields(model.config_class)):
+    shapes = () if issubclass(model, SeriesModel) else fields(TransformerConfig)  # it sets those
+    for declared in (*shapes, *fields(model.config_class)):
         assert (declared.name in keywords) == (declared.name not in model.fixed)
         if declared.name in keywords:
             assert f"--model.{declared.name} " in text
@@ -49,6 +51,7 @@ def test_pixels_are_centred_unless_told_not_to():
 
 SUBCLASS = """
 import odeformer as of
+from odeformer.tasks.series.model import SeriesModel
 
 class Scaled(of.LanguageModeling):
     def __init__(self, scale: float = 1.0, **kwargs):

@@ -11,6 +11,7 @@ import lightning
 import torch
 from cli.stops import signal_in
 from helpers import MODES, QUIET, TINY, attempt, command, gap, shaken
+from measurements import saved, waves
 from torch import distributed, nn
 from torch.distributed.device_mesh import init_device_mesh
 from torch.distributed.fsdp import MixedPrecisionPolicy, fully_shard
@@ -268,6 +269,14 @@ if __name__ == "__main__":
         fit(name, *flags, strategy="ddp")
         found[stopped] = fit(stopped, *flags, *signal_in(batch), strategy="ddp", run=attempt)
         fit(stopped, "--resume", strategy="ddp")
+
+    if rank == 0:
+        saved(waves(203), folder / "waves.csv")
+    distributed.barrier()
+    series = ["--model", "Forecasting", "--data", "Series", "--data.path", folder / "waves.csv"]
+    series += ["--data.horizon", 4, "--data.batch_size", 4, "--trainer.max_steps", 2]
+    for state in ("hidden", "observed"):
+        fit(state, *series, "--model.state", state, strategy="ddp")
 
     fit("ddp", *IMAGES, strategy="ddp")
     fit("whole", *IMAGES)

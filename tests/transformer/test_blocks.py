@@ -60,6 +60,9 @@ def layer(kind, b, x, causal, first):
     if kind == "parallel":
         h = normed(b.norm, x)
         return x + attention(b.attention, h, causal) + mlp(b.mlp, h)
+    if kind == "bounded":
+        goal, pace = affine(b.gates, layer("parallel", b, x, causal, first)).chunk(2, 1)
+        return x + (goal.tanh() - x) / (1 + (1 - pace).exp())
     if kind in ("sequential", "macaron"):
         if kind == "macaron":
             x = x + mlp(b.first_mlp, normed(b.first_norm, x)) / 2
@@ -70,7 +73,7 @@ def layer(kind, b, x, causal, first):
     return y + b.mlp_gain * mlp(b.mlp, h if kind == "sas-p" else normed(b.mlp_norm, y))
 
 
-@pytest.mark.parametrize("block", BLOCKS)
+@pytest.mark.parametrize("block", [*BLOCKS, "bounded"])
 @pytest.mark.parametrize("norm", ["layer", "rms", "none"])
 @pytest.mark.parametrize("causal", [False, True])
 @pytest.mark.parametrize("sets", [1, 2])

@@ -85,7 +85,7 @@ def test_after_training_the_adjoint_equals_backprop_for_every_fixed_method(block
         return (model(x) - 2 * x.roll(1, 2).sin()).square().mean()
 
     train(model, loss, 10)
-    undone = [] if block in ("sas", "sas-p", "post-norm") else ["leapfrog", "coupled"]
+    undone = [] if block in ("sas", "sas-p", "post-norm", "bounded") else ["leapfrog", "coupled"]
     for method in [*FIXED[:-1], *undone]:
         found = []
         for mode in ("adjoint", "backprop"):

@@ -2,6 +2,7 @@
 
 DEMOS = {
     "digits": "compares solvers",
+    "orbits": "learns the law of five charged bodies, and draws twenty",
     "sudoku": "compares counts of rounds",
     "sums": "goes from short sums to long ones",
 }

@@ -83,6 +83,10 @@ class Data(lightning.LightningDataModule):
         return self.spec.sizes()
 
     @property
+    def epoch_batches(self) -> int:
+        return len(self.part("train")) // self.batch_size
+
+    @property
     def has_test(self) -> bool:
         return True
 
@@ -102,6 +106,10 @@ class Data(lightning.LightningDataModule):
     def report(self) -> Report:
         """What was left out of the parts read so far."""
         return Report()
+
+    def summary_line(self) -> str | None:
+        """What `fit` should say of it besides its counts."""
+        return None
 
     def class_counts(self, part: str) -> dict[str, int] | None:
         return None

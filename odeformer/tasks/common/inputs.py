@@ -36,10 +36,7 @@ def read_like_fit(
         raise UsageError("Give either --table, or texts and --file.")
     if not arguments.table.is_file():
         raise FileNotFoundError(f"{arguments.table} is not a file. Check --table.")
-    flags = arguments.data
-    given = {name: _typed(name, flags[name]) for name in _OPTIONS if name in flags}
-    if arguments.encoding != "utf-8":
-        given.setdefault("encoding", arguments.encoding)
+    flags, given = arguments.data, table_options(arguments)
     column_flags = [flags.get(f"{name}_column") for name in (role, "text")]
     if picked := next(filter(None, column_flags), None):
         given[f"{role}_column"] = picked
@@ -60,6 +57,13 @@ def read_like_fit(
     name = repr(shortened(table.header[column])) if table.header else column + 1
     print(f"Read {len(table.rows):,} rows of {arguments.table}, with {role}s in the column {name}.")
     return table, column
+
+
+def table_options(arguments: Namespace) -> dict[str, Any]:
+    """Those of `TableOptions` that the flags give."""
+    flags = arguments.data
+    given = {name: _typed(name, flags[name]) for name in _OPTIONS if name in flags}
+    return given if arguments.encoding == "utf-8" else {"encoding": arguments.encoding} | given
 
 
 def _typed(name: str, text: str) -> Any:

@@ -21,7 +21,7 @@ Answer = tuple[Any, list[float]]  # a label, and the probabilities that go with 
 
 # From some inputs, a row of the model's outputs for each.
 Outputs = Callable[[list[str]], Iterator[Tensor]]
-FOR_OTHERS = ("rounds", "confidence", "check", "samples", "plot", "data.input_column")
+FOR_OTHERS = ("rounds", "confidence", "check", "samples", "plot", "horizon", "data.input_column")
 
 
 def label_inputs(

@@ -54,7 +54,7 @@ class Model(Shareable):
         super().__init__()
         names = settings.keys() & {declared.name for declared in fields(self.config_class)}
         self.config: Any = self.config_class(**{name: settings.pop(name) for name in names})
-        self.encoder = ODETransformer(**self.fixed, **settings)
+        self.encoder = ODETransformer(**self.transformer_settings(settings))
         if self.encoder.config.rotary and self.encoder.config.head_width < self.least_rotary_width:
             raise UsageError(
                 f"For {self.task}, rotary needs heads at least {self.least_rotary_width} wide, not "
@@ -64,6 +64,10 @@ class Model(Shareable):
         self.base_model: str | None = None
         self.origin: dict[str, Any] | None = None
         self.seen: dict[str, Seen] = {}
+
+    def transformer_settings(self, given: dict[str, Any]) -> dict[str, Any]:
+        """From the keywords that are not its config's."""
+        return dict(**self.fixed, **given)
 
     @property
     def settings(self) -> dict[str, Any]:
@@ -76,7 +80,7 @@ class Model(Shareable):
     @property
     def spec(self) -> InputSpec:
         """How its inputs are read. Setting it takes the classes, tokenizer and preprocessing."""
-        sizes = ("image_size", "channels", "vocab_size", "context", *LABELS)
+        sizes = ("schema", "image_size", "channels", "vocab_size", "context", *LABELS)
         return InputSpec(
             **{name: getattr(self, name) for name in STORED},
             keeps_context=self.config.pretrained,

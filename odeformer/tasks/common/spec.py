@@ -9,7 +9,16 @@ from odeformer.tasks.problems.notation.symbols import Notation
 from odeformer.tasks.text.tokens.tokenizer import Tokenizer
 
 LABELS = ("labels", "label_mean", "label_scale")
-_SHAPES = ("num_classes", "image_size", "channels", "vocab_size", "context", "mask_id", "end_id")
+_SHAPES: tuple[str, ...] = (
+    "num_classes",
+    "image_size",
+    "channels",
+    "vocab_size",
+    "context",
+    "mask_id",
+    "end_id",
+)
+_SHAPES += ("schema",)
 SIZES = (*_SHAPES, *LABELS, "length_ratio")
 STORED = ("classes", "preprocessing", "tokenizer", "white", "notation")  # sizes are settings
 
@@ -23,6 +32,7 @@ class InputSpec:
         keeps_context: Whether the model keeps all its positions when it trains on shorter texts.
         window: How far a token sees, if that slides along a longer text.
         white: The value that is white, in float and in integer pictures of more than 8 bits.
+        schema: What else a task keeps of its data, as plain values that are one of its settings.
         labels: What `classes` name: classes, tags, or one output for numbers.
     """
 
@@ -37,6 +47,7 @@ class InputSpec:
     window: int | None = None
     white: dict[str, float] | None = None
     notation: Notation | None = None
+    schema: dict[str, Any] | None = None
     labels: str = "classes"
     label_mean: float = 0.0
     label_scale: float = 1.0

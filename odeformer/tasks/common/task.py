@@ -25,9 +25,7 @@ from odeformer.training.tuning import (
 )
 from odeformer.transformer.config import TransformerConfig
 
-_TRAINING = {
-    n: p for n, p in inspect.signature(Task).parameters.items() if p.default is not p.empty
-}
+TRAINING = {n: p for n, p in inspect.signature(Task).parameters.items() if p.default is not p.empty}
 _PRETRAINED_RATE = 1e-4
 _PARTIAL_RATE = 1e-3  # for adapters and heads, which start from nothing
 # What trains best on pictures and on text alike. Each task adds its own.
@@ -45,7 +43,7 @@ def task_keywords(model: type[Model], defaults: Mapping[str, Any] = {}) -> Calla
     block = inspect.Parameter(
         "block", inspect.Parameter.KEYWORD_ONLY, default=TransformerConfig.block, annotation=str
     )
-    more = [block, *_TRAINING.values()]
+    more = [block, *TRAINING.values()]
     configs = model.config_class, TransformerConfig, Tuning
     return keywords_of(*configs, without=model.fixed, more=more, defaults=defaults)
 
@@ -65,7 +63,7 @@ class ModelTask(Task):
 
     def __init__(self, **settings: Any) -> None:
         settings = self._usable_defaults(settings) | settings
-        training = {name: settings.pop(name, p.default) for name, p in _TRAINING.items()}
+        training = {name: settings.pop(name, p.default) for name, p in TRAINING.items()}
         changes = training.pop("solver")
         super().__init__(**training)
         self.tuning = _take_tuning(settings)
@@ -123,7 +121,7 @@ class ModelTask(Task):
         if model.config.pretrained:
             rate = _PARTIAL_RATE if freezes else _PRETRAINED_RATE
             return {"optimizer": "adamw", "schedule": "cosine", "lr": rate}
-        return {name: value for name, value in cls.defaults.items() if name in _TRAINING}
+        return {name: value for name, value in cls.defaults.items() if name in TRAINING}
 
     @classmethod
     def from_model(cls, model: Model, **settings: Any) -> Self:

@@ -1,0 +1,1 @@
+"""Learning from measurements over time: forecasts, and a label for each series."""

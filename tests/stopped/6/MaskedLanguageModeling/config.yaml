@@ -1,0 +1,85 @@
+format_version: 6
+seed_everything: 0
+trainer:
+  max_steps: 6
+  val_check_interval: 3
+  check_val_every_n_epoch: null
+  accelerator: cpu
+  callbacks:
+    class_path: __main__.Kill
+model:
+  class_path: MaskedLanguageModeling
+  init_args:
+    vocab_size: 258
+    context: 8
+    mask_id: 256
+    entry_norm: true
+    end_norm: layer
+    end_norm_eps: 1.0e-05
+    pretrained: false
+    sliding: true
+    tied_head: true
+    token_types: null
+    pooling: mean
+    unit_vectors: false
+    head_activation: null
+    head_projection: true
+    head_bias: true
+    dim: 8
+    heads: 2
+    depth: 2
+    block: parallel
+    weight_sets: 1
+    basis: piecewise
+    time_conditioning: true
+    sandwich: 0
+    mlp_ratio: 1.0
+    dropout: 0.0
+    activation: relu2
+    norm: layer
+    norm_eps: 1.0e-05
+    rotary: 10000.0
+    rotary_scaling: null
+    kv_heads: null
+    head_dim: null
+    qk_norm: false
+    bias: null
+    layer_scale: false
+    zero_init: true
+    convolution: 3
+    edge_kinds: null
+    lora: null
+    freeze: false
+    frozen_dtype: null
+    lr: 0.006
+    optimizer: muon
+    schedule: linear
+    ema: null
+    weight_decay: 0.05
+    warmup: 0.05
+    clip: 1.0
+    solver:
+      method: euler
+      steps: null
+      rtol: null
+      atol: null
+      per_sample: false
+      min_step: null
+      resolution: null
+      max_nfe: 10000
+      gradient: checkpoint
+      checkpoints: 2
+      backend: auto
+    elastic_steps: null
+    kinetic: 0.0
+    watch: true
+    compile: false
+data:
+  class_path: TextCorpus
+  init_args:
+    path: inputs/corpus.txt
+    tokenizer: null
+    vocab_size: 4000
+    context: 8
+    batch_size: 4
+    encoding: utf-8

@@ -1,0 +1,108 @@
+format_version: 6
+seed_everything: 0
+trainer:
+  max_steps: 6
+  val_check_interval: 3
+  check_val_every_n_epoch: null
+  accelerator: cpu
+  callbacks:
+    class_path: __main__.Kill
+model:
+  class_path: Reasoning
+  init_args:
+    vocab_size: 3
+    num_classes: 2
+    rounds: 2
+    linger: 0.5
+    hold: 1.0
+    jitter: 0.5
+    settle: 0.05
+    patience: null
+    doubts: 8
+    verify: true
+    noise: 1.5
+    boldness: 2.0
+    layout: cells
+    reach: near
+    answers: one
+    block: near
+    activation: swiglu
+    dim: 8
+    depth: 2
+    backwards: false
+    rotary: null
+    convolution: null
+    lr: 0.008
+    entry_norm: true
+    end_norm: layer
+    end_norm_eps: 1.0e-05
+    pretrained: false
+    grid:
+    - 3
+    - 3
+    box: null
+    graph: false
+    tracks: 1
+    test_rounds: 2
+    base_rounds: null
+    confidence: 0.9
+    heads: 2
+    weight_sets: 1
+    basis: piecewise
+    time_conditioning: false
+    sandwich: 0
+    mlp_ratio: 1.0
+    dropout: 0.0
+    norm: layer
+    norm_eps: 1.0e-05
+    rotary_scaling: null
+    kv_heads: null
+    head_dim: null
+    qk_norm: false
+    bias: null
+    layer_scale: false
+    zero_init: true
+    edge_kinds: null
+    lora: null
+    freeze: false
+    frozen_dtype: null
+    optimizer: muon
+    schedule: linear
+    ema: null
+    weight_decay: 0.1
+    warmup: 0.05
+    clip: 1.0
+    solver:
+      method: euler
+      steps: null
+      rtol: null
+      atol: null
+      per_sample: false
+      min_step: null
+      resolution: null
+      max_nfe: 10000
+      gradient: checkpoint
+      checkpoints: 2
+      backend: auto
+    elastic_steps: null
+    kinetic: 0.0
+    watch: true
+    compile: false
+data:
+  class_path: Puzzles
+  init_args:
+    path: inputs/grids.csv
+    input_column: null
+    target_column: null
+    symbols: characters
+    grid:
+    - 3
+    - 3
+    batch_size: 4
+    target_symbols: null
+    encoding: utf-8
+    header: null
+    separator: null
+    quotes: null
+    sheet: null
+    formats: true
