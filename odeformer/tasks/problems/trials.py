@@ -40,7 +40,7 @@ class LayoutTrials(Trials):
 
     def pick(self, done: list[Trial]) -> Trial:
         best = done[winner(done)]
-        far_ahead = best["accuracy"] >= max(_SOLVED, 2 * done[0]["accuracy"])
+        far_ahead = best["accuracy"] >= max(_SOLVED, 4 * done[0]["accuracy"])
         return done[0] if self.free_size and best["reach"] == "all" and not far_ahead else best
 
     def prepare_data(self, candidate: Settings) -> None:
