@@ -82,6 +82,6 @@ def following(settings: Mapping[str, Any]) -> Settings:
     if symbols <= 32:
         follows |= {"activation": "swiglu", "dim": 48}
     if symbols <= 16:
-        # At the higher rate, some seeds never learn to send a signal across a grid.
+        # At the higher rate, some seeds are very slow to send a signal across a grid.
         follows |= {"dim": 48 if graph else 32, "lr": 0.004 if settings.get("grid") else 0.008}
     return follows | {"block": "near", "depth": 8}

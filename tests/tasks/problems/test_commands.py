@@ -216,7 +216,7 @@ def test_near_wins_unless_it_is_clearly_behind(near, far, chosen):
 
 
 @pytest.mark.parametrize(
-    ("near", "far", "chosen"), [(0.6, 0.95, "near"), (0.1, 0.8, "near"), (0.1, 0.95, "all")]
+    ("near", "far", "chosen"), [(0.3, 0.95, "near"), (0.1, 0.8, "near"), (0.2, 0.95, "all")]
 )
 def test_on_grids_of_any_size_attention_must_be_far_ahead(near, far, chosen):
     same = {"layout": "cells", "backwards": False, "count": 400}
