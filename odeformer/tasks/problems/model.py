@@ -5,7 +5,7 @@ from dataclasses import asdict
 from typing import Any, Self
 
 import torch
-from torch import Tensor, nn
+from torch import Tensor
 
 from odeformer import checks
 from odeformer.errors import UsageError
@@ -33,6 +33,7 @@ from odeformer.transformer.config import NEAR_BLOCKS, square
 from odeformer.transformer.loop import check_halting, one_round
 from odeformer.transformer.modes import without_dropout
 from odeformer.transformer.neighbours import check_edges
+from odeformer.transformer.products import Linear
 
 _NOTATIONS = {"symbols": Notation, "sudoku": SudokuNotation, "graph": GraphNotation}
 
@@ -67,8 +68,8 @@ class Reasoner(Answering, Model):
         placeless = isinstance(config.grid, bool) or config.box or config.reach == "near"
         size = None if placeless else config.grid
         self.embedding = CellEmbedding(config.vocab_size, config.tracks, dim, size, entry)
-        self.head = nn.Linear(dim, config.num_classes)
-        self.feedback = nn.Linear(config.num_classes, dim, bias=False)
+        self.head = Linear(dim, config.num_classes)
+        self.feedback = Linear(config.num_classes, dim, bias=False)
         self.halting = Halting(dim)
         self.way, self.calibration = way_of(config.answers, of_way), Calibration()
         verifies = self.way.has_verifier and config.layout != "free"  # whose cells shift

@@ -13,8 +13,8 @@ PATH = "o"
 
 def random_maze(
     size: int, rng: random.Random, winding: bool = False, far: bool = False
-) -> tuple[np.ndarray, np.ndarray]:
-    """A maze with one way between any two rooms, and the same with the way from S to E marked.
+) -> tuple[list[str], list[str]]:
+    """The rows of a maze with one way between any two rooms, and with that from S to E marked.
 
     It has many short dead ends, or if `winding` a few long corridors. With `far`, S is as far from
     E as any room.
@@ -49,7 +49,12 @@ def random_maze(
         room = towards_end[room]
     for grid in (squares, marked):
         grid[start], grid[end] = START, END
-    return np.reshape(squares, (size, size)), np.reshape(marked, (size, size))
+    return _rows(squares, size), _rows(marked, size)
+
+
+def _rows(squares: list[str], size: int) -> list[str]:
+    text = "".join(squares)
+    return [text[first : first + size] for first in range(0, len(text), size)]
 
 
 def _depth_first(pairs: list[tuple[int, int]]) -> Iterator[tuple[int, int]]:
@@ -68,10 +73,11 @@ def _depth_first(pairs: list[tuple[int, int]]) -> Iterator[tuple[int, int]]:
             way.pop()
 
 
-def fingerprint(maze: np.ndarray) -> int:
+def fingerprint(maze: list[str]) -> int:
     """A number for the walls alone, which turning or mirroring them does not change."""
+    squares = "".join(maze).encode()
     if len(maze) == 5:  # where all walls are alike in that way
-        return zlib.crc32("".join(maze.flat).encode())
-    walls = maze == WALL
+        return zlib.crc32(squares)
+    walls = np.frombuffer(squares, np.uint8).reshape(len(maze), -1) == ord(WALL)
     views = [side[::a, ::b] for side in (walls, walls.T) for a in (1, -1) for b in (1, -1)]
     return zlib.crc32(min(view.tobytes() for view in views))

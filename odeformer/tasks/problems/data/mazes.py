@@ -59,8 +59,8 @@ def _example(size: int, seed: int, part: str, index: int) -> Example:
     while True:
         maze, marked = random_maze(size, rng, winding, far)
         if _HELD_OUT.get(fingerprint(maze) % 8, "train") == part:
-            text = "/".join(map("".join, maze))
-            return Example(maze.tolist(), marked.tolist(), "a generated maze", text)
+            given, target = list(map(list, maze)), list(map(list, marked))
+            return Example(given, target, "a generated maze", "/".join(maze))
 
 
 def _batch(example: Any, notation: Notation, indices: list[int], **options: Any) -> Any:
