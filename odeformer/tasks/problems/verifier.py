@@ -12,13 +12,11 @@ from torch import Tensor, nn
 from odeformer.tasks.problems.cells import CellEmbedding
 from odeformer.tasks.problems.config import ReasonerConfig
 from odeformer.tasks.problems.search import Problems
-from odeformer.transformer.halting import rows_of
 from odeformer.transformer.neighbours import Links, lattice, links_of, with_neighbours
 from odeformer.transformer.products import Linear
 
 _WIDTH = 32
 _SPOILED = 0.3  # cells among a cell and its neighbours, on average
-_CELLS_IN_UPDATE = 512  # that it learns from
 
 
 class Verifier(nn.Module):
@@ -38,9 +36,6 @@ class Verifier(nn.Module):
 
     def loss(self, problems: Problems, targets: Tensor) -> Tensor:
         """Some cells of the targets are spoiled, and each cell must tell if one beside it is."""
-        # The newest examples come last. It has seen the others in their earlier rounds.
-        newest = torch.arange(len(targets))[-max(1, _CELLS_IN_UPDATE // targets.shape[1]) :]
-        problems, targets = rows_of((problems, targets), newest)
         known, classes = targets >= 0, self.answers.num_embeddings
         links = self._links(problems, known)
 

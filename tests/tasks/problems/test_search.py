@@ -110,17 +110,6 @@ def test_the_verifier_rejects_a_long_run_of_mistakes_that_training_never_showed(
     assert model.think(bits).confidence.max() == 0
 
 
-@pytest.mark.parametrize(("cells", "newest"), [(10, 8), (200, 2), (900, 1)])
-def test_the_verifier_learns_from_the_newest_examples_of_a_large_batch(cells, newest):
-    model, bits = near_model(), torch.randint(2, (8, cells))
-
-    def loss(bits):
-        torch.manual_seed(0)
-        return model.verifier.loss(model.embed(bits, None), 1 - bits)
-
-    assert loss(bits) == loss(bits[-newest:]) != loss(bits[:newest].flip(1))
-
-
 def test_with_many_answers_a_cell_that_is_not_fixed_is_in_doubt():
     logits, _, confidence = near_model(answers="many")(torch.randint(3, (4, 6)))
     assert (confidence <= logits.softmax(-1).amax(-1).amin(1)).all()
