@@ -87,9 +87,9 @@ class Plan:
 
 
 def _usual_scaling(readings: Readings, schema: Schema, timing: Timing) -> str:
-    """By window if the level moves more than readings do about it.
+    """By window if the level moves: between series if there are many, else between quarters of one.
 
-    That is between series if there are many, and else between the quarters of one.
+    It must move more if other causes are at hand, which are inputs and where each series started.
     """
     if schema.object_column or schema.label_column:
         return "global"
@@ -99,8 +99,10 @@ def _usual_scaling(readings: Readings, schema: Schema, timing: Timing) -> str:
     values, series = pd.DataFrame(readings.values[training, :count]), readings.series[training]
     elapsed = readings.times[training] - readings.times[readings.starts[series]]
     chunks = elapsed // (np.inf if timing.many else timing.span / 4)
-    within = (values - values.groupby([series, chunks]).transform("mean")).var() / values.var()
-    return "window" if within.median() < 0.5 else "global"
+    between = values.groupby([series, chunks]).transform("mean").var() / values.var()
+    return (
+        "window" if between.median() > (0.5 if timing.many or schema.inputs else 0.1) else "global"
+    )
 
 
 def _scales(readings: Readings, columns: Columns, width: float) -> dict[str, Any]:
