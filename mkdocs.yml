@@ -24,10 +24,10 @@ plugins:
 not_in_nav: experiments/*/README.md
 nav:
   - README.md
-  - Start: [tutorial.md, terms.md]
-  - Tasks: [images.md, language.md, looped.md, classification.md, translation.md, puzzles.md, data.md, habits.md]
-  - The model: [transformer.md, solvers.md, gradients.md, depth.md, rounds.md, devices.md]
-  - Pretrained models and export: [converting.md, tuning.md, folding.md, exporting.md]
+  - Start: [tutorial.md, depth.md]
+  - Tasks: [series.md, puzzles.md, images.md, language.md, looped.md, classification.md, translation.md, own_task.md]
+  - For every task: [data.md, habits.md, devices.md, tuning.md, exporting.md]
+  - The model: [transformer.md, solvers.md, gradients.md, rounds.md]
+  - Pretrained models: [converting.md, folding.md]
   - Evidence: [results.md, performance.md, experiments/README.md, limits.md]
-  - own_task.md
   - Look-up: [reference.md, api.md, architecture.md, citations.md]

@@ -56,14 +56,10 @@ def home(tmp_path, monkeypatch):
 @pytest.mark.parametrize("page", RUN, ids=lambda page: page.name)
 def test_the_page_works_as_written(page, home):
     names = {}
-    if page.name in (
-        "converting.md",
-        "folding.md",
-        "tuning.md",
-    ):  # a folder comes before a name on the Hub
+    if page.name in ("converting.md", "folding.md", "tuning.md"):
+        # A folder comes before a name on the Hub.
         write_gpt2(Path("distilbert/distilgpt2"), n_layer=6)
         write_vit(Path("google/vit-base-patch16-224"))
-    if page.name == "converting.md":
         write(Path("HuggingFaceTB/SmolLM2-135M-Instruct"), "LlamaForCausalLM")
         write(Path("sentence-transformers/all-MiniLM-L6-v2"), "BertModel")
     if page.name == "gradients.md":
