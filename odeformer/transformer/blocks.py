@@ -66,7 +66,7 @@ class Bounded(Parallel):
 
     def forward(self, t: Tensor, x: Tensor, scope: Scope) -> Tensor:
         goal, pace = self.gates(x + super().forward(t, x, scope)).chunk(2, -1)
-        return pace.sigmoid() * (goal.tanh() - x)
+        return (pace - 1).sigmoid() * (goal.tanh() - x)
 
 
 class Near(Block):

@@ -62,7 +62,7 @@ def layer(kind, b, x, causal, first):
         return x + attention(b.attention, h, causal) + mlp(b.mlp, h)
     if kind == "bounded":
         goal, pace = affine(b.gates, layer("parallel", b, x, causal, first)).chunk(2, 1)
-        return x + (goal.tanh() - x) / (1 + (-pace).exp())
+        return x + (goal.tanh() - x) / (1 + (1 - pace).exp())
     if kind in ("sequential", "macaron"):
         if kind == "macaron":
             x = x + mlp(b.first_mlp, normed(b.first_norm, x)) / 2

@@ -20,12 +20,13 @@ from odeformer.tasks.series.clock import in_words
 from odeformer.tasks.series.labels import Labels, kind_of
 from odeformer.tasks.series.linear import LinearForecast
 from odeformer.tasks.series.measuring import Plan
-from odeformer.tasks.series.readings import PARTS, TEST, TRAIN, Readings
+from odeformer.tasks.series.readings import PARTS, TEST, TRAIN, VAL, Readings
 from odeformer.tasks.series.schema import Schema
 from odeformer.tasks.series.sources import TABLES, read_source
 from odeformer.tasks.series.windows import Windows
 
-_EPOCH = 250  # updates between two validations
+_EPOCH, _LONG_EPOCH = 250, 1000  # updates between two validations
+_FEW_HORIZONS = 3
 _VALIDATED = 3000, 2_000_000  # windows and readings, at most, in a validation during training
 # Windows, and histories of a target, that the linear forecast is fitted on at most.
 _FOR_LINEAR = 4000, 60_000
@@ -66,7 +67,6 @@ class Series(Data):
     """
 
     can_change = True
-    epoch_batches = _EPOCH
     _observed = False  # whether its model has an observed state
 
     @keywords_of(TableOptions)
@@ -146,6 +146,13 @@ class Series(Data):
     @batch_size.setter
     def batch_size(self, size: int) -> None:
         self._batch_size = size
+
+    @property
+    def epoch_batches(self) -> int:
+        """A validation part of a few horizons would pick among many checkpoints by chance."""
+        schema, times = self.windows.schema, (self.readings.parts == VAL).sum()
+        few = times * schema.spacing < _FEW_HORIZONS * schema.horizon
+        return _LONG_EPOCH if few else _EPOCH
 
     @property
     def readings(self) -> Readings:
@@ -245,7 +252,7 @@ class Series(Data):
             draw = partial(
                 batches.drawn_windows, self.windows, spans, weights.cumsum(), self._observed
             )
-        return self.shuffled(Examples(_EPOCH * self.batch_size, draw))
+        return self.shuffled(Examples(self.epoch_batches * self.batch_size, draw))
 
     def val_dataloader(self) -> DataLoader[Any]:
         if self.trainer is None or self.trainer.state.fn != "fit" or self._labelled:

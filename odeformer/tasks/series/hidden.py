@@ -49,7 +49,7 @@ class HiddenState(nn.Module):
         inputs = len(schema.varying_inputs) * _samples(schema, config.depth)
         shape = {"dim": config.dim, "heads": config.heads, "mlp_ratio": 2, "bias": True}
         more = {"norm": "none", "dropout": config.dropout, "condition_dim": inputs or None}
-        return shape | more | {"block": "bounded", "activation": "silu"}
+        return shape | more | {"block": "bounded"}
 
     def forward(self, field: ODETransformer, window: Window, reach: float) -> Tensor:
         """(batch, times, objects, targets), for times up to `reach`, less the `level`."""

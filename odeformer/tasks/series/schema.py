@@ -91,6 +91,11 @@ class Schema(Columns, Clock):
         return max(1, math.ceil(self.horizon / self.bin - 1e-6))
 
     @property
+    def small(self) -> bool:
+        """Whether a model could learn the training readings by heart."""
+        return self.readings < 20_000
+
+    @property
     def driven(self) -> bool:
         """Whether it is inputs that make the targets move, and no season."""
         return bool(self.varying_inputs) and not self.season

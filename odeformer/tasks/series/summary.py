@@ -15,8 +15,7 @@ _HARMONICS = 4
 
 
 def usual_width(schema: Schema) -> int:
-    """A wide model would learn a small table by heart."""
-    return 16 if schema.readings < 20_000 else 32 if schema.readings < 500_000 else 48
+    return 16 if schema.small else 32 if schema.readings < 500_000 else 48
 
 
 def harmonics(schema: Schema, bins: Tensor) -> Tensor:

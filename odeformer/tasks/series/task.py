@@ -41,10 +41,9 @@ def _cauchy(errors: Tensor, read: Tensor, window: Window) -> Tensor:
 
 
 _RECIPES: dict[str, Any] = {
-    "hidden": {"lr": 3e-3, "weight_decay": 0.05, "solver": {}, "loss": _huber},
+    "hidden": {"lr": 3e-3, "solver": {}, "loss": _huber},
     "observed": {
         "lr": 5e-3,
-        "weight_decay": 0.0,
         "loss": _cauchy,
         "solver": {
             "method": "bosh3",
@@ -61,6 +60,10 @@ _BASELINES = {
     "last_value": "the last value",
     "last_season": "the last season",
 }
+
+
+def _usual_decay(state: str, schema: Schema) -> float:
+    return 0.0 if state == "observed" else 0.5 if schema.small else 0.05
 
 
 class Forecasting(ModelTask):
@@ -83,20 +86,25 @@ class Forecasting(ModelTask):
 
         Args:
             lr: The peak learning rate: by default 0.003 for a hidden state, 0.005 for an observed.
-            weight_decay: By default 0.05 for a hidden state, and none for an observed.
+            weight_decay: By default none for an observed state. For a hidden one 0.05, or 0.5 on
+                a table of under 20,000 readings.
         """
         if state == AUTO:
             state = "observed" if settings.get("rates") or settings.get("vectors") else "hidden"
         recipe = _RECIPES.get(state, _RECIPES["hidden"])
         settings["solver"] = merged(recipe["solver"], solver_settings(settings.get("solver")))
         settings["lr"] = recipe["lr"] if lr == AUTO else lr
-        settings["weight_decay"] = recipe["weight_decay"] if weight_decay == AUTO else weight_decay
-        super().__init__(state=state, **{"schedule": "linear"} | settings)
+        if weight_decay == AUTO:
+            weight_decay = _usual_decay(state, Schema.of(settings.get("schema")))
+        super().__init__(
+            state=state, weight_decay=weight_decay, **{"schedule": "linear"} | settings
+        )
 
     @classmethod
     def training_defaults(cls, model: Any, freezes: bool = False) -> dict[str, Any]:
-        recipe = _RECIPES[model.config.state]
-        return {"lr": recipe["lr"], "weight_decay": recipe["weight_decay"], "schedule": "linear"}
+        state = model.config.state
+        decay = _usual_decay(state, model.schema)
+        return {"lr": _RECIPES[state]["lr"], "weight_decay": decay, "schedule": "linear"}
 
     @classmethod
     def trials(cls, data: Any, settings: dict[str, Any], checked: bool) -> Trials | None:
