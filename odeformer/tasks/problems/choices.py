@@ -83,5 +83,5 @@ def following(settings: Mapping[str, Any]) -> Settings:
         follows |= {"activation": "swiglu", "dim": 48}
     if symbols <= 16:
         # At the higher rate, some seeds are very slow to send a signal across a grid.
-        follows |= {"dim": 48 if graph else 32, "lr": 0.004 if settings.get("grid") else 0.008}
+        follows |= {"dim": 48 if graph else 32, "lr": 0.006 if settings.get("grid") else 0.008}
     return follows | {"block": "near", "depth": 8}
