@@ -2,6 +2,7 @@
 
 import csv
 import itertools
+import unicodedata
 from collections.abc import Collection
 from dataclasses import dataclass, replace
 from importlib import import_module
@@ -39,10 +40,12 @@ class Frame:
     unit: str = "line"
 
     @classmethod
-    def of(cls, table: pd.DataFrame, source: object, first: int = 0) -> "Frame":
-        """An index that has a name, or holds dates, becomes a column."""
+    def of(
+        cls, table: pd.DataFrame, source: object, first: int = 0, dates: str = "time"
+    ) -> "Frame":
+        """An index that has a name becomes a column. One of `dates` is called so if it has none."""
         if isinstance(table.index, pd.DatetimeIndex | pd.PeriodIndex) and not table.index.name:
-            table = table.rename_axis("time")
+            table = table.rename_axis(dates)
         if named := [name for name in table.index.names if name and name not in table.columns]:
             table = table.reset_index(named)
         table = table.reset_index(drop=True).rename(columns=str)
@@ -51,7 +54,10 @@ class Frame:
     def __post_init__(self) -> None:
         names = [key(name) for name in self.table.columns]
         if repeated := [name for n, name in enumerate(names) if name in names[:n]]:
-            raise UsageError(f"{self.source} has two columns called {repeated[0]!r}. Rename one.")
+            raise UsageError(
+                f"{self.source} has two columns called {repeated[0]!r}, in any letter case. Rename "
+                "one."
+            )
 
     def place(self, row: int) -> str:
         return f"{self.unit} {self.lines[row]} of {self.source}"
@@ -83,7 +89,7 @@ class Frame:
 def _as_text(value: Any) -> str:
     """An id of 7 is the same whether its column has gaps, and so holds floats, or not."""
     if isinstance(value, str):
-        return value.strip()
+        return unicodedata.normalize("NFC", value.strip())
     if pd.isna(value):
         return ""
     return str(int(value) if isinstance(value, float) and value.is_integer() else value)
@@ -159,7 +165,7 @@ def _below_header(frame: Frame, header: list[str]) -> Frame:
             )
         empty &= ~filled
         if n < len(header):
-            is_header &= (texts.str.lstrip("\ufeff") == header[n].strip()).to_numpy()[codes]
+            is_header &= (texts.str.lstrip("\ufeff") == _as_text(header[n])).to_numpy()[codes]
     is_header[0] = True
     kept = ~(empty | is_header)
     table = frame.table.iloc[kept, : len(header)].set_axis(_named(header), axis=1)

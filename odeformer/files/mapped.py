@@ -5,14 +5,17 @@ On macOS and Windows a data worker is a new process, which gets its examples as 
 
 import itertools
 import os
+import pickle
 import tempfile
 import weakref
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from contextlib import suppress
 from pathlib import Path
 from typing import Any
 
 import numpy as np
+
+_SMALL = 4096  # bytes, which are not worth a file
 
 
 class SharedArray:
@@ -46,6 +49,33 @@ def _remove(file: Path, owner: int) -> None:
     if os.getpid() == owner:
         with suppress(OSError):  # Windows removes no file that is mapped
             file.unlink()
+
+
+class SharedCall:
+    """A function, whose pickle names a file for each large array that it holds, however deeply."""
+
+    def __init__(self, call: Callable[..., Any]) -> None:
+        self._call = call
+        self._pickled: tuple[bytes, list[SharedArray]] | None = None
+
+    def __call__(self, *arguments: Any) -> Any:
+        return self._call(*arguments)
+
+    def __reduce__(self) -> tuple[Any, ...]:
+        if self._pickled is None:
+            arrays: list[SharedArray] = []
+
+            def stays_inside(buffer: pickle.PickleBuffer) -> bool:
+                if large := buffer.raw().nbytes > _SMALL:
+                    arrays.append(SharedArray(np.frombuffer(buffer.raw(), np.uint8)))
+                return not large
+
+            self._pickled = pickle.dumps(self._call, 5, buffer_callback=stays_inside), arrays
+        return _with_arrays, self._pickled
+
+
+def _with_arrays(pickled: bytes, arrays: list[SharedArray]) -> Any:
+    return pickle.loads(pickled, buffers=[shared.array for shared in arrays])
 
 
 class SharedRows:

@@ -1,5 +1,7 @@
 """The numbers in a frame's columns, with a decimal point or a decimal comma."""
 
+import re
+
 import numpy as np
 import pandas as pd
 
@@ -11,18 +13,20 @@ _SWITCHES = {"true": "1", "false": "0"}
 _OTHER = {".": ",", ",": "."}
 _GROUPED = r"[-+]?[1-9]\d{{0,2}}(?:[{0}]\d{{3}})+(?:[{1}]\d*)?"  # as in 12,345.6
 _WRITTEN = r"[-+]?\d*[{1}]\d+(?:[eE][-+]?\d+)?|" + _GROUPED
+_POINTS_IN_THREES = re.compile(_GROUPED.format(".", ","))
+_LARGEST = 1e100  # whose squares can still be summed
 
 
 class Numbers:
-    """A table has one decimal mark. Unless that is given, its cells tell."""
+    """A table has one decimal mark. Unless that is given, its cells tell, or else the `usual`."""
 
-    def __init__(self, frame: Frame, decimal: str | None = None) -> None:
-        self.frame, self._decimal = frame, decimal
+    def __init__(self, frame: Frame, decimal: str | None = None, usual: str | None = None) -> None:
+        self.frame, self.decimal, self._usual = frame, decimal, usual
         self._columns: dict[str, _Cells] = {}
 
     def like(self, frame: Frame) -> "Numbers":
         """Those of a frame that holds this one's cells, and more."""
-        return Numbers(frame, self._decimal)
+        return Numbers(frame, self.decimal, self._usual)
 
     def fills(self, column: str) -> bool:
         """Whether at least half of its filled cells are numbers, under either mark."""
@@ -36,20 +40,28 @@ class Numbers:
             0 < numeric[cells.codes].sum() >= (cells.texts != "").to_numpy()[cells.codes].sum() / 2
         )
 
+    def some_text(self, column: str) -> str:
+        """Its first cell that is neither blank nor a number, if it has one."""
+        cells = self._cells(column)
+        is_text = np.isnan(cells.numbers(".")) & (cells.texts != "").to_numpy()
+        return next(iter(self.frame.distinct(column)[1][is_text]), "")
+
     def read(self, column: str, rows: np.ndarray | None = None) -> np.ndarray:
         """In float64, with NaN for a blank. Only the cells of `rows` need to be numbers."""
         if self._is_stored(column):
             values = self.frame.table[column].to_numpy(np.float64, na_value=np.nan)
-            wrong = np.isinf(values)
+            wrong = abs(values) > _LARGEST
         else:
             cells = self._cells(column)
-            self._decimal = self._decimal or self._likely_mark()
-            numbers = cells.numbers(self._decimal)
+            self.decimal = self.decimal or self._likely_mark()
+            numbers = cells.numbers(self.decimal)
             values = numbers[cells.codes]
-            wrong = (~np.isfinite(numbers) & (cells.texts != "").to_numpy())[cells.codes]
+            wrong = (~(abs(numbers) <= _LARGEST) & (cells.texts != "").to_numpy())[cells.codes]
         if (wrong := wrong if rows is None else wrong & rows).any():
             row = int(wrong.argmax())
-            fault = "infinite" if np.isinf(values[row]) else "not a number"
+            fault = "infinite" if np.isinf(values[row]) else "too large"
+            if np.isnan(values[row]):
+                fault = "not a number" + " with the table's decimal comma" * (self.decimal == ",")
             raise UsageError(
                 f"{column} is {str(self.frame.table[column][row])!r} in {self.frame.place(row)}, "
                 f"which is {fault}. Mend it, or leave the cell blank for a missing reading."
@@ -68,17 +80,34 @@ class Numbers:
         """That under which more cells are numbers. A cell such as 1,234 is one under both."""
         columns = [self._cells(name) for name in self.frame.table if not self._is_stored(name)]
         if not any(cells.texts[cells.odd].str.contains(",").any() for cells in columns):
-            return "."
+            return self._mark_without_commas(columns)
         texts = pd.concat([cells.texts for cells in columns], ignore_index=True)
         point, comma = (texts.str.fullmatch(_WRITTEN.format(_OTHER[mark], mark)) for mark in ".,")
         if point.sum() != comma.sum():
             return "." if point.sum() > comma.sum() else ","
-        if (doubtful := texts[point & comma & texts.str.contains(",")]).empty:
-            return "."
-        raise UsageError(
-            f"In {self.frame.source}, the comma of {doubtful.iloc[0]} may mark decimals or "
-            "thousands. Give --data.decimal , or --data.decimal ."
-        )
+        doubtful = texts[point & comma & texts.str.contains(",")]
+        return "." if doubtful.empty else self._usual_mark(doubtful.iloc[0])
+
+    def _mark_without_commas(self, columns: list["_Cells"]) -> str:
+        """Points may mark thousands if three digits follow each, as 1.234 beside 987."""
+        doubtful = None
+        for cells in columns:
+            plain, dotted = cells.texts[~cells.odd], []
+            for text in (text for text in plain if "." in text):
+                if not _POINTS_IN_THREES.fullmatch(text):
+                    return "."
+                dotted.append(text)
+            if dotted and (self._usual or any(re.fullmatch(r"-?[1-9]\d\d", one) for one in plain)):
+                doubtful = dotted[0]
+        return self._usual_mark(doubtful) if doubtful else "."
+
+    def _usual_mark(self, doubtful: str) -> str:
+        if self._usual is None:
+            raise UsageError(
+                f"In {self.frame.source}, the mark in {doubtful} may be for decimals or thousands. "
+                "Give --data.decimal , or --data.decimal ."
+            )
+        return self._usual
 
 
 class _Cells:

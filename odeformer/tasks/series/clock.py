@@ -1,13 +1,14 @@
 """A table's times as numbers, and the durations and moments that users give."""
 
 import re
+from dataclasses import replace
 from typing import Any
 
 import numpy as np
 import pandas as pd
 
 from odeformer.errors import UsageError
-from odeformer.files.dates import Dates, holds_dates, read_dates
+from odeformer.files.dates import Dates, holds_dates, parsed, read_dates
 from odeformer.files.frames import Frame
 from odeformer.files.numbers import Numbers
 from odeformer.files.rows import key
@@ -33,12 +34,25 @@ def find_clock(frame: Frame, column: str, date_format: str | None) -> Clock:
     if not date_format and not holds_dates(frame, column):
         return Clock()
     dates = read_dates(frame, column, date_format)
-    local = dates.local.dropna().unique()
-    month_day = None
-    if len(local) > 1 and len(local.to_period("M").unique()) == len(local):
-        day = 31 if local.is_month_end.all() else int(local.day.max())
-        month_day = day if (local.day == np.minimum(day, local.days_in_month)).all() else None
-    return Clock(dates=True, month_day=month_day, date_format=dates.form)
+    day = month_day(dates.local) if dates.local.nunique() > 1 else None
+    return Clock(dates=True, month_day=day, date_format=dates.form)
+
+
+def month_day(local: pd.DatetimeIndex, usual: int | None = None) -> int | None:
+    """The day on which those dates fall, if it is one a month: the `usual` one if that fits."""
+    local = local.dropna().unique()
+    if local.empty or len(local.to_period("M").unique()) < len(local):
+        return None
+    for day in (usual, 31, int(local.day.max())):
+        if day and (local.day == np.minimum(day, local.days_in_month)).all():
+            return day
+    return None
+
+
+def clock_for(dates: Dates, clock: Clock) -> Clock:
+    """One table dates its months by their first day, and another by their last."""
+    day = clock.month_day and month_day(dates.local, clock.month_day)
+    return replace(clock, month_day=day) if day else clock
 
 
 def read_times(
@@ -50,7 +64,16 @@ def read_times(
         if not (date_format or holds_dates(frame, column) or _has_format(frame, column, clock)):
             raise UsageError(f"The model reads dates, and {column} of {frame.source} holds none.")
         dates = read_dates(frame, column, date_format, clock.date_format)
-        times = as_times(dates.moments, dates.local, clock)
+        if clock.month_day and dates.local.normalize().nunique() < dates.local.nunique():
+            raise UsageError(f"The model reads months, and {frame.source} has times of day.")
+        times = as_times(dates.moments, dates.local, clock_for(dates, clock))
+    elif not numbers.fills(column) and (text := numbers.some_text(column)):
+        if holds_dates(frame, column):
+            raise UsageError(f"The model reads numbers, and {column} of {frame.source} has dates.")
+        raise UsageError(
+            f"{column} of {frame.source} holds neither numbers nor dates of a known format, but "
+            f"{text!r}. Give --data.date_format, or another --data.time_column."
+        )
     else:
         times = numbers.read(column)
     if (blank := np.isnan(times)).any():
@@ -61,10 +84,8 @@ def read_times(
 
 
 def _has_format(frame: Frame, column: str, clock: Clock) -> bool:
-    first = str(frame.table[column].iloc[0])
-    return bool(clock.date_format) and pd.notna(
-        pd.to_datetime(first, format=clock.date_format, errors="coerce")
-    )
+    first = frame.distinct(column)[1][:1]
+    return bool(clock.date_format and parsed(first, clock.date_format).notna().all())
 
 
 def as_times(moments: pd.DatetimeIndex, local: pd.DatetimeIndex, clock: Clock) -> np.ndarray:
@@ -75,19 +96,23 @@ def as_times(moments: pd.DatetimeIndex, local: pd.DatetimeIndex, clock: Clock) -
     return np.asarray(12 * local.year + local.month + days * (12 * DAY / YEAR), np.float64)
 
 
-def moment(given: Any, clock: Clock, zone: Any, flag: str) -> float:
-    """A date without a zone is in the table's."""
+def moment(given: Any, clock: Clock, dates: Dates | None, flag: str) -> float:
+    """A date without a zone is by the clocks of the table, which has those `dates`."""
+    text = str(given).removesuffix(".0")  # a flag makes a float of a year
     try:
-        if not clock.dates:
+        if dates is None:
             return float(given)
-        if clock.date_format and not re.match(r"\d{4}", str(given)):
-            given = pd.to_datetime(given, format=clock.date_format)
-        at = pd.DatetimeIndex([pd.Timestamp(str(given))])
-        at = at.tz_localize(zone) if at.tz is None else at
+        at = parsed(pd.Series([text]), clock.date_format or "ISO8601")
+        if at.hasnans:  # any other format must start with the year, to leave no doubt
+            at = pd.DatetimeIndex([pd.Timestamp(text if re.match(r"\d{4}", text) else "?")])
+        local = at.tz_localize(None)
+        if at.tz is None:
+            nearest = abs(dates.local - local[0]).argmin()
+            at = dates.moments[[nearest]] + (local[0] - dates.local[nearest])
     except ValueError:
         wanted = "a date such as 2024-01-31" if clock.dates else "a number, as the times are"
         raise UsageError(f"{flag} must be {wanted}, not {given!r}.") from None
-    return float(as_times(at, at.tz_localize(None), clock)[0])
+    return float(as_times(at, local, clock_for(dates, clock))[0])
 
 
 def duration(given: Any, clock: Clock, column: str, spacing: float, flag: str) -> float:
@@ -108,6 +133,11 @@ def duration(given: Any, clock: Clock, column: str, spacing: float, flag: str) -
     if unit is None:
         raise UsageError(f"The unit of {column} is not known, so give {flag} as a number in it.")
     return count * (_seconds_in(found[2]) or 0) / unit
+
+
+def readings_in(given: Any, clock: Clock) -> float | None:
+    """How many a valid duration counts, if it is a bare number among dates."""
+    return float(given) if clock.dates and not str(given).strip()[-1].isalpha() else None
 
 
 def _seconds_in(unit: str) -> float | None:

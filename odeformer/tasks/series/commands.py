@@ -1,16 +1,19 @@
 """`odeformer predict` for the models of series."""
 
 from argparse import Namespace
+from dataclasses import fields
 from typing import Any
 
 import numpy as np
 import pandas as pd
 
+from odeformer import checks
 from odeformer.errors import UsageError
-from odeformer.files.frames import Frame, read_frame
+from odeformer.files.frames import read_frame
+from odeformer.files.numbers import Numbers
 from odeformer.files.output import report
 from odeformer.files.report import Report
-from odeformer.files.rows import TableOptions
+from odeformer.files.rows import TableOptions, key
 from odeformer.files.writing import write_table
 from odeformer.tasks.common.inputs import refuse_flags, table_options
 from odeformer.tasks.series import questions
@@ -20,8 +23,8 @@ _FOR_OTHERS = ("rounds", "confidence", "check", "samples", "data.input_column", 
 
 
 def forecast(arguments: Namespace, model: Any) -> None:
-    frame, marks = _read(arguments, model)
-    forecasts = questions.forecast(model, frame, arguments.horizon, **marks)
+    numbers, date_format = _read(arguments, model), arguments.data.get("date_format")
+    forecasts = questions.forecast(model, numbers, arguments.horizon, date_format)
     if model.calibration is None:
         print("This run had no validation, so its forecasts have no intervals.")
     _give(arguments, _rounded(forecasts.table, model))
@@ -35,32 +38,45 @@ def forecast(arguments: Namespace, model: Any) -> None:
 
 def label(arguments: Namespace, model: Any) -> None:
     refuse_flags(arguments, model, "horizon", "plot")
-    frame, marks = _read(arguments, model)
-    _give(arguments, model.labelled(*questions.outputs_for_series(model, frame, **marks)))
+    numbers, date_format = _read(arguments, model), arguments.data.get("date_format")
+    _give(arguments, model.labelled(*questions.outputs_for_series(model, numbers, date_format)))
 
 
-def _read(arguments: Namespace, model: Any) -> tuple[Frame, dict[str, Any]]:
-    """The table, and how its numbers and dates are written if the flags say."""
+def _read(arguments: Namespace, model: Any) -> Numbers:
+    """Where the flags and the table leave a doubt, the run's own settings decide."""
     refuse_flags(arguments, model, *_FOR_OTHERS)
     if arguments.table is None or arguments.inputs or arguments.file:
         raise UsageError("Give the readings so far as --table FILE, with the columns of training.")
     if not arguments.table.is_file():
         raise FileNotFoundError(f"{arguments.table} is not a file. Check --table.")
-    frame = read_frame(
-        arguments.table, TableOptions(**table_options(arguments)), Report(), USUAL_NAMES
-    )
-    return frame, {name: arguments.data.get(name) for name in ("decimal", "date_format")}
+    if (decimal := arguments.data.get("decimal")) is not None:
+        checks.one_of("--data.decimal", decimal, (".", ","))
+    given, stored = table_options(arguments), arguments.stored_data
+    names = [key(name) for name in (*USUAL_NAMES, model.schema.time_column)]
+    try:
+        frame = read_frame(arguments.table, TableOptions(**given), Report(), names)
+    except UsageError as error:
+        usual = {one.name: stored[one.name] for one in fields(TableOptions) if one.name in stored}
+        try:
+            frame = read_frame(arguments.table, TableOptions(**usual | given), Report(), names)
+        except UsageError:
+            raise error from None
+    return Numbers(frame, decimal, stored.get("decimal"))
 
 
 def _rounded(table: pd.DataFrame, model: Any) -> pd.DataFrame:
-    """To a millionth of each target's standard deviation, past which the digits mean nothing."""
-    schema = model.schema
-    scales = dict(zip(map(str.casefold, schema.targets), schema.scales, strict=False))
-    digits: dict[str, int] = {}
-    for name in (name for name in table if f"{name}_low" in table):
-        if scale := scales.get(name.casefold(), min(filter(None, scales.values()), default=0)):
-            digits |= dict.fromkeys((name, f"{name}_low", f"{name}_high"), 7 - int(np.log10(scale)))
-    return table.round(digits)
+    """To a millionth of the standard deviation, or of a smaller value: the rest means nothing."""
+    schema, table = model.schema, table.copy()
+    scales = dict(zip(map(key, schema.targets), schema.scales, strict=False))
+    for name in [name for name in table if key(name) in (*scales, "value")]:
+        ends = [name, f"{name}_low", f"{name}_high"]
+        scale = scales.get(key(name), min(filter(None, scales.values()), default=0))
+        if scale and set(ends) <= set(table):
+            sizes = table[ends].abs().max(axis=1).clip(upper=scale)
+            digits = 7 - np.log10(sizes.where(sizes > 0, scale)).astype(int)
+            for count, rows in table[ends].groupby(digits):
+                table.loc[rows.index, ends] = rows.round(count)
+    return table
 
 
 def _give(arguments: Namespace, table: pd.DataFrame) -> None:

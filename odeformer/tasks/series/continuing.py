@@ -1,21 +1,25 @@
 """Adding questions that continue each series' own spacing or calendar."""
 
+import warnings
 from typing import Any
 
 import numpy as np
 import pandas as pd
 
 from odeformer.errors import UsageError
-from odeformer.files.dates import Dates
+from odeformer.files.dates import Dates, written
 from odeformer.files.frames import Frame
 from odeformer.files.numbers import Numbers
-from odeformer.tasks.series.clock import DAY, as_times
+from odeformer.tasks.series.clock import as_times, clock_for, month_day
 from odeformer.tasks.series.columns import long_columns
 from odeformer.tasks.series.readings import Places
 from odeformer.tasks.series.windows import Windows
 
 _RECENT = 30  # times of a series, which show its spacing
+_FOR_CALENDAR = 3000  # and the days and hours at which it is read
 _MOST_ROWS = 20_000_000
+_LEEWAY = 0.1  # of the spacing, by which the last may pass the horizon, as a month passes 30 days
+_DAY, _WEEK = pd.Timedelta(days=1), pd.Timedelta(days=7)
 
 
 def continued(
@@ -24,16 +28,18 @@ def continued(
     places: Places,
     origins: np.ndarray,
     clock: tuple[np.ndarray, Dates | None],
-    horizon: float,
+    horizon: tuple[float, float | None],
 ) -> tuple[Frame, np.ndarray]:
-    """The frame with the new rows at its end, and each row's time. `clock` has those of the old."""
+    """The frame with the new rows at its end, and each row's time.
+
+    Args:
+        clock: The times and dates of the old rows.
+        horizon: Its length, and the readings that it counts if it does so.
+    """
     frame, readings, schema, (times, dates) = numbers.frame, windows.readings, windows.schema, clock
     long, column = long_columns(frame), frame.require(schema.time_column, "the table")
-    each = len(schema.targets) if long else 1
-    if len(origins) * int(readings.widths.max()) * each * horizon / schema.spacing > _MOST_ROWS:
-        raise UsageError(
-            f"That horizon would add over {_MOST_ROWS:,} rows. Ask for fewer series at a time."
-        )
+    each, (length, count) = len(schema.targets) if long else 1, horizon
+    own_clock = clock_for(dates, schema) if dates else schema
     row_of = np.zeros(len(readings.times), int)  # a row of the table for each snapshot
     row_of[places.snapshots] = np.arange(len(times))
     # The first row of each object of each series names the new ones, which come in that order.
@@ -44,53 +50,96 @@ def continued(
     sources, new_times, cells = [], [], []
     for series, own in owners:
         origin, (start, stop) = origins[series], readings.starts[series : series + 2]
-        rows = own.to_numpy()
-        recent = np.arange(max(start, origin + 1 - _RECENT), origin + 1)
-        later, written = _later(
-            readings.times[recent], dates and dates.at(row_of[recent]), schema, horizon
-        )
-        new = later <= readings.times[origin] + horizon + windows.slack
-        new &= (abs(later[:, None] - readings.times[origin + 1 : stop]) > windows.slack).all(1)
-        sources.append(np.tile(rows.repeat(each), new.sum()))
-        new_times.append(later[new].repeat(len(rows) * each))
-        cells.append(pd.Series(written[new].repeat(len(rows) * each)))
+        rows, past = own.to_numpy(), np.arange(max(start, origin + 1 - _FOR_CALENDAR), origin + 1)
+        gaps = np.diff(readings.times[past[-_RECENT:]])
+        gap = float(f"{np.median(gaps):.6g}") if len(gaps) else schema.spacing
+        steps = int(count or 1.5 * length / gap + 2)
+        if len(firsts) * each * (count or length / gap) > _MOST_ROWS:
+            raise UsageError(
+                f"That horizon would add over {_MOST_ROWS:,} rows. Ask for fewer series at a time."
+            )
+        if dates is None:
+            later = readings.times[origin] + gap * np.arange(1, steps + 1)
+            new: Any = np.array([float(f"{time:.15g}") for time in later])
+            later = new
+        else:
+            new = _later_dates(dates.at(row_of[past]), steps, gap, own_clock.month_day)
+            later = as_times(new, new.tz_localize(None), own_clock)
+        if count is None:
+            within = later <= readings.times[origin] + length + _LEEWAY * gap
+            later, new = later[within], new[within]
+        if not len(later):
+            which = f" of {readings.names[series]!r}" * bool(readings.names[series])
+            raise UsageError(f"The horizon ends before the next reading{which}. Give a longer one.")
+        later = _snapped(later, readings.times[origin:stop], min(windows.slack, gap / 4))
+        sources.append(np.tile(rows.repeat(each), len(later)))
+        new_times.append(later.repeat(len(rows) * each))
+        cells.append(pd.Series(new.repeat(len(rows) * each)))
 
+    source, later = np.concatenate(sources), np.concatenate(new_times)
+    variables = np.arange(len(source)) % each
+    old = [tokens, times, 0 * tokens if places.variables is None else places.variables]
+    kept = ~pd.MultiIndex.from_arrays([tokens[source], later, variables]).isin(
+        pd.MultiIndex.from_arrays(old)
+    )
     named = [frame.find(name) for name in (schema.series_column, schema.object_column) if name]
-    added = frame.table.iloc[np.concatenate(sources)][named].reset_index(drop=True)
+    added = frame.table.iloc[source][named].reset_index(drop=True)
     table = frame.table.assign(**{column: _as_written(frame.table[column], times, dates)})
     added[column] = _like(table[column], pd.concat(cells, ignore_index=True), dates)
     if long:
-        added[long[0]] = np.tile(schema.targets, len(added) // each)
-    table = pd.concat([table, added], ignore_index=True)
-    lines = np.concatenate([frame.lines, frame.lines[np.concatenate(sources)]])
-    return Frame(frame.source, table, lines, frame.unit), np.concatenate([times, *new_times])
+        added[long[0]] = np.array(schema.targets, object)[variables]
+    table = pd.concat([table, added[kept]], ignore_index=True)
+    lines = np.concatenate([frame.lines, frame.lines[source[kept]]])
+    return Frame(frame.source, table, lines, frame.unit), np.concatenate([times, later[kept]])
 
 
-def _later(
-    times: np.ndarray, dates: Dates | None, schema: Any, horizon: float
-) -> tuple[np.ndarray, Any]:
-    """At least a horizon of them, as numbers and as the table has them."""
-    gap = float(np.median(np.diff(times))) if len(times) > 1 else schema.spacing
-    gap = max(1, round(gap)) if schema.month_day else float(f"{gap:.6g}")
-    steps = np.arange(1, int(horizon / gap * 1.5) + 3)
-    if dates is None:
-        later = np.array([float(f"{time:.15g}") for time in times[-1] + gap * steps])
-        return later, later
-    moments, zone = dates.moments, dates.moments.tz
-    if schema.month_day:
-        months = pd.PeriodIndex([dates.local[-1].to_period("M") + int(gap * n) for n in steps])
-        days = pd.to_timedelta(np.minimum(schema.month_day, months.days_in_month) - 1, unit="D")
-        written = (
-            months.to_timestamp() + days + (dates.local[-1] - dates.local[-1].normalize())
-        ).tz_localize(zone)
-    else:
-        step: Any = pd.infer_freq(moments) if len(moments) > 2 else None
-        if gap == DAY and len(moments) > 7 and (dates.local.dayofweek < 5).all():
-            step = "B"  # though a holiday has broken the pattern
-        written = pd.date_range(
-            moments[-1], periods=len(steps) + 1, freq=step or pd.Timedelta(seconds=gap)
-        )[1:]
-    return as_times(written, written.tz_localize(None), schema), written
+def _snapped(later: np.ndarray, known: np.ndarray, slack: float) -> np.ndarray:
+    """A time that the table nearly has is that one."""
+    near = known[np.searchsorted(known, later - slack).clip(max=len(known) - 1)]
+    return np.where(abs(near - later) <= slack, near, later)
+
+
+def _later_dates(dates: Dates, count: int, usual: float, day: int | None) -> pd.DatetimeIndex:
+    """The next so many. A single date goes on by the `usual` gap: months if they have a `day`."""
+    local, zone, steps = dates.local, dates.moments.tz, np.arange(1, count + 1)
+    recent, time_of_day = local[-_RECENT:], local[-1] - local[-1].normalize()
+    if day := month_day(recent, day) if day or len(local) > 1 else None:
+        gaps = np.diff(12 * recent.year + recent.month)
+        months = max(1, round(np.median(gaps) if len(gaps) else usual)) * steps
+        firsts = pd.PeriodIndex(local[-1].to_period("M") + months).to_timestamp()
+        days = pd.to_timedelta(np.minimum(day, firsts.days_in_month) - 1, unit="D")
+        return _in_zone(firsts + days + time_of_day, zone)
+    gap = (recent[1:] - recent[:-1]).median() if len(local) > 1 else pd.Timedelta(seconds=usual)
+    if len(local) == 1 or not (recent - recent.normalize() == time_of_day).all():
+        # The hours go on evenly through daylight saving, unless the clocks keep them.
+        moments = dates.moments[-_RECENT:]
+        gap = (moments[1:] - moments[:-1]).median() if len(local) > 1 else gap
+        if (later := _when_read(local, gap, count)) is None:
+            return pd.DatetimeIndex(moments[-1] + gap * pd.Index(steps))
+    elif (later := _when_read(local, gap, count)) is None:
+        with warnings.catch_warnings(action="ignore"):  # a text now, an offset later: both serve
+            step = pd.infer_freq(recent) if len(recent) > 2 else None
+        later = pd.date_range(local[-1], periods=count + 1, freq=step or gap.round("D"))[1:]
+    return _in_zone(later, zone)
+
+
+def _when_read(local: pd.DatetimeIndex, gap: pd.Timedelta, count: int) -> pd.DatetimeIndex | None:
+    """The next so many, if a regular series is never read on some weekdays or at some hours."""
+    span, is_regular = local[-1] - local[0], (local[1:] - local[:-1] == gap).sum() > len(local) / 2
+    if span <= _WEEK or not is_regular or _DAY % gap:
+        return None
+    weekdays, hours = local.day_of_week.unique(), (local - local.normalize()).unique()
+    if span < 2 * _WEEK and weekdays.max() > 4:  # too short to tell a day off from a gap
+        weekdays = pd.RangeIndex(7)
+    if (in_week := len(weekdays) * len(hours)) >= _WEEK / gap:
+        return None
+    later = pd.date_range(local[-1], local[-1] + (count // in_week + 2) * _WEEK, freq=gap)[1:]
+    later = later[later.day_of_week.isin(weekdays) & (later - later.normalize()).isin(hours)]
+    return later[:count]
+
+
+def _in_zone(local: pd.DatetimeIndex, zone: Any) -> pd.DatetimeIndex:
+    return local.tz_localize(zone, np.ones(len(local), bool), "shift_forward")
 
 
 def _as_written(cells: pd.Series, times: np.ndarray, dates: Dates | None) -> Any:
@@ -111,4 +160,5 @@ def _like(column: pd.Series, new: pd.Series, dates: Dates | None) -> pd.Series:
         return new.dt.to_period(column.dtype.freq)
     if pd.api.types.is_datetime64_any_dtype(column):
         return new
-    return new.dt.strftime(dates.form) if dates.form and not new.dt.tz else new.astype(str)
+    texts = written(new, dates.form)
+    return texts.astype(column.dtype) if pd.api.types.is_numeric_dtype(column) else texts

@@ -11,6 +11,7 @@ from torch.utils.data import DataLoader
 
 from odeformer import checks
 from odeformer.errors import UsageError
+from odeformer.files.mapped import SharedCall
 from odeformer.files.rows import TableOptions
 from odeformer.settings import keywords_of
 from odeformer.tasks.common.data import Data, Examples, Seen, existing
@@ -252,7 +253,7 @@ class Series(Data):
             draw = partial(
                 batches.drawn_windows, self.windows, spans, weights.cumsum(), self._observed
             )
-        return self.shuffled(Examples(self.epoch_batches * self.batch_size, draw))
+        return self.shuffled(Examples(self.epoch_batches * self.batch_size, SharedCall(draw)))
 
     def val_dataloader(self) -> DataLoader[Any]:
         if self.trainer is None or self.trainer.state.fn != "fit" or self._labelled:
@@ -276,7 +277,8 @@ class Series(Data):
 
     def _in_order(self, spans: parts.Spans) -> Examples:
         labels = self.labels.values if self._labelled else None
-        return Examples(len(spans.origins), partial(batches.chosen, self.windows, spans, labels))
+        batch = partial(batches.chosen, self.windows, spans, labels)
+        return Examples(len(spans.origins), SharedCall(batch))
 
     def _spans(self, part: str) -> parts.Spans:
         windows, number = self.windows, PARTS.index(part)
@@ -286,6 +288,11 @@ class Series(Data):
             spans = parts.training_spans(windows)[0]
         else:
             spans = parts.scored_spans(windows, number)
+        if not len(spans.origins) and self._labelled:
+            raise UsageError(
+                f"The {part} part of {self.path} has no series with a label. Give more series of "
+                "each class, and check --data.series_column."
+            )
         if not len(spans.origins):
             raise UsageError(
                 f"The {part} part of {self.path} has no {self.unit}. It needs a reading within the "

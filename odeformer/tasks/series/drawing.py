@@ -3,6 +3,7 @@
 from typing import Any
 
 import numpy as np
+import pandas as pd
 from matplotlib.figure import Figure
 
 from odeformer.files.rows import key
@@ -30,7 +31,7 @@ def forecast_figure(model: Any, forecasts: Forecasts) -> Figure:
         figure.subplots(len(panels), squeeze=False)[:, 0], panels, strict=True
     ):
         _draw_against_time(axes, schema, forecasts, series, target)
-    figure.axes[0].legend(ncols=3, loc="upper left")
+    figure.legend(*figure.axes[0].get_legend_handles_labels(), ncols=3, loc="outside upper right")
     return figure
 
 
@@ -66,7 +67,7 @@ def _draw_against_time(
     axes: Any, schema: Schema, forecasts: Forecasts, series: int, target: int
 ) -> None:
     before, past, after, future = _of_series(schema, forecasts, series)
-    before, after = _shown_times(schema, before), _shown_times(schema, after)
+    before, after = (_shown_times(schema, times, forecasts.zone) for times in (before, after))
     for n in range(min(past.shape[1], _PANELS)):
         read, (middle, low, high) = np.isfinite(past[:, n, target]), future[:, n, :, target].T
         labels = ["history", "forecast", "80% interval"] if not n else [None] * 3
@@ -75,6 +76,8 @@ def _draw_against_time(
         )
         axes.plot(after, middle, ".-", color=f"C{n}", markersize=2, label=labels[1])
         axes.fill_between(after, low, high, color=f"C{n}", alpha=0.2, linewidth=0, label=labels[2])
+        if len(after) == 1:  # of which a band has no width
+            axes.vlines(after, low, high, color=f"C{n}", alpha=0.2, linewidth=6)
     name = forecasts.readings.names[series]
     axes.set_title(
         ", ".join(filter(None, [name, schema.targets[target]])), loc="left", parse_math=False
@@ -96,9 +99,10 @@ def _of_series(schema: Schema, forecasts: Forecasts, series: int) -> tuple[np.nd
     return readings.times[start : origin + 1], past, readings.times[origin + 1 : stop], future
 
 
-def _shown_times(schema: Schema, times: np.ndarray) -> np.ndarray:
+def _shown_times(schema: Schema, times: np.ndarray, zone: Any) -> np.ndarray:
     if not schema.dates:
         return times
     if schema.month_day:
         return (times.round() - 12 * 1970 - 1).astype(int).astype("datetime64[M]")
-    return (1e6 * times).astype(np.int64).astype("datetime64[us]")
+    moments = pd.to_datetime((1e6 * times).astype(np.int64), unit="us", utc=True)
+    return moments.tz_convert(zone).tz_localize(None).to_numpy()

@@ -1,5 +1,6 @@
 """The label of each series: a class or a number."""
 
+import re
 from collections import Counter
 from dataclasses import dataclass
 from pathlib import Path
@@ -19,11 +20,24 @@ _MOST_NUMBERED_CLASSES = 20
 
 
 def kind_of(labels: list[str], given: str | None) -> str:
+    """A few texts among many numbers are slips, and make no classes of those."""
     distinct = set(filter(None, labels))
-    if given or not all(map(is_number, distinct)):
+    numbers = set(filter(is_number, distinct))
+    if given or len(numbers) <= 0.8 * len(distinct):
         return given or "classes"
-    whole = all(float(label.replace(",", ".").replace("−", "-")).is_integer() for label in distinct)
-    return "classes" if whole and len(distinct) <= _MOST_NUMBERED_CLASSES else "numbers"
+    whole = all(cells.class_key(label).lstrip("+-−").isdecimal() for label in numbers)
+    return "classes" if whole and len(numbers) <= _MOST_NUMBERED_CLASSES else "numbers"
+
+
+def _numbers(readings: Readings, labels: dict[int, str], path: Path) -> list[float]:
+    """`labels` are by the numbers of their series, which a refusal would take for lines."""
+    try:
+        return cells.numbers(path, labels)
+    except UsageError as error:
+        named = re.sub(
+            r" in line (\d+) ", lambda n: f" of {readings.names[int(n[1])]!r} ", str(error)
+        )
+        raise UsageError(named) from None
 
 
 @dataclass
@@ -50,9 +64,11 @@ class Labels:
         kind = spec.labels if spec.classes else kind_of(labels, given)
         if kind == "numbers":
             values = np.zeros(len(labels), np.float32)
-            values[filled] = cells.numbers(path, {int(n): labels[n] for n in filled})
+            values[filled] = _numbers(readings, {int(n): labels[n] for n in filled}, path)
             if spec.classes:
                 return cls(kind, spec.classes, values, spec.label_mean, spec.label_scale)
+            if not training.any():
+                raise UsageError(f"{path} has no label to train on. Check --data.label_column.")
             known = values[filled[training]].astype(float)
             return cls(kind, ["value"], values, float(known.mean()), float(known.std()) or 1.0)
         usual = cells.spellings(Counter(labels[n] for n in filled), spec.classes or (), path)

@@ -51,7 +51,7 @@ class SeriesModel(Model):
 
     def preprocess(self, frame: pd.DataFrame) -> Window:
         """The call's arguments: each series' latest history, and a time for each bin ahead."""
-        return questions.latest_windows(self, questions.frame_of(frame))
+        return questions.latest_windows(self, questions.numbers_of(frame, self.schema))
 
     def export_signature(self) -> Signature:
         def sample(batch: int, objects: int) -> Inputs:
@@ -99,7 +99,7 @@ class Forecaster(SeriesModel):
             frame: With the columns of the table that the model trained on.
             horizon: Adds questions that continue each series for so long, such as 12 or "96h".
         """
-        return questions.forecast(self, questions.frame_of(frame), horizon).table
+        return questions.forecast(self, questions.numbers_of(frame, self.schema), horizon).table
 
     def forward(self, *window: Tensor) -> Tensor:
         """(batch, times, objects, targets) in standard deviations, less the window's `level`."""
@@ -184,7 +184,8 @@ class SeriesClassifier(SeriesModel):
 
     def predict(self, frame: pd.DataFrame) -> pd.DataFrame:
         """A row for each series, with its `prediction`, and for classes their probabilities."""
-        return self.labelled(*questions.outputs_for_series(self, questions.frame_of(frame)))
+        numbers = questions.numbers_of(frame, self.schema)
+        return self.labelled(*questions.outputs_for_series(self, numbers))
 
     def labelled(self, names: list[str], outputs: Tensor) -> pd.DataFrame:
         table = pd.DataFrame({self.schema.series_column or "series": names})

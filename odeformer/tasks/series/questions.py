@@ -3,6 +3,7 @@
 import warnings
 from collections.abc import Iterator
 from dataclasses import dataclass, replace
+from datetime import timedelta
 from typing import Any
 
 import numpy as np
@@ -11,11 +12,13 @@ import torch
 from torch import Tensor
 
 from odeformer.errors import UsageError
+from odeformer.files.dates import Dates
 from odeformer.files.frames import Frame
 from odeformer.files.numbers import Numbers
+from odeformer.tasks.series import unfamiliar
 from odeformer.tasks.series.batches import size_in_use
-from odeformer.tasks.series.clock import duration, in_words, read_times
-from odeformer.tasks.series.columns import long_columns
+from odeformer.tasks.series.clock import duration, in_words, read_times, readings_in
+from odeformer.tasks.series.columns import known_columns, long_columns
 from odeformer.tasks.series.continuing import continued
 from odeformer.tasks.series.readings import Places, Readings, read_readings
 from odeformer.tasks.series.schema import Schema
@@ -35,39 +38,46 @@ class Forecasts:
         readings: The table's, with the questions' times.
         origins: For each series, its last snapshot with a reading.
         values: For each row of `readings`, (3, targets): the forecast and its interval, or NaN.
+        zone: That of the table's dates.
     """
 
     table: pd.DataFrame
     readings: Readings
     origins: np.ndarray
     values: np.ndarray
+    zone: Any = None
 
 
-def frame_of(table: Any) -> Frame:
+def numbers_of(table: Any, schema: Schema) -> Numbers:
     if not isinstance(table, pd.DataFrame) or table.empty:
         raise UsageError("Give a pandas frame with the readings so far, as pd.read_csv returns it.")
-    return Frame.of(table, "the frame")
+    return Numbers(Frame.of(table, "the frame", dates=schema.time_column))
+
+
+def _read(
+    numbers: Numbers, schema: Schema, date_format: str | None
+) -> tuple[Windows, Places, tuple[np.ndarray, Dates | None]]:
+    """A model of one series takes a table of several too."""
+    schema = known_columns(numbers.frame, replace(schema, label_column=None), {})
+    column = numbers.frame.require(schema.time_column, "the table")
+    times, dates = read_times(numbers, column, schema, date_format)
+    readings, places = read_readings(numbers, schema, times)
+    return Windows(readings, schema), places, (times, dates)
 
 
 def forecast(
-    model: Any,
-    frame: Frame,
-    horizon: Any,
-    decimal: str | None = None,
-    date_format: str | None = None,
+    model: Any, numbers: Numbers, horizon: Any, date_format: str | None = None
 ) -> Forecasts:
-    schema, given = model.schema, len(frame.lines)
-    numbers = Numbers(frame, decimal)
-    column = frame.require(schema.time_column, "the table")
-    times, dates = read_times(numbers, column, schema, date_format)
-    readings, places = read_readings(numbers, schema, times)
-    windows = Windows(readings, schema)
+    windows, places, (times, dates) = _read(numbers, model.schema, date_format)
+    frame, readings, schema = numbers.frame, windows.readings, windows.schema
+    given = len(frame.lines)
+    if isinstance(horizon, timedelta):
+        horizon = f"{horizon.total_seconds()}s"
     if horizon is not None:
         length = duration(horizon, schema, schema.time_column, schema.spacing, "The horizon")
         _check_lead(schema, length, "The horizon is")
-        frame, times = continued(
-            numbers, windows, places, _origins(windows), (times, dates), length
-        )
+        ahead = length, readings_in(horizon, schema)
+        frame, times = continued(numbers, windows, places, _origins(windows), (times, dates), ahead)
         numbers = numbers.like(frame)
         readings, places = read_readings(numbers, schema, times)
         windows = Windows(readings, schema)
@@ -85,15 +95,15 @@ def forecast(
     values = _answers(model, windows, origins, np.unique(readings.series[places.snapshots[asked]]))
     rows = readings.rows[places.snapshots] + places.objects
     table = _answered(numbers, schema, places, asked, values[rows[asked]])
-    return Forecasts(table, readings, origins, values)
+    return Forecasts(table, readings, origins, values, dates and dates.moments.tz)
 
 
 @torch.no_grad()
 def outputs_for_series(
-    model: Any, frame: Frame, decimal: str | None = None, date_format: str | None = None
+    model: Any, numbers: Numbers, date_format: str | None = None
 ) -> tuple[list[str], Tensor]:
     """The names of a table's series, in their order there, and a classifier's outputs for each."""
-    windows, order = _series_in(model, frame, decimal, date_format)
+    windows, order = _series_in(model, numbers, date_format)
     lasts = windows.readings.starts[order + 1] - 1
     with without_dropout(model.modules()):
         outputs = [
@@ -102,29 +112,23 @@ def outputs_for_series(
     return [windows.readings.names[n] for n in order], torch.cat(outputs).float()
 
 
-def latest_windows(model: Any, frame: Frame) -> Window:
+def latest_windows(model: Any, numbers: Numbers) -> Window:
     """At the end of each series, in the table's order. Inputs are held at their last values."""
-    windows, order = _series_in(model, frame, None, None)
+    windows, order = _series_in(model, numbers, None)
     lasts, ahead = windows.readings.starts[order + 1] - 1, model.schema.bins_ahead
     window = windows.batch(lasts, lasts + 1)[0]
     times = torch.arange(1.0, ahead + 1).repeat(len(lasts), 1)
     return window._replace(times=times, inputs=window.inputs[:, :1].repeat(1, 1 + ahead, 1, 1))
 
 
-def _series_in(
-    model: Any, frame: Frame, decimal: str | None, date_format: str | None
-) -> tuple[Windows, np.ndarray]:
+def _series_in(model: Any, numbers: Numbers, date_format: str | None) -> tuple[Windows, np.ndarray]:
     """With the numbers of its series, in the order of its rows."""
-    schema, numbers = replace(model.schema, label_column=None), Numbers(frame, decimal)
-    column = frame.require(schema.time_column, "the table")
-    readings, places = read_readings(
-        numbers, schema, read_times(numbers, column, schema, date_format)[0]
-    )
-    return Windows(readings, schema), pd.unique(readings.series[places.snapshots])
+    windows, places, _ = _read(numbers, model.schema, date_format)
+    return windows, pd.unique(windows.readings.series[places.snapshots])
 
 
 def _origins(windows: Windows) -> np.ndarray:
-    """A series without any reading starts from its first row, with an empty history."""
+    """Each series' last snapshot with a reading."""
     readings, origins = windows.readings, windows.readings.starts[:-1] - 1
     np.maximum.at(origins, readings.series[windows.has_target], np.flatnonzero(windows.has_target))
     if (empty := origins < readings.starts[:-1]).any():
@@ -210,6 +214,7 @@ def _answers(model: Any, windows: Windows, origins: np.ndarray, series: np.ndarr
     readings, count, calibration = windows.readings, windows.targets, model.calibration
     values = np.full((len(readings.values), len(_ENDS), count), np.nan)
     origins, ends, diverged = origins[series], readings.starts[series + 1], []
+    remoteness = np.full((len(series), count), np.nan)
     for chosen, window, level in _batches(model, windows, origins, ends):
         unusable = (window.state.isnan().any(2) & window.real).any(1)
         if model.config.state == "observed" and unusable.any():
@@ -217,6 +222,8 @@ def _answers(model: Any, windows: Windows, origins: np.ndarray, series: np.ndarr
                 f"The series {readings.names[series[chosen[int(unusable.byte().argmax())]]]!r} has "
                 "no time with a reading of every target, which the model needs to start from."
             )
+        if model.config.state == "hidden":
+            remoteness[chosen] = unfamiliar.remoteness_of(window, count)
         with without_dropout(model.modules()):
             own, linear = model.sound_forecasts(window)
         middle = (
@@ -226,10 +233,7 @@ def _answers(model: Any, windows: Windows, origins: np.ndarray, series: np.ndarr
         )
         half = torch.full_like(middle, torch.nan)
         if calibration is not None:
-            leads = window.times[..., None, None].cpu().double()
-            half = (
-                calibration.half_widths(torch.arange(count), leads) * window.spread[:, None].cpu()
-            )
+            half = unfamiliar.half_widths(model, window)
         standard = (
             torch.stack([middle, middle - half, middle + half], 3).numpy() + level[:, None, :, None]
         )
@@ -237,6 +241,8 @@ def _answers(model: Any, windows: Windows, origins: np.ndarray, series: np.ndarr
         found = standard[span, snapshot - origins[chosen][span] - 1, place]
         values[rows] = windows.means[:count] + windows.scales[:count] * found
         diverged += np.unique(series[chosen][span[np.isnan(found[:, 0]).any(1)]]).tolist()
+    unfamiliar.check_range(windows, series, remoteness)
+    unfamiliar.hold_constants(windows, values)
     if diverged:
         warnings.warn(
             f"The forecast diverged for {len(diverged):,} series, such as "

@@ -5,12 +5,14 @@ from functools import cached_property
 from typing import NamedTuple
 
 import numpy as np
+import pandas as pd
 
 from odeformer.errors import UsageError
 from odeformer.files.frames import Frame
+from odeformer.files.labels import MISSING, class_key
 from odeformer.files.numbers import Numbers
-from odeformer.files.rows import key
-from odeformer.tasks.series.columns import long_columns
+from odeformer.files.rows import is_number, key
+from odeformer.tasks.series.columns import SYMBOL, long_columns
 from odeformer.tasks.series.schema import Columns
 
 MAX_OBJECTS = 500  # in a series
@@ -148,7 +150,12 @@ def _fill(
     frame, variables, in_rows = numbers.frame, None, set()
     if long := long_columns(frame):
         codes, texts = frame.distinct(long[0])
-        places = {key(name): n for n, name in enumerate(columns.variables)}
+        spelled = set(texts)  # beside T, t is another variable
+        places = {
+            key(name): n
+            for n, name in enumerate(columns.variables)
+            if len(name) > SYMBOL or name not in spelled
+        }
         places |= {name: n for n, name in enumerate(columns.variables)}
         found = np.array([places.get(text, places.get(key(text), -1)) for text in texts], np.int16)
         variables, in_rows = found[codes], set(found.tolist())
@@ -177,20 +184,24 @@ def _put(
     one = differ.argmax()
     other = ((cells == cells[one]) & given & ~differ).argmax()
     raise UsageError(
-        f"{columns.variables[variables[one]]} has two readings at one time: {read[one]:g} in "
-        f"{frame.place(one)}, and {read[other]:g} in {frame.unit} {frame.lines[other]}. Remove "
-        "one. If they are of different series or objects, give --data.series_column or "
-        "--data.object_column. If daylight saving repeats an hour, write the times with their zone."
+        f"{columns.variables[variables[one]]} has two readings at one time: {read[one]:.15g} in "
+        f"{frame.place(one)}, and {read[other]:.15g} in {frame.unit} {frame.lines[other]}. Remove "
+        "one. If they are of different series or objects, train with --data.series_column or "
+        f"--data.object_column. {columns.time_column} must hold the whole time, with the time of "
+        "day, and with its zone if daylight saving repeats an hour."
     )
 
 
 def _labels(frame: Frame, column: str, series: np.ndarray, names: list[str]) -> list[str]:
-    """One row of a series is enough to give it."""
+    """One row of a series is enough to give it. Among numbers, NA is a blank."""
     codes, texts = frame.distinct(column)
+    blank = texts.map(key).isin(MISSING)
+    if texts[~blank].map(is_number).mean() > 0.5:
+        texts = texts.mask(blank, "")
     given = np.flatnonzero((texts != "").to_numpy()[codes])
-    own = np.full(len(names), -1)
+    own, meaning = np.full(len(names), -1), pd.factorize(texts.map(class_key))[0]
     own[series[given]] = codes[given]
-    if (differ := own[series[given]] != codes[given]).any():
+    if (differ := meaning[own[series[given]]] != meaning[codes[given]]).any():
         row = given[differ.argmax()]
         raise UsageError(
             f"The series {names[series[row]]!r} has two labels: {texts[own[series[row]]]!r}, and "
@@ -208,7 +219,8 @@ def joined(parts: list[Readings]) -> Readings:
         return parts.pop()
     names: list[tuple[str, tuple[str, ...]]] = []  # with the objects
     latest: dict[object, tuple[int, float]] = {}  # by those, the series and its last time
-    labels, numbers = {}, []
+    labels: dict[int, str] = {}
+    numbers = []
     for part in parts:
         own = []
         for n, name in enumerate(zip(part.names, part.objects, strict=True)):
@@ -217,7 +229,7 @@ def joined(parts: list[Readings]) -> Readings:
                 series = len(names)
                 names.append(name)
             latest[name] = series, part.times[part.starts[n + 1] - 1]
-            labels[series] = part.labels[n] if part.labels else ""
+            labels[series] = (part.labels and part.labels[n]) or labels.get(series, "")
             own.append(series)
         numbers.append(np.array(own)[part.series])
     order = np.argsort(np.concatenate(numbers), kind="stable")

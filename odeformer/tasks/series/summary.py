@@ -59,7 +59,8 @@ class Summary(nn.Module):
         own, inputs = features[:, :, : self.targets], features[:, :, self.targets :].flatten(2)
         period = (self.schema.season or 0) / self.schema.bin
         phase = harmonics(self.schema, window.phase * period)[:, None].expand(-1, own.shape[1], -1)
-        shared = self.shared(nn.functional.pad(torch.cat([inputs, phase], -1), (0, 1)))
+        zero = torch.zeros_like(own[:, :, 0, :1])  # ONNX cannot pad what is empty
+        shared = self.shared(torch.cat([inputs, phase, zero], -1))
         x = self.own(own.flatten(2) if self.of_objects else own[:, 0]) + shared + self.names
         return x + self.mlp(x), window.real if self.of_objects else None
 

@@ -60,7 +60,7 @@ class Windows:
         self.has_target = counts > 0
         complete = np.where(counts == self.targets * readings.widths, snapshots, -1)
         self._latest_complete = np.maximum.accumulate(complete)
-        self.held_inputs = held(readings, readings.values[:, self.targets :])
+        self.held_inputs = np.ascontiguousarray(held(readings, readings.values[:, self.targets :]))
 
     def batch(
         self, origins: np.ndarray, ends: np.ndarray, history: np.ndarray | None = None

@@ -92,6 +92,13 @@ def test_an_exported_graph_gives_the_models_forecast(folder, run, tmp_path):
     assert got == pytest.approx(model(*window).detach().numpy(), abs=1e-4)
 
 
+def test_a_model_without_a_season_or_inputs_exports(tmp_path):
+    run = fitted(patients(), tmp_path, model={"depth": 1}, label_column="sick")
+    assert (
+        "gives the model's outputs" in command("export", run.path, "--out", tmp_path / "a.onnx").err
+    )
+
+
 def test_a_resumed_run_is_the_one_that_was_never_stopped(folder, tmp_path):
     flags = [
         *FIT,

@@ -1,5 +1,7 @@
 """A table as users save it gives the same readings, or a message that names the cause."""
 
+import pickle
+
 import numpy as np
 import pandas as pd
 import pytest
@@ -41,6 +43,8 @@ SAVED = {
     "month first": lambda: with_dates("%m/%d/%y %I:%M %p").to_csv(index=False),
     "named months": lambda: with_dates("%d %b %Y %H:%M").to_csv(index=False),
     "utc": lambda: with_dates("%Y-%m-%dT%H:%M:%SZ").to_csv(index=False),
+    "digits only": lambda: with_dates("%Y%m%d%H").to_csv(index=False),
+    "an id for each row": lambda: CLEAN.rename_axis("id").to_csv(),
     "long": lambda: as_long(CLEAN).to_csv(index=False),
 }
 
@@ -86,6 +90,18 @@ NOT_READ = [
     (DAYS, {}, "--data.date_format '%d/%m/%Y' or '%m/%d/%Y'"),
     (spoiled(1, "date", "03/25/2024", spoiled(0, "date", "25/03/2024", DAYS)), {}, "in line 3"),
     (pd.DataFrame({"t": range(30), "y": ["1,234", "2,345"] * 15}), {}, "--data.decimal"),
+    (pd.DataFrame({"t": range(30), "y": ["987", "1.234"] * 15}), {}, "--data.decimal"),
+    (spoiled(7, "b", "1e200"), {}, "in line 9 of .*, which is too large"),
+    (spoiled(7, "date", "01/02/2025"), {}, "date is '01/02/2025' in line 9"),
+    (with_dates("%y-%m-%d %H:%M"), {}, "--data.date_format .* or '%y-%m-%d %H:%M'"),
+    (with_dates("day %j at %H"), {}, "neither numbers nor dates .*--data.date_format"),
+    (patients().rename(columns={"id": "patient_id"}), {}, "If patient_id tells several series"),
+    (spoiled(7, "variable", "PULSE", patients()), {}, "'PULSE' and 'pulse', as in line 9"),
+    (
+        spoiled(slice(72, 95), "sick", "tall", patients().assign(sick=lambda t: t["id"].str[1:])),
+        {"label_column": "sick"},
+        "the label 'tall' of 'p3' is not a plain number",
+    ),
     (CLEAN.drop(columns="date"), {}, "--data.time_column"),
     (CLEAN, {"inputs": ["c"]}, "no variable 'c'.*--data.inputs"),
     (CLEAN, {"history": "30d"}, "--data.history 30d is longer than all the training data"),
@@ -102,6 +118,62 @@ NOT_READ = [
 def test_what_cannot_be_read_is_named_by_its_line_or_flag(table, settings, message, tmp_path):
     with pytest.raises(UsageError, match=message):
         of.Series(saved(table, tmp_path / "a.csv"), **settings).describe()
+
+
+@pytest.mark.parametrize(
+    ("form", "months"),
+    [("%Y%m", 1), ("%m.%Y", 1), ("%Y.%m", 1), ("%YM%m", 1), ("%b-%y", 1), ("Q%q %Y", 3)],
+)
+def test_months_and_quarters_are_read_however_they_are_spelled(form, months, tmp_path):
+    periods = pd.period_range("1965-01", periods=80, freq="M" if months == 1 else "Q")
+    table = pd.DataFrame({"date": periods.strftime(form), "y": range(80)})
+    times = read(saved(table, tmp_path / "a.csv")).times
+    assert times.tolist() == (12 * 1965 + 1 + months * np.arange(80)).tolist()
+
+
+@pytest.mark.parametrize("times", ["hours", "Time (s)"])
+def test_a_temperature_is_not_the_time_and_prices_are_no_row_numbers(times, tmp_path):
+    table = pd.DataFrame({times: range(400), "T": CLEAN["a"], "index": CLEAN["b"]})
+    schema = of.Series(saved(table, tmp_path / "a.csv")).describe()["schema"]
+    assert (schema["time_column"], schema["targets"]) == (times, ["T", "index"])
+
+
+def test_names_are_the_same_whatever_their_accents_but_symbols_keep_their_case(tmp_path):
+    rows = [(["Zoë", "Zoe\u0308"][n % 2], n, "tT"[n % 3 > 0], n) for n in range(30)]
+    path = saved(
+        pd.DataFrame(rows, columns=["id", "time", "variable", "value"]), tmp_path / "a.csv"
+    )
+    readings = read(path, targets="T")
+    assert readings.names == ["Zoë"]
+    assert np.isnan(readings.values[:, 0]).tolist() == [n % 3 == 0 for n in range(30)]
+
+
+def test_a_missing_label_makes_no_classes_of_numbers(tmp_path):
+    table = patients().assign(sick=lambda table: table["id"].str[1:] + ".5")
+    table.loc[table["id"] == "p3", "sick"] = "NA"
+    with pytest.warns(UserWarning, match="without a label, such as 'p3'"):
+        labels = of.Series(saved(table, tmp_path / "a.csv"), label_column="sick").labels
+    assert (labels.kind, labels.values[0]) == ("numbers", 0.5)
+
+
+def test_a_part_begins_by_the_tables_own_clocks(tmp_path):
+    table = waves(300, "D", pd.Timestamp("2024-03-01", tz="Europe/Berlin"))
+    readings = read(saved(table, tmp_path / "a.csv"), valid_from="2024-07-01")
+    assert (readings.parts == TRAIN).sum() == 31 + 30 + 31 + 30
+    readings = read(saved(waves(60, "MS"), tmp_path / "b.csv"), valid_from=2027.0)
+    assert (readings.parts == TRAIN).sum() == 36
+
+
+def test_a_worker_maps_the_readings_and_makes_the_same_batches(tmp_path):
+    data = of.Series(saved(tank(5000), tmp_path / "a.csv"), inputs="pump", history=4, horizon=2)
+    for examples in (data.train_dataloader().dataset, data.part("val")):
+        pickled = pickle.dumps(examples)
+        assert len(pickled) < data.readings.values.nbytes / 5
+        batches = []
+        for one in (examples, pickle.loads(pickled)):
+            np.random.seed(0)
+            batches.append(one.batch([0, 1]))
+        torch.testing.assert_close(*batches, rtol=0, atol=0, equal_nan=True)
 
 
 def test_a_flag_settles_which_comes_first_in_a_date(tmp_path):

@@ -230,8 +230,8 @@ def test_a_forecast_that_diverges_is_no_number(solver, tmp_path):
     model.encoder.blocks[0].layer.forward = lambda x, t, **_: x.clamp(min=0) ** 2
     with pytest.warns(UserWarning, match="diverged for 1 series, such as 'up'"):
         got = model.forecast(pd.DataFrame({"id": ["up", "still"], "t": 0, "y": [9, 0]}), 30)
-    assert got.groupby("id")["y"].nth(-1).tolist() == pytest.approx(
-        [0, np.nan], nan_ok=True, abs=1e-5
+    assert got.query("t == 30").set_index("id")["y"].to_dict() == pytest.approx(
+        {"still": 0, "up": np.nan}, nan_ok=True, abs=1e-5
     )
 
 
