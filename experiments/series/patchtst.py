@@ -52,9 +52,7 @@ def main() -> None:
         forecaster.fit(table[table["ds"] < wide.index[TRAIN + VAL]], val_size=VAL)
         seconds = time.process_time() - start
         validation = forecaster.models[0].valid_trajectories[-1][1]
-        found = forecaster.cross_validation(
-            table, test_size=TEST, n_windows=None, use_fitted=True
-        )
+        found = forecaster.cross_validation(table, test_size=TEST, n_windows=None, use_fitted=True)
     mse = ((found["PatchTST"] - found["y"]) ** 2).mean()
     row = {name: getattr(arguments, name) for name in ("seed", "updates", "lr")}
     row |= {"seconds": seconds, "validation": validation, "mse": mse}

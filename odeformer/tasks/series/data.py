@@ -24,6 +24,7 @@ from odeformer.tasks.series.measuring import Plan
 from odeformer.tasks.series.readings import PARTS, TEST, TRAIN, VAL, Readings
 from odeformer.tasks.series.schema import Schema
 from odeformer.tasks.series.sources import TABLES, read_source
+from odeformer.tasks.series.unfamiliar import check_trainable
 from odeformer.tasks.series.windows import Windows
 
 _EPOCH, _LONG_EPOCH = 250, 1000  # updates between two validations
@@ -124,6 +125,8 @@ class Series(Data):
             raise UsageError(
                 "SeriesClassification needs a --data.label_column, and Forecasting takes none."
             )
+        if self.trainer is not None and self.trainer.state.fn == "fit":
+            check_trainable(self.windows, model.schema)
         self._observed = getattr(model.config, "state", None) == "observed"
         if self._observed and not self.windows.schema.complete:
             raise UsageError(

@@ -9,6 +9,7 @@ from odeformer.tasks.series.schema import Schema
 from odeformer.tasks.series.windows import SLACK, Window
 
 CLIP = 6.0  # standard deviations, past which a reading in a history is most often a slip
+_LEAST_SPREAD = 1e-3  # of the first history's
 _PENALTIES = (1e-6, 1e-4, 1e-3, 1e-2, 3e-2, 0.1, 0.3, 1.0)
 _MOST_FEATURES, _MOST_TARGETS = 1500, 20  # up to which each target gets weights for the inputs
 
@@ -59,6 +60,7 @@ class LinearForecast(nn.Module):
             schema.bins_ahead,
             len(schema.targets),
         )
+        self.by_window = schema.scaling == "window"
         more = len(schema.varying_inputs) * (self.back + self.ahead)
         self.inputs = (
             schema.varying_inputs
@@ -75,18 +77,17 @@ class LinearForecast(nn.Module):
         past, last, inputs = self._sequences(window, horizons)
         path = [last[..., None]]
         for n in range(horizons):
-            features = self._features(past, last, inputs[:, :, n * self.ahead :])
-            with torch.autocast(past.device.type, enabled=False):
-                path.append(
-                    torch.einsum(
-                        "botf,tfk->botk",
-                        features,
-                        self.weight.to(features.dtype).expand(self.targets, -1, -1),
-                    )
-                    if self.inputs
-                    else features @ self.weight[0].to(features.dtype)
-                )
-            past, last = torch.cat([past, path[-1]], -1)[..., -self.back :], path[-1][..., -1]
+            level, spread = past.new_zeros(()), past.new_ones(())
+            if n and self.by_window:  # each further history has a mean and a spread of its own
+                level = past.mean(-1, keepdim=True)
+                spread = past.std(-1, correction=0, keepdim=True).clamp(min=_LEAST_SPREAD)
+            features = self._features(
+                (past - level) / spread,
+                ((path[-1][..., -1:] - level) / spread)[..., 0],
+                inputs[:, :, n * self.ahead :],
+            )
+            path.append(level + spread * self._product(features))
+            past = torch.cat([past, path[-1]], -1)[..., -self.back :]
         return interpolated(torch.cat(path, -1).movedim(-1, 1), window.times)
 
     def fit(self, training: tuple[Window, Tensor], validation: tuple[Window, Tensor]) -> None:
@@ -101,6 +102,13 @@ class LinearForecast(nn.Module):
                 delta=CLIP,
             )
             self.weight[n] = weights[misses.nansum((1, 2)).argmin()]
+
+    def _product(self, features: Tensor) -> Tensor:
+        weight = self.weight.to(features.dtype)
+        with torch.autocast(features.device.type, enabled=False):
+            if self.inputs:
+                return torch.einsum("botf,tfk->botk", features, weight)
+            return features @ weight[0]
 
     def _sequences(self, window: Window, horizons: int) -> tuple[Tensor, Tensor, Tensor]:
         """The targets' bins and latest readings, and the inputs (batch, objects, bins, inputs)."""

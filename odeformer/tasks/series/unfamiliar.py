@@ -1,4 +1,4 @@
-"""Histories unlike those of training: of a few readings, out of range, or at another constant."""
+"""Tables unlike that of training: of a few readings, out of range, or at another constant."""
 
 import warnings
 from typing import Any
@@ -8,7 +8,10 @@ import torch
 from torch import Tensor
 
 from odeformer.errors import UsageError
+from odeformer.tasks.series.clock import in_words
 from odeformer.tasks.series.linear import CLIP
+from odeformer.tasks.series.readings import TRAIN
+from odeformer.tasks.series.schema import Schema
 from odeformer.tasks.series.windows import Window, Windows, held
 
 _FEW = 4  # readings: fewer do not show a spread, or that a series is out of range
@@ -52,6 +55,27 @@ def check_range(windows: Windows, series: np.ndarray, remoteness: np.ndarray) ->
         raise UsageError(f"{said} {cure}")
     doubt = f"The forecasts of {remote.any(1).sum():,} series lean to that mean."
     warnings.warn(f"{said} {doubt} {cure}", stacklevel=5)
+
+
+def check_trainable(windows: Windows, schema: Schema) -> None:
+    """A model keeps the horizon and the scales of the table that it was built for."""
+    if not np.isclose(windows.schema.horizon, schema.horizon):
+        raise UsageError(
+            f"The model is built for a horizon of {in_words(schema.horizon, schema)}. Leave "
+            "--data.horizon out, or train a new model without --init."
+        )
+    training = np.repeat(windows.readings.parts == TRAIN, windows.readings.widths)
+    for n, name in enumerate(schema.variables):
+        values = windows.readings.values[training, n]
+        by_window = schema.scaling == "window" and name in schema.targets
+        if by_window or not schema.scales[n] or np.isnan(values).all():
+            continue
+        if (usual := np.nanmedian(abs(values - schema.means[n])) / schema.scales[n]) > CLIP:
+            raise UsageError(
+                f"The usual {name} lies {usual:,.1f} standard deviations from its mean in the "
+                "model's first table, whose scales it keeps. Check its unit, or train a new model "
+                "without --init."
+            )
 
 
 def hold_constants(windows: Windows, values: np.ndarray) -> None:

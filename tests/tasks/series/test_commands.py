@@ -29,6 +29,16 @@ def folder(tmp_path_factory):
     return folder
 
 
+def test_init_refuses_another_horizon_or_unit(folder, tmp_path):
+    further = ["fit", "--init", folder / "hidden", "--trainer.max_steps", 1, "--data.path"]
+    later = waves(start="2025-01-01")
+    same = [*further, saved(later, tmp_path / "same.csv"), "--out", tmp_path / "run"]
+    assert "built for a horizon of" in refusal(*same, "--data.horizon", "12h")
+    larger = saved(later.assign(b=1000 * later["b"]), tmp_path / "larger.csv")
+    assert "The usual b lies" in refusal(*further, larger, "--out", tmp_path / "run")
+    command(*same)
+
+
 def test_fit_sets_the_model_beside_simple_forecasts(folder, tmp_path):
     untrained = ["--model.lr", 1e-9, "--trainer.max_steps", 1, "--out", tmp_path]
     said = command(*FIT, "--data.path", folder / "a.csv", *untrained).err

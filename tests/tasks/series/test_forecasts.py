@@ -138,6 +138,15 @@ def test_a_trend_is_continued(tmp_path):
     assert np.allclose(got["y"], table["y"][280:], rtol=0.01)
 
 
+def test_a_trend_and_a_season_go_on_for_many_horizons(tmp_path):
+    months = np.arange(200)
+    truth = 10 + 0.15 * months + 2 * np.sin(months * np.pi / 6)
+    noise = np.random.default_rng(0).normal(0, 0.2, 200)
+    table = pd.DataFrame({"t": months, "y": truth + noise})[:150]
+    got = of.load(fitted(table, tmp_path, horizon=10).path).forecast(table, horizon=50)
+    assert abs(got["y"].to_numpy() - truth[150:]).max() < 1  # it rises by 7.5
+
+
 @pytest.mark.parametrize("freq", ["MS", "ME", "QS", "B"])
 def test_added_questions_continue_the_calendar(freq, tmp_path):
     table = waves(80, freq, period=4)
