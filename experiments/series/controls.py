@@ -35,10 +35,11 @@ class _Recurrent(HiddenState):
     def __init__(self, config: Any, schema: Any) -> None:
         super().__init__(config, schema)
         self.unit = 1.0
+        self.gru = nn.GRU(len(schema.inputs), config.dim, batch_first=True)
 
-    def _path(self, gru: Any, x: Tensor, real: Any, window: Window, units: int) -> Tensor:
+    def _path(self, _field: Any, x: Tensor, real: Any, window: Window, units: int) -> Tensor:
         inputs = inputs_at(window, torch.arange(units))[:, :, 0]
-        return torch.cat([x, gru(inputs, x.transpose(0, 1).contiguous())[0]], 1)[:, :, None]
+        return torch.cat([x, self.gru(inputs, x.transpose(0, 1).contiguous())[0]], 1)[:, :, None]
 
 
 class _Stepping(nn.Module):
@@ -79,7 +80,6 @@ class GRU(of.Forecasting):
     def __init__(self, **settings: Any) -> None:
         super().__init__(**settings)
         model = self.model
-        model.encoder = nn.GRU(len(model.schema.inputs), model.config.dim, batch_first=True)
         model.dynamics = _Recurrent(model.config, model.schema)
 
 
