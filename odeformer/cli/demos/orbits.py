@@ -72,10 +72,10 @@ def _figure(model: Any, truth: pd.DataFrame) -> Figure:
     panels = figure.subplot_mosaic("AB;AC")
     for (_, true), (_, learned) in zip(truth.groupby("body"), paths.groupby("body"), strict=True):
         colour = "C3" if true["charge"].iloc[0] > 0 else "C0"
-        panels["A"].plot(learned["x"], learned["y"], color=colour, linewidth=1.2)
-        panels["A"].plot(true["x"], true["y"], ".", color="k", markersize=2.5)
-    title = "Twenty bodies under the law of five. Dots are the truth; colour is charge."
-    panels["A"].set(aspect="equal", xlabel="x", ylabel="y", title=title)
+        panels["A"].plot(learned["x"], learned["y"], color=colour, linewidth=1.8)
+        panels["A"].plot(true["x"][::4], true["y"][::4], ".", color="k", markersize=3)
+    title = "Twenty bodies under the law of five\nDots are the truth; colour is charge."
+    panels["A"].set(xlabel="x", ylabel="y", title=title)
 
     places = paths[VECTORS[0]].to_numpy().reshape(len(later), -1, 3)
     one, other = np.triu_indices(places.shape[1], 1)

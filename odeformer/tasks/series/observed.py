@@ -146,6 +146,8 @@ class ObservedState(nn.Module):
         else:
             ends = times.nan_to_num().amax(1)
             until = ends if field.solver.per_sample else ends.max()
+            if field.solver.gradient == "backsolve" and (times == times[0]).all():
+                times = times[0]  # it serves only times that all samples share
             solution = field.solve(x, real, until=until, times=times, condition=inputs[0])
             path = cast(Tensor, solution.path)
         return (path.transpose(0, 1) - self.shift) / self.stretch - window.level[:, None]

@@ -219,6 +219,16 @@ def test_the_law_holds_however_the_bodies_are_turned_moved_or_counted(bodies):
     assert np.allclose(turned[STATE], moved(got)[STATE], atol=1e-3)
 
 
+def test_every_gradient_mode_serves_the_law(bodies):
+    window = bodies.preprocess(charged_bodies(2, 3, 5, 1, start=0))
+    solvers = [
+        of.Solver("rk4", steps=12, gradient=mode) for mode in ("checkpoint", "adjoint", "backsolve")
+    ]
+    solvers.append(of.Solver("leapfrog", steps=12, gradient="reversible"))
+    rows = of.check_gradients(bodies, lambda: bodies(*window).square().mean(), solvers)
+    assert all(row["relative_error"] < 1e-3 for row in rows), rows
+
+
 def test_without_a_learned_force_the_rates_make_bodies_coast(tmp_path):
     table = charged_bodies(20, 3, 5, 0, start=0)
     data = of.Series(saved(table, tmp_path / "a.csv"), **BODIES)
