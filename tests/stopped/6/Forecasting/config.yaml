@@ -12,7 +12,7 @@ model:
   init_args:
     state: hidden
     lr: 0.003
-    weight_decay: 0.05
+    weight_decay: 0.5
     schema:
       dates: false
       month_day: null

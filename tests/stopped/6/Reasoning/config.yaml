@@ -32,7 +32,7 @@ model:
     backwards: false
     rotary: null
     convolution: null
-    lr: 0.008
+    lr: 0.006
     entry_norm: true
     end_norm: layer
     end_norm_eps: 1.0e-05
