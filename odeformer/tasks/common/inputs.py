@@ -6,7 +6,7 @@ from argparse import Namespace
 from collections.abc import Callable
 from dataclasses import fields
 from pathlib import Path
-from typing import Any
+from typing import Any, TypeVar
 
 from odeformer.errors import UsageError
 from odeformer.files.columns import Table
@@ -16,6 +16,7 @@ from odeformer.files.tables import SUFFIXES
 from odeformer.files.text import decoded, lines_of, read_lines
 
 _OPTIONS = [option.name for option in fields(TableOptions)]
+T = TypeVar("T")
 
 
 def refuse_flags(arguments: Namespace, model: Any, *names: str) -> None:
@@ -34,29 +35,40 @@ def read_like_fit(
     """--table and its column for `role`. Where it is in doubt, the run's own settings decide."""
     if arguments.inputs or arguments.file is not None:
         raise UsageError("Give either --table, or texts and --file.")
-    if not arguments.table.is_file():
-        raise FileNotFoundError(f"{arguments.table} is not a file. Check --table.")
     flags, given = arguments.data, table_options(arguments)
     column_flags = [flags.get(f"{name}_column") for name in (role, "text")]
     if picked := next(filter(None, column_flags), None):
         given[f"{role}_column"] = picked
     stored, known = arguments.stored_data, arguments.stored_columns
 
-    def read(settings: dict[str, Any]) -> tuple[Table, int]:
-        options = TableOptions(**{name: settings[name] for name in _OPTIONS if name in settings})
+    def read(options: TableOptions, settings: dict[str, Any]) -> tuple[Table, int]:
         return reader(arguments.table, options, settings.get(f"{role}_column"), known)
 
     given.setdefault("formats", stored.get("formats", True))
-    try:
-        table, column = read(given)
-    except UsageError as error:
-        try:
-            table, column = read(stored | given)
-        except UsageError:
-            raise error from None
+    table, column = read_given_or_stored(arguments, given, read)
     name = repr(shortened(table.header[column])) if table.header else column + 1
     print(f"Read {len(table.rows):,} rows of {arguments.table}, with {role}s in the column {name}.")
     return table, column
+
+
+def read_given_or_stored(
+    arguments: Namespace, given: dict[str, Any], read: Callable[[TableOptions, dict[str, Any]], T]
+) -> T:
+    """Read --table with the `given` settings, and if that is refused, with the run's own too."""
+    if not arguments.table.is_file():
+        raise FileNotFoundError(f"{arguments.table} is not a file. Check --table.")
+
+    def attempt(settings: dict[str, Any]) -> T:
+        options = TableOptions(**{name: settings[name] for name in _OPTIONS if name in settings})
+        return read(options, settings)
+
+    try:
+        return attempt(given)
+    except UsageError as error:
+        try:
+            return attempt(arguments.stored_data | given)
+        except UsageError:
+            raise error from None
 
 
 def table_options(arguments: Namespace) -> dict[str, Any]:

@@ -9,7 +9,7 @@ from odeformer.tasks.problems.notation.symbols import Notation
 from odeformer.tasks.text.tokens.tokenizer import Tokenizer
 
 LABELS = ("labels", "label_mean", "label_scale")
-_SHAPES: tuple[str, ...] = (
+_SHAPES = (
     "num_classes",
     "image_size",
     "channels",
@@ -17,8 +17,8 @@ _SHAPES: tuple[str, ...] = (
     "context",
     "mask_id",
     "end_id",
+    "schema",
 )
-_SHAPES += ("schema",)
 SIZES = (*_SHAPES, *LABELS, "length_ratio")
 STORED = ("classes", "preprocessing", "tokenizer", "white", "notation")  # sizes are settings
 

@@ -1,7 +1,6 @@
 """`odeformer predict` for the models of series."""
 
 from argparse import Namespace
-from dataclasses import fields
 from typing import Any
 
 import numpy as np
@@ -13,9 +12,9 @@ from odeformer.files.frames import read_frame
 from odeformer.files.numbers import Numbers
 from odeformer.files.output import report
 from odeformer.files.report import Report
-from odeformer.files.rows import TableOptions, key
+from odeformer.files.rows import key
 from odeformer.files.writing import write_table
-from odeformer.tasks.common.inputs import refuse_flags, table_options
+from odeformer.tasks.common.inputs import read_given_or_stored, refuse_flags, table_options
 from odeformer.tasks.series import questions
 from odeformer.tasks.series.columns import USUAL_NAMES
 
@@ -47,21 +46,15 @@ def _read(arguments: Namespace, model: Any) -> Numbers:
     refuse_flags(arguments, model, *_FOR_OTHERS)
     if arguments.table is None or arguments.inputs or arguments.file:
         raise UsageError("Give the readings so far as --table FILE, with the columns of training.")
-    if not arguments.table.is_file():
-        raise FileNotFoundError(f"{arguments.table} is not a file. Check --table.")
     if (decimal := arguments.data.get("decimal")) is not None:
         checks.one_of("--data.decimal", decimal, (".", ","))
-    given, stored = table_options(arguments), arguments.stored_data
     names = [key(name) for name in (*USUAL_NAMES, model.schema.time_column)]
-    try:
-        frame = read_frame(arguments.table, TableOptions(**given), Report(), names)
-    except UsageError as error:
-        usual = {one.name: stored[one.name] for one in fields(TableOptions) if one.name in stored}
-        try:
-            frame = read_frame(arguments.table, TableOptions(**usual | given), Report(), names)
-        except UsageError:
-            raise error from None
-    return Numbers(frame, decimal, stored.get("decimal"))
+    frame = read_given_or_stored(
+        arguments,
+        table_options(arguments),
+        lambda options, _: read_frame(arguments.table, options, Report(), names),
+    )
+    return Numbers(frame, decimal, arguments.stored_data.get("decimal"))
 
 
 def _rounded(table: pd.DataFrame, model: Any) -> pd.DataFrame:

@@ -196,7 +196,7 @@ class Series(Data):
     def linear(self) -> LinearForecast:
         schema, most = self.windows.schema, _FOR_LINEAR[0]
         most = min(most, max(100, _FOR_LINEAR[1] // batches.tokens_in(self.windows)))
-        examples = [parts.training_spans(self.windows)[0], self._spans("val")]
+        examples = [parts.all_spans(self.windows, TRAIN), self._spans("val")]
         linear = LinearForecast(schema)
         linear.fit(*[self.windows.batch(*spans.thinned(most))[:2] for spans in examples])
         return linear
@@ -288,7 +288,7 @@ class Series(Data):
         if self._labelled:
             spans = parts.whole_series(self.readings, number)
         elif number == TRAIN:
-            spans = parts.training_spans(windows)[0]
+            spans = parts.all_spans(windows, TRAIN)
         else:
             spans = parts.scored_spans(windows, number)
         if not len(spans.origins) and self._labelled:

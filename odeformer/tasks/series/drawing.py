@@ -23,7 +23,7 @@ def forecast_figure(model: Any, forecasts: Forecasts) -> Figure:
         )
         for n, series in enumerate(asked, 1):
             axes = figure.add_subplot(-(-len(asked) // 3), min(3, len(asked)), n)
-            draw_paths(axes, schema, forecasts, series, plane)
+            _draw_paths(axes, schema, forecasts, series, plane)
         return figure
     panels = [(series, n) for series in asked for n in range(len(schema.targets))][:_PANELS]
     figure = Figure(figsize=(9, 0.6 + 2.1 * len(panels)), layout="constrained")
@@ -35,7 +35,7 @@ def forecast_figure(model: Any, forecasts: Forecasts) -> Figure:
     return figure
 
 
-def draw_paths(
+def _draw_paths(
     axes: Any, schema: Schema, forecasts: Forecasts, series: int, plane: list[int]
 ) -> None:
     """A dot where each body was last seen, its history dotted, and its forecast as a line."""

@@ -19,7 +19,7 @@ def last_season(schema: Schema, window: Window) -> Tensor:
 
     It is NaN if the history holds no whole season.
     """
-    period, history = (schema.season or 0) / schema.bin, window.history[:, :, : len(schema.targets)]
+    period, history = schema.period, window.history[:, :, : len(schema.targets)]
     if not 0 < period <= schema.bins_back:
         return history.new_full((*window.times.shape, *history.shape[1:3]), torch.nan)
     times, rows = window.times.nan_to_num(), torch.arange(len(history), device=history.device)
@@ -77,17 +77,9 @@ class LinearForecast(nn.Module):
         past, last, inputs = self._sequences(window, horizons)
         path = [last[..., None]]
         for n in range(horizons):
-            level, spread = past.new_zeros(()), past.new_ones(())
-            if n and self.by_window:  # each further history has a mean and a spread of its own
-                level = past.mean(-1, keepdim=True)
-                spread = past.std(-1, correction=0, keepdim=True).clamp(min=_LEAST_SPREAD)
-            features = self._features(
-                (past - level) / spread,
-                ((path[-1][..., -1:] - level) / spread)[..., 0],
-                inputs[:, :, n * self.ahead :],
-            )
-            path.append(level + spread * self._product(features))
-            past = torch.cat([past, path[-1]], -1)[..., -self.back :]
+            step = self._rescaled_horizon if n and self.by_window else self._horizon
+            path.append(step(past, last, inputs[:, :, n * self.ahead :]))
+            past, last = torch.cat([past, path[-1]], -1)[..., -self.back :], path[-1][..., -1]
         return interpolated(torch.cat(path, -1).movedim(-1, 1), window.times)
 
     def fit(self, training: tuple[Window, Tensor], validation: tuple[Window, Tensor]) -> None:
@@ -103,7 +95,15 @@ class LinearForecast(nn.Module):
             )
             self.weight[n] = weights[misses.nansum((1, 2)).argmin()]
 
-    def _product(self, features: Tensor) -> Tensor:
+    def _rescaled_horizon(self, past: Tensor, last: Tensor, inputs: Tensor) -> Tensor:
+        """Each further history has a mean and a spread of its own."""
+        level = past.mean(-1, keepdim=True)
+        spread = past.std(-1, correction=0, keepdim=True).clamp(min=_LEAST_SPREAD)
+        last = (last - level[..., 0]) / spread[..., 0]
+        return level + spread * self._horizon((past - level) / spread, last, inputs)
+
+    def _horizon(self, past: Tensor, last: Tensor, inputs: Tensor) -> Tensor:
+        features = self._features(past, last, inputs)
         weight = self.weight.to(features.dtype)
         with torch.autocast(features.device.type, enabled=False):
             if self.inputs:

@@ -103,8 +103,11 @@ class Forecaster(SeriesModel):
 
     def forward(self, *window: Tensor) -> Tensor:
         """(batch, times, objects, targets) in standard deviations, less the window's `level`."""
-        own, linear = self.forecasts(Window(*window), self.corrects)
-        if linear is None or self.calibration is None:
+        return self.trusted(*self.forecasts(Window(*window), False))
+
+    def trusted(self, own: Tensor, linear: Tensor) -> Tensor:
+        """With as much of its correction as validation chose to keep."""
+        if not self.corrects or self.calibration is None:
             return own
         return linear.lerp(own, self.calibration.trust)
 
@@ -114,8 +117,7 @@ class Forecaster(SeriesModel):
         reach = ahead if internals.exporting() else float(window.times.nan_to_num().max())
         own, linear = self.dynamics(self.encoder, window, reach), None
         if with_linear or self.corrects:
-            horizons = max(1, math.ceil(reach / ahead - 1e-6))
-            linear = self.linear(window, horizons) * window.spread[:, None]
+            linear = self._linear(window, reach)
         own = own + linear if self.corrects else own
         if internals.exporting():  # whose graph ends with the horizon
             own = own.masked_fill((window.times > ahead)[..., None, None], torch.nan)
@@ -132,14 +134,17 @@ class Forecaster(SeriesModel):
         since = diverged.flatten(2).any(2).cumsum(1) > 0
         return own.masked_fill(since[..., None, None], torch.nan), linear
 
+    def _linear(self, window: Window, reach: float) -> Tensor:
+        horizons = max(1, math.ceil(reach / self.schema.bins_ahead - 1e-6))
+        return self.linear(window, horizons) * window.spread[:, None]
+
     def _by_halves(self, window: Window) -> tuple[Tensor, Tensor]:
         if len(window.times) == 1:
-            horizons = math.ceil(float(window.times.nan_to_num().max()) / self.schema.bins_ahead)
-            linear = self.linear(window, max(1, horizons)) * window.spread[:, None]
+            linear = self._linear(window, float(window.times.nan_to_num().max()))
             return torch.full_like(linear, torch.nan), linear
         halves = zip(*[part.tensor_split(2) for part in window], strict=True)
-        own, linear = zip(*[self.sound_forecasts(Window(*half)) for half in halves], strict=True)
-        return torch.cat(own), torch.cat(linear)
+        owns, linears = zip(*[self.sound_forecasts(Window(*half)) for half in halves], strict=True)
+        return torch.cat(owns), torch.cat(linears)
 
     def description(self) -> dict[str, Any]:
         return super().description() | {

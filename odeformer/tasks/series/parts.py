@@ -85,11 +85,8 @@ def training_spans(windows: Windows, lead: int | None = None) -> tuple[Spans, np
     spans = all_spans(windows, TRAIN)
     if lead is None:
         return spans, np.minimum(*shares(windows, spans, TRAIN)).clip(max=1) ** 2
-    complete = (
-        windows.readings.counts(slice(windows.targets)) == windows.targets * windows.readings.widths
-    )
     spans = Spans(spans.origins, np.minimum(spans.ends, spans.origins + 1 + lead))
-    return spans, complete[spans.origins].astype(float)
+    return spans, windows.is_complete[spans.origins].astype(float)
 
 
 def all_spans(windows: Windows, part: int) -> Spans:

@@ -225,12 +225,7 @@ def _answers(model: Any, windows: Windows, origins: np.ndarray, series: np.ndarr
         if model.config.state == "hidden":
             remoteness[chosen] = unfamiliar.remoteness_of(window, count)
         with without_dropout(model.modules()):
-            own, linear = model.sound_forecasts(window)
-        middle = (
-            (linear.lerp(own, calibration.trust) if calibration and model.corrects else own)
-            .cpu()
-            .double()
-        )
+            middle = model.trusted(*model.sound_forecasts(window)).cpu().double()
         half = torch.full_like(middle, torch.nan)
         if calibration is not None:
             half = unfamiliar.half_widths(model, window)

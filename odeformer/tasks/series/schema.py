@@ -91,6 +91,11 @@ class Schema(Columns, Clock):
         return max(1, math.ceil(self.horizon / self.bin - 1e-6))
 
     @property
+    def period(self) -> float:
+        """The season in bins, or 0 without one."""
+        return (self.season or 0) / self.bin
+
+    @property
     def small(self) -> bool:
         """Whether a model could learn the training readings by heart."""
         return self.readings < 20_000

@@ -20,7 +20,7 @@ def usual_width(schema: Schema) -> int:
 
 def harmonics(schema: Schema, bins: Tensor) -> Tensor:
     """(..., waves) of the season at those times, as far as the bins resolve them."""
-    period = (schema.season or 0) / schema.bin
+    period = schema.period
     orders = torch.arange(1, min(_HARMONICS, int(period / 2)) + 1, device=bins.device)
     angles = 2 * math.pi * (bins[..., None] / (period or 1) % 1) * orders
     return torch.cat([angles.cos(), angles.sin()], -1)
@@ -57,8 +57,8 @@ class Summary(nn.Module):
         parts = [values @ self.pooling, seen @ self.pooling, values @ self.waves, latest, *extremes]
         features = self.dropout(torch.cat(parts, -1))  # (batch, objects, variables, features)
         own, inputs = features[:, :, : self.targets], features[:, :, self.targets :].flatten(2)
-        period = (self.schema.season or 0) / self.schema.bin
-        phase = harmonics(self.schema, window.phase * period)[:, None].expand(-1, own.shape[1], -1)
+        phase = harmonics(self.schema, window.phase * self.schema.period)
+        phase = phase[:, None].expand(-1, own.shape[1], -1)
         zero = torch.zeros_like(own[:, :, 0, :1])  # ONNX cannot pad what is empty
         shared = self.shared(torch.cat([inputs, phase, zero], -1))
         x = self.own(own.flatten(2) if self.of_objects else own[:, 0]) + shared + self.names

@@ -72,8 +72,9 @@ class Forecasting(ModelTask):
     model_class = Forecaster
     metric = "mse"
     budget: ClassVar[Mapping[str, int]] = {"max_steps": 2000}
+    defaults: ClassVar[Mapping[str, Any]] = {"schedule": "linear"}
 
-    @keywords_of(ForecasterConfig, more=TRAINING.values(), defaults={"schedule": "linear"})
+    @keywords_of(ForecasterConfig, more=TRAINING.values(), defaults=defaults)
     def __init__(
         self,
         *,
@@ -96,15 +97,13 @@ class Forecasting(ModelTask):
         settings["lr"] = recipe["lr"] if lr == AUTO else lr
         if weight_decay == AUTO:
             weight_decay = _usual_decay(state, Schema.of(settings.get("schema")))
-        super().__init__(
-            state=state, weight_decay=weight_decay, **{"schedule": "linear"} | settings
-        )
+        super().__init__(state=state, weight_decay=weight_decay, **settings)
 
     @classmethod
     def training_defaults(cls, model: Any, freezes: bool = False) -> dict[str, Any]:
         state = model.config.state
         decay = _usual_decay(state, model.schema)
-        return {"lr": _RECIPES[state]["lr"], "weight_decay": decay, "schedule": "linear"}
+        return {"lr": _RECIPES[state]["lr"], "weight_decay": decay, **cls.defaults}
 
     @classmethod
     def trials(cls, data: Any, settings: dict[str, Any], checked: bool) -> Trials | None:

@@ -58,8 +58,8 @@ class Windows:
         self.slack = SLACK * schema.spacing
         snapshots, counts = np.arange(len(readings.times)), readings.counts(slice(self.targets))
         self.has_target = counts > 0
-        complete = np.where(counts == self.targets * readings.widths, snapshots, -1)
-        self._latest_complete = np.maximum.accumulate(complete)
+        self.is_complete = counts == self.targets * readings.widths
+        self._latest_complete = np.maximum.accumulate(np.where(self.is_complete, snapshots, -1))
         self.held_inputs = np.ascontiguousarray(held(readings, readings.values[:, self.targets :]))
 
     def batch(
